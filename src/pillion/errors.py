@@ -1,0 +1,96 @@
+"""Every exception that Pillion raises, sorted by who must act.
+
+PillionError
+├── UsageError      the developer or the owner: a bad definition, call, file or setting
+│   ├── LoadError   an extension file did not load
+│   └── Unsupported this host cannot do that
+├── Failure         the caller of a tool, usually the model
+└── StepFailed      the application: the model gave no valid value
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, get_args
+
+Category = Literal[
+    "validation",
+    "cancelled",
+    "authorization",
+    "not_found",
+    "conflict",
+    "capacity",
+    "internal",
+    "unavailable",
+    "timeout",
+]
+
+
+class PillionError(Exception):
+    """The message says what happened and what to do next."""
+
+
+class UsageError(PillionError):
+    """Pillion was defined, called or set up wrongly."""
+
+
+class LoadError(UsageError):
+    """An extension did not load. The message names the file and, if there is one, the line."""
+
+
+class Unsupported(UsageError):
+    """The host that runs this extension cannot do what was asked."""
+
+
+class Failure(PillionError):
+    """A tool call failed in a way that its caller can act on.
+
+    Args:
+        code: A stable name for this kind of failure, such as `locked`.
+        message: What happened.
+        recovery: What to do next.
+        category: The broad kind, which a wire maps to a status.
+        retryable: Whether the same call may succeed later.
+        retry_after: Seconds to wait before that.
+        details: JSON data. The model sees its scalar values.
+        cause: The text of an underlying error.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        recovery: str | None = None,
+        category: Category = "validation",
+        retryable: bool = False,
+        retry_after: float | None = None,
+        details: dict[str, Any] | None = None,
+        cause: str | None = None,
+    ) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.recovery = recovery
+        self.category: Category = category if category in get_args(Category) else "internal"
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.details = details or {}
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+StepFailure = Literal["provider", "no-submit", "invalid-submissions", "turn-limit"]
+
+
+class StepFailed(PillionError):
+    """`ask` or `step` ended without a valid value. Only `provider` is worth retrying as it is."""
+
+    def __init__(self, kind: StepFailure, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind: StepFailure = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"

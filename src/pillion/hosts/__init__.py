@@ -1,0 +1,1 @@
+"""Hosts adapt events and a context. They hold no rules of their own."""

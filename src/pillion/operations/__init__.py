@@ -1,0 +1,1 @@
+"""Typed functions as operations, and the one pipeline that runs them."""
