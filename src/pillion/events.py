@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
@@ -25,7 +25,6 @@ from pillion.messages import (
     Wire,
 )
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 EventName = Literal[
@@ -110,8 +109,8 @@ def _camel(name: str) -> str:
 
 
 @functools.cache
-def _adapter(kind: type[T]) -> TypeAdapter[T]:
-    return TypeAdapter(kind)
+def _adapter(name: str) -> TypeAdapter[Event]:
+    return TypeAdapter(EVENTS[name])
 
 
 class Event:
@@ -125,11 +124,11 @@ class Event:
 
     @staticmethod
     def from_wire(data: Json) -> Event:
-        return _adapter(EVENTS[data["type"]]).validate_python(data)
+        return _adapter(data["type"]).validate_python(data)
 
     def to_wire(self, only: tuple[str, ...] | None = None) -> Json:
         include = None if only is None else set(only)
-        data = _adapter(type(self)).dump_python(
+        data = _adapter(self.type).dump_python(
             self, mode="json", exclude_none=True, include=include, warnings="error"
         )
         return {"type": self.type, **data}

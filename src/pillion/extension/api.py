@@ -1,0 +1,299 @@
+"""`Extension`: what a file defines. Nothing here runs until a host loads it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from pillion.errors import UsageError
+from pillion.events import EVENTS, EventName, ToolExecutionEndEvent
+from pillion.extension.callback import Callback
+from pillion.extension.context import Context
+from pillion.extension.lane import Lane
+from pillion.extension.lifespan import Lifespan
+from pillion.extension.tool import Tool, ToolOptions, suggest, tool_name
+from pillion.operations.client import Client, LocalClient
+from pillion.operations.registry import Middleware, Registry
+from pillion.presentation.glyphs import Glyphs
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from pillion.messages import CustomMessage
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Middleware)
+R = TypeVar("R", bound="Callable[[CustomMessage, bool], RenderableType]")
+Decorator = Callable[[F], F]
+
+GUARD_TIMEOUT = 20.0
+
+
+@dataclass(eq=False, slots=True)
+class Handler:
+    extension: Extension
+    topic: str
+    """An event's name, or `bus:`, `command:` or `shortcut:` and a name."""
+    callback: Callback
+    tools: tuple[str, ...] = ()
+    """The tools that a guard judges. None are named if it judges all."""
+    timeout: float = GUARD_TIMEOUT
+    description: str = ""
+    complete: Callback | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    default: bool | str | None
+    description: str
+
+
+class Extension:
+    """A set of tools, guards, commands and handlers. Any can be added at any time.
+
+    Args:
+        name: Names the extension in messages.
+        permissions: What its tools' calls carry. By default, whatever each tool requires.
+        glyphs: The progress bar: `shade`, `smooth`, `blocks`, `ascii` or your own.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        description: str = "",
+        permissions: Sequence[str] | None = None,
+        glyphs: str | Glyphs = "shade",
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError('An extension needs a name: Extension("tracker").')
+        self.name, self.permissions = name, permissions
+        self.glyphs = Glyphs.named(glyphs) if isinstance(glyphs, str) else glyphs
+        self.operations = Registry(name, description)
+        self.tools: dict[str, Tool] = {}
+        self.handlers: list[Handler] = []
+        self.lifespans: list[Lifespan] = []
+        self.flags: dict[str, Flag] = {}
+        self.message_renderers: dict[str, Callable[[CustomMessage, bool], RenderableType]] = {}
+        self.watchers: list[Callable[[], None]] = []
+        """Called after each change. One that raises refuses a new tool."""
+        self.lane = Lane.importing() or self._own_lane()
+
+    def _own_lane(self) -> Lane:
+        lane = Lane(self.name)
+        weakref.finalize(self, lane.close)
+        return lane
+
+    # Tools
+
+    @overload
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Decorator[F]: ...
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        """Make a function a tool. Its signature and docstring are the schema."""
+        caller = sys._getframe(1)
+        # Postponed annotations may name classes that are local to the caller.
+        scope = {} if caller.f_locals is caller.f_globals else caller.f_locals
+
+        def register(function: F) -> F:
+            tool = Tool(self, function, options, scope)
+            self._add_tool(tool)
+            with contextlib.suppress(AttributeError):  # a bound method takes no attributes
+                function.tool = tool  # type: ignore[attr-defined]
+            return function
+
+        return register if function is None else register(function)
+
+    def _add_tool(self, tool: Tool) -> None:
+        before, new = self.tools, tool.descriptor
+        versions = [other for other in before.values() if other.descriptor.name == new.name]
+        names = {other: name for name, other in before.items()}
+        for other in [*versions, tool] if versions else ():
+            names[other] = tool_name(f"{tool_name(new.name)}_v{other.descriptor.version}")
+        names.setdefault(tool, tool.name)
+        tools: dict[str, Tool] = {}
+        for other, name in names.items():
+            if tools.setdefault(name, other) is not other:
+                raise name_taken(tools[name], other)
+        self.tools = tools
+        try:
+            self._changed()
+        except UsageError:
+            self.tools = before
+            raise
+        self.operations.register(tool.operation)
+        for other, name in names.items():
+            other.name = name
+
+    def set_available(
+        self, tool: str | Callable[..., Any], available: bool, reason: str | None = None
+    ) -> None:
+        """Withdraw a tool, or offer it again. A call meanwhile fails with `reason`."""
+        found = [
+            candidate
+            for name, candidate in self.tools.items()
+            if tool in (name, candidate.descriptor.name, candidate.function)
+        ]
+        if not found:
+            raise UsageError(f"{self.name} has no tool {tool!r}.{suggest(str(tool), self.tools)}")
+        for each in found:
+            default = f"{each.name} is not available just now."
+            each.operation.unavailable = None if available else reason or default
+        self._changed()
+
+    def middleware(self, function: M) -> M:
+        """Wrap every call of this extension's tools: `async def audit(call, proceed)`."""
+        self.operations.middleware.append(function)
+        return function
+
+    def client(self) -> Client:
+        """Call this extension's operations from code, through the pipeline but with no host."""
+        return LocalClient(self.operations)
+
+    # Guards and events
+
+    @overload
+    def guard(self, function: F, /) -> F: ...
+    @overload
+    def guard(self, *tools: str, timeout: float = GUARD_TIMEOUT) -> Decorator[F]: ...
+    def guard(self, *tools: Any, timeout: float = GUARD_TIMEOUT) -> Any:
+        """Judge calls of these tools, or of all, before they run: `(call, ctx) -> Block | None`.
+
+        A guard that raises, or takes longer than `timeout` seconds, blocks the call. Time spent
+        waiting for a person does not count.
+        """
+        if len(tools) == 1 and callable(tools[0]) and not hasattr(tools[0], "tool"):
+            return self.guard(timeout=timeout)(tools[0])
+        if not all(isinstance(name, str) for name in tools):
+            raise UsageError('Name each guarded tool by a string: @ext.guard("bash", "write").')
+        return self._decorator("tool_call", ("call", "ctx"), tools=tools, timeout=timeout)
+
+    @overload
+    def on(self, event: EventName) -> Decorator[F]: ...
+    @overload
+    def on(self, event: EventName, handler: Callable[..., Any]) -> Callable[[], None]: ...
+    def on(self, event: EventName, handler: Callable[..., Any] | None = None) -> Any:
+        """Handle one of Pi's events: `(event, ctx)`. Given `handler`, returns an unsubscriber."""
+        if event not in EVENTS:
+            raise UsageError(f"There is no event {event!r}.{suggest(str(event), EVENTS)}")
+        if handler is None:
+            return self._decorator(event, ("event", "ctx"))
+        return self._add(Handler(self, event, Callback(handler, "event", "ctx")))
+
+    def subscribe(self, channel: str) -> Decorator[F]:
+        """Listen on the event bus: `(data, ctx)`."""
+        return self._decorator(f"bus:{channel}", ("data", "ctx"))
+
+    def status_refresh(self, *prefixes: str) -> Decorator[F]:
+        """Run `(ctx)` when the session starts and after each tool whose name has one of these
+        prefixes, or after this extension's own tools. Its errors are only logged."""
+
+        def register(function: F) -> F:
+            callback = Callback(function, "ctx")
+
+            async def refresh(event: object, ctx: Context) -> None:
+                if isinstance(event, ToolExecutionEndEvent):
+                    name = event.tool_name
+                    if not (name.startswith(prefixes) if prefixes else name in self.tools):
+                        return
+                with ctx._host.runtime.catching(callback, warn=False):
+                    await callback(ctx, lane=self.lane)
+
+            self.on("session_start", refresh)
+            self.on("tool_execution_end", refresh)
+            return function
+
+        return register
+
+    def lifespan(self, function: F) -> F:
+        """A generator that opens resources before its `yield` and closes them after."""
+        self.lifespans.append(Lifespan(function))
+        return function
+
+    # The person
+
+    @overload
+    def command(self, function: F, /) -> F: ...
+    @overload
+    def command(
+        self,
+        name: str | None = None,
+        /,
+        *,
+        complete: Callable[[str], Iterable[str] | Awaitable[Iterable[str]]] | None = None,
+    ) -> Decorator[F]: ...
+    def command(self, name: Any = None, /, *, complete: Any = None) -> Any:
+        """A slash command: `(args, ctx)`. `complete` offers arguments for what has been typed."""
+        if callable(name):
+            return self.command()(name)
+
+        def register(function: F) -> F:
+            word = (name or function.__name__.replace("_", "-")).removeprefix("/")
+            if not re.fullmatch(r"\S+", word):
+                raise UsageError(f"A command's name is one word, not {word!r}.")
+            completer = Callback(complete, "prefix") if complete else None
+            add: Decorator[F] = self._decorator(f"command:{word}", ("args", "ctx"), complete=completer)
+            return add(function)
+
+        return register
+
+    def shortcut(self, key: str) -> Decorator[F]:
+        """Run `(ctx)` when a key such as `ctrl+shift+r` is pressed in the terminal."""
+        return self._decorator(f"shortcut:{key}", ("ctx",))
+
+    def flag(self, name: str, default: bool | str | None = False, *, description: str = "") -> None:
+        """A command-line option, read as `ctx.flags[name]`. A bool `default` makes a switch."""
+        self.flags[name.removeprefix("--")] = Flag(default, description)
+        self._changed()
+
+    def message_renderer(self, custom_type: str) -> Callable[[R], R]:
+        """Draw this kind of `ctx.send_message`: `(message, expanded) -> renderable`."""
+
+        def register(function: R) -> R:
+            self.message_renderers[custom_type] = function
+            self._changed()
+            return function
+
+        return register
+
+    def _decorator(self, topic: str, parameters: tuple[str, ...], **extra: Any) -> Decorator[F]:
+        def register(function: F) -> F:
+            summary = (function.__doc__ or "").strip().partition("\n")[0]
+            callback = Callback(function, *parameters)
+            self._add(Handler(self, topic, callback, description=summary, **extra))
+            return function
+
+        return register
+
+    def _add(self, handler: Handler) -> Callable[[], None]:
+        kind, _, name = handler.topic.partition(":")
+        if kind in ("command", "shortcut"):
+            for other in self.handlers:
+                if other.topic == handler.topic:
+                    raise UsageError(
+                        f"The {kind} {name!r} is taken by {other.callback}. Rename one."
+                    )
+        self.handlers = [*self.handlers, handler]
+        self._changed()
+
+        def remove() -> None:
+            self.handlers = [other for other in self.handlers if other is not handler]
+            self._changed()
+
+        return remove
+
+    def _changed(self) -> None:
+        for watcher in list(self.watchers):
+            watcher()
+
+
+def name_taken(first: Tool, second: Tool) -> UsageError:
+    return UsageError(
+        f"Two tools would share a name: {first} and {second}. Rename one, or give it name=..."
+    )

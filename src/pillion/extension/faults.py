@@ -1,0 +1,68 @@
+"""Exceptions as bounded text without secrets: for the model, the owner and the log."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+import traceback
+from collections.abc import Collection
+from pathlib import Path
+
+from pillion.errors import Failure, PillionError
+from pillion.presentation.redaction import environment_secrets, scrub
+from pillion.presentation.text import clean, clip
+
+MAX_MESSAGE_BYTES = 2000
+
+log = logging.getLogger("pillion")
+diagnostics = logging.getLogger("pillion.diagnostics")
+
+
+def describe(error: BaseException, known: Collection[str] = ()) -> str:
+    """The exception's type and message. It raises if the exception's own `__str__` does."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, BaseExceptionGroup):
+        text = "; ".join(describe(each, known) for each in error.exceptions[:10])
+    elif isinstance(error, PillionError):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return clip(clean(scrub(text, {*known, *environment_secrets()})), MAX_MESSAGE_BYTES)
+
+
+def summarize(error: BaseException, known: Collection[str] = ()) -> str:
+    """Like `describe`, but it never raises."""
+    try:
+        return describe(error, known)
+    except Exception:
+        return type(error).__name__
+
+
+def log_traceback(message: str, error: BaseException, known: Collection[str] = ()) -> None:
+    text = "".join(traceback.format_exception(error)).rstrip()
+    log.error("%s\n%s", message, clean(scrub(text, {*known, *environment_secrets()})))
+
+
+def classification_failed(original: BaseException, internal: Exception) -> Failure:
+    """The last resort, when describing a failure has itself failed. It never raises."""
+    record = {
+        "ts": round(time.time() * 1000),
+        "originalErrorKind": type(original).__name__,  # never its message, which is unchecked
+        "internalFailureKind": type(internal).__name__,
+        "internalFailureMessage": summarize(internal),
+    }
+    diagnostics.warning("%s", json.dumps(record), extra={"diagnostic": record})
+    if os.environ.get("VEHICLE_CLIENT_DIAG") == "1":
+        named = os.environ.get("VEHICLE_CLIENT_DIAG_PATH") or "~/.cache/vehicle/client-diag.log"
+        try:
+            path = Path(named).expanduser()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+        except (OSError, RuntimeError) as error:
+            log.warning("Cannot write diagnostics: %s", error)
+    message = f"The call failed with {type(original).__name__}, which could not be described."
+    return Failure("vehicle-client-classification-failed", message, category="unavailable")

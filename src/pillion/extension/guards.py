@@ -1,0 +1,88 @@
+"""Running guards. Whatever goes wrong, the call is blocked."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import dataclasses
+import time
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
+
+from pillion.abort import Signal
+from pillion.events import Block, Json, ToolCall
+from pillion.extension.api import Handler
+from pillion.extension.bridge import unless_aborted
+from pillion.extension.context import Context
+from pillion.extension.ui import last_waited
+from pillion.operations.values import encode
+
+if TYPE_CHECKING:
+    from pillion.extension.runtime import Runtime
+
+STOPPED = Block("The call was stopped before it started.")
+
+
+async def judge(
+    runtime: Runtime, guards: Sequence[Handler], call: ToolCall, signal: Signal, *, final: bool
+) -> Block | None:
+    """Run the guards in order, then once more each one that saw an input which was later edited.
+
+    Edits land in `call.input`. On a second look, or if the input is `final`, they are dropped: a
+    guard that adds a prefix would otherwise add it for ever.
+    """
+    seen: list[Json] = []
+    normal = runtime.normalize(call.tool_name, call.input)
+    for guard in guards:
+        view = dataclasses.replace(call, input=copy.deepcopy(normal))
+        if block := await _ask(runtime, guard, view, signal):
+            return block
+        # Compared as JSON, since Python takes True for 1.
+        if not final and encode(view.input) != encode(normal):
+            call.input = view.input
+            normal = runtime.normalize(call.tool_name, call.input)
+        seen.append(normal)
+    stale = [guard for guard, input in zip(guards, seen, strict=True) if input is not normal]
+    return await judge(runtime, stale, call, signal, final=True) if stale else None
+
+
+async def _ask(runtime: Runtime, guard: Handler, call: ToolCall, signal: Signal) -> Block | None:
+    own = Signal()  # a guard that is given up on must not open a dialog afterwards
+    unsubscribe = signal.subscribe(own.abort)
+    ctx = Context(runtime.host, guard.extension, own)
+    task = asyncio.ensure_future(_verdict(runtime, guard, call, ctx))
+    try:
+        return await unless_aborted(_in_time(task, guard, ctx), signal, STOPPED)
+    finally:
+        unsubscribe()
+        if not task.done():
+            own.abort()
+            task.cancel()
+
+
+async def _in_time(
+    task: asyncio.Future[Block | None], guard: Handler, ctx: Context
+) -> Block | None:
+    start = time.monotonic()
+    while (left := max(start, last_waited(ctx.ui)) + guard.timeout - time.monotonic()) > 0:
+        await asyncio.wait([task], timeout=left)
+        if task.done():
+            return task.result()
+    return _fault(guard, f"did not answer within {guard.timeout:g} s")
+
+
+async def _verdict(runtime: Runtime, guard: Handler, call: ToolCall, ctx: Context) -> Block | None:
+    if problem := runtime.not_started.get(guard.extension):
+        return _fault(guard, f"cannot run ({problem})")
+    known: Collection[str] = runtime.secrets_in(call)
+    with runtime.catching(guard.callback, known, warn=False) as caught:
+        # Never on the extension's lane, where it could wait behind a tool.
+        verdict = await guard.callback(call, ctx, lane=None)
+        if verdict is None or isinstance(verdict, Block):
+            return verdict
+        return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")
+    return _fault(guard, f"raised {caught.summary}")
+
+
+def _fault(guard: Handler, fault: str) -> Block:
+    return Block(f"Blocked, because the guard {guard.callback} {fault}.")

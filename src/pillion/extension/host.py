@@ -1,0 +1,255 @@
+"""What a host does for extensions. Each default is the safe outcome where a host cannot."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+
+from pillion.abort import Signal
+from pillion.errors import Unsupported
+from pillion.events import Json, ToolCall
+from pillion.messages import Content, CustomMessage, ToolResult
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from pillion.extension.runtime import Runtime
+    from pillion.extension.tool import Tool
+    from pillion.models.protocol import Model, ThinkingLevel
+
+Mode = Literal["tui", "rpc", "json", "print"]
+Level = Literal["info", "warning", "error"]
+Placement = Literal["aboveEditor", "belowEditor"]
+Delivery = Literal["steer", "followUp", "nextTurn"]
+Exposure = Literal["direct", "model-only", "codemode", "deferred", "hidden"]
+Approval = Literal["once", "always", "deny"]
+
+_ANSWERS: dict[str, Approval] = {
+    "Allow once": "once",
+    "Allow for this conversation": "always",
+    "Deny": "deny",
+}
+
+log = logging.getLogger("pillion")
+
+
+class Annotations(TypedDict, total=False):
+    """A tool's hints, spelled as in Pi and MCP. Where one is absent, assume the worst."""
+
+    readOnlyHint: bool
+    destructiveHint: bool
+    idempotentHint: bool
+    openWorldHint: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ToolInfo:
+    name: str
+    description: str
+    parameters: Json
+    exposure: Exposure = "direct"
+    annotations: Annotations = field(default_factory=Annotations)
+
+
+@dataclass(frozen=True, slots=True)
+class ContextUsage:
+    tokens: int | None
+    context_window: int
+    percent: float | None
+
+
+class Component(Protocol):
+    """Something that takes over the keyboard in a terminal until it is `done`."""
+
+    @property
+    def done(self) -> bool: ...
+    def render(self, width: int) -> RenderableType: ...
+    def handle(self, key: str) -> None: ...
+
+
+class Host:
+    """As it stands, a host with no person, model or conversation. Subclass it to add those."""
+
+    runtime: Runtime
+
+    def __init__(self) -> None:
+        self.cwd = Path.cwd()
+        self.mode: Mode = "print"
+        self.has_ui = False
+        self.session_id = os.urandom(16).hex()
+        self.session_file: Path | None = None
+        self.model: Model | None = None
+        self.state: Any = None
+        self.flags: Mapping[str, bool | str | None] = {}
+        self.log: Path | None = None
+        """Where tracebacks go, for rows to name."""
+        self.dialog_lock = asyncio.Lock()
+        self.resources: dict[object, Any] = {}
+        self.entries: list[Json] = []
+        self._chosen: dict[str, bool] = {}
+        self._nested_ids = itertools.count(1)
+
+    # The runtime tells the host
+
+    def changed(self) -> None:
+        """Tools, handlers or availability changed. Any thread may call this."""
+
+    def warn(self, message: str) -> None:
+        """Tell the owner of a fault that no tool result shows."""
+        log.warning("%s", message)
+
+    def report(self, message: str, error: BaseException) -> None:
+        """Sees each exception from an extension's code, which has been logged already."""
+
+    # Dialogs, asked one at a time and only if `has_ui`. Cancelling the task closes one.
+
+    async def select(self, title: str, options: list[str]) -> str | None:
+        return None
+
+    async def confirm(self, title: str, message: str) -> bool:
+        return False
+
+    async def input(self, title: str, placeholder: str) -> str | None:
+        return None
+
+    async def editor(self, title: str, text: str) -> str | None:
+        return None
+
+    async def custom(self, component: Component) -> None:
+        """Asked only in `tui` mode."""
+
+    async def approve(self, tool: Tool, input: Json) -> Approval:
+        """Ask whether a gated call may run."""
+        from pillion.presentation.approval import approval_text
+
+        effect = f" ({tool.descriptor.effect})" if tool.descriptor.effect else ""
+        question = (
+            f"Allow {tool.name}?{effect}\n{approval_text(input, tool.signature.input_schema)}"
+        )
+        return _ANSWERS.get(await self.select(question.rstrip(), list(_ANSWERS)) or "", "deny")
+
+    # Display
+
+    async def notify(self, message: str, level: Level) -> None:
+        log.info("%s", message)
+
+    async def set_status(self, key: str, text: RenderableType | None) -> None:
+        pass
+
+    async def set_widget(
+        self, key: str, content: RenderableType | None, placement: Placement
+    ) -> None:
+        pass
+
+    async def set_editor_text(self, text: str) -> None:
+        pass
+
+    # Tools
+
+    async def get_all_tools(self) -> list[ToolInfo]:
+        return [tool.info for tool in self.runtime.tools.values()]
+
+    async def get_active_tools(self) -> list[str]:
+        return [
+            name
+            for name, tool in self.runtime.tools.items()
+            if tool.usable and self._chosen.get(name, tool.active)
+        ]
+
+    async def set_active_tools(self, names: list[str]) -> None:
+        self._chosen = {name: name in names for name in self.runtime.tools}
+
+    async def execute_tool(
+        self,
+        parent: ToolCall,
+        name: str,
+        input: Json,
+        signal: Signal,
+        on_update: Callable[[ToolResult], None] | None,
+    ) -> ToolResult:
+        call_id = f"{parent.tool_call_id}/{next(self._nested_ids)}"
+        call = ToolCall(name, input, call_id, parent.tool_call_id)
+        return await self.runtime.call(call, signal=signal, on_update=on_update)
+
+    async def run_tool(self, call: ToolCall, signal: Signal) -> ToolResult | None:
+        """Run one of the host's own tools for `Runtime.call`. None if there is no such tool."""
+        return None
+
+    async def publish(self, channel: str, data: Any) -> None:
+        await self.runtime.deliver(channel, data)
+
+    # The session
+
+    async def append_entry(self, custom_type: str, data: Any) -> None:
+        self.entries.append({"type": "custom", "customType": custom_type, "data": data})
+
+    async def get_entries(self, custom_type: str | None) -> list[Json]:
+        return [entry for entry in self.entries if custom_type in (None, entry.get("customType"))]
+
+    async def get_branch(self, custom_type: str | None) -> list[Json]:
+        return await self.get_entries(custom_type)
+
+    async def get_leaf_entry(self) -> Json | None:
+        return self.entries[-1] if self.entries else None
+
+    async def set_session_name(self, name: str) -> None:
+        pass
+
+    async def set_label(self, entry_id: str, label: str | None) -> None:
+        pass
+
+    async def is_project_trusted(self) -> bool:
+        return False
+
+    # The conversation
+
+    async def is_idle(self) -> bool:
+        return True
+
+    async def wait_for_idle(self) -> None:
+        pass
+
+    async def has_pending_messages(self) -> bool:
+        return False
+
+    async def get_context_usage(self) -> ContextUsage | None:
+        return None
+
+    async def send_message(
+        self, message: CustomMessage, deliver_as: Delivery, trigger_turn: bool | None
+    ) -> None:
+        raise _no_conversation("send_message")
+
+    async def send_user_message(self, content: str | list[Content], deliver_as: Delivery) -> None:
+        raise _no_conversation("send_user_message")
+
+    async def abort(self) -> None:
+        raise _no_conversation("abort")
+
+    async def set_model(self, provider: str, id: str) -> bool:
+        return False
+
+    async def set_thinking_level(self, level: ThinkingLevel) -> None:
+        raise _no_conversation("set_thinking_level")
+
+    async def compact(self, instructions: str | None) -> None:
+        raise _no_conversation("compact")
+
+    async def new_session(self) -> None:
+        raise _no_conversation("new_session")
+
+    async def reload(self) -> None:
+        raise _no_conversation("reload")
+
+    async def shutdown(self) -> None:
+        raise _no_conversation("shutdown")
+
+
+def _no_conversation(method: str) -> Unsupported:
+    return Unsupported(f"ctx.{method} is not possible in this host. Run the extension in Pi.")

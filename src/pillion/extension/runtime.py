@@ -1,0 +1,292 @@
+"""Loaded extensions, and the dispatch to them that every host shares."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pillion.abort import Signal
+from pillion.errors import Failure, UsageError
+from pillion.events import Block, Event, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
+from pillion.extension import faults, guards, sequence
+from pillion.extension.api import Extension, Handler, name_taken
+from pillion.extension.context import Context
+from pillion.extension.host import Host
+from pillion.extension.keys import Keys
+from pillion.extension.projection import ToolRun
+from pillion.extension.tool import Tool, suggest, tool_name
+from pillion.messages import ToolResult
+from pillion.operations.registry import parse, read_input
+from pillion.presentation.content import failure_text
+from pillion.presentation.redaction import scrub, secrets_in
+
+OnUpdate = Callable[[ToolResult], None]
+
+BUILT_IN_TOOLS = ("read", "write", "edit", "bash", "powershell", "grep", "find", "ls")
+"""Pi's names, which a guard may use on any host."""
+
+
+@dataclass(slots=True)
+class Caught:
+    error: BaseException | None = None
+    summary: str = ""
+
+
+class Runtime:
+    def __init__(
+        self, extensions: Iterable[Extension], host: Host, allow: Iterable[str] = ()
+    ) -> None:
+        self.host, host.runtime = host, self
+        self.allowed = set(allow)
+        """Gated tools that run without asking."""
+        self.keys = Keys(host)
+        self.extensions: list[Extension] = []
+        self.tools: dict[str, Tool] = {}
+        self.handlers: dict[str, list[Handler]] = {}
+        self.commands: dict[str, Handler] = {}
+        self.not_started: dict[Extension, str] = {}
+        """Extensions whose lifespan failed, and why. Their tools fail and their guards block."""
+        self._resources = contextlib.AsyncExitStack()
+        self.add(extensions)
+
+    def add(self, extensions: Iterable[Extension]) -> None:
+        """Take on all of these or, if one has a fault, none."""
+        loaded = list(dict.fromkeys([*self.extensions, *extensions]))
+        self._index(loaded)
+        self.extensions = loaded
+
+    def _index(self, extensions: list[Extension]) -> None:
+        tools: dict[str, Tool] = {}
+        handlers: dict[str, list[Handler]] = defaultdict(list)
+        for extension in extensions:
+            for name, tool in extension.tools.items():
+                if tools.setdefault(name, tool) is not tool:
+                    raise name_taken(tools[name], tool)
+                tool.check()
+            for handler in extension.handlers:
+                handlers[handler.topic].append(handler)
+        self.tools, self.handlers = tools, dict(handlers)
+        self.commands = _commands(self.handlers)
+
+    def _changed(self) -> None:
+        self._index(self.extensions)
+        self.host.changed()
+
+    # The session
+
+    async def start(self, event: SessionStartEvent | None = None) -> None:
+        """Open the lifespans, then tell the handlers."""
+        self.host.dialog_lock = asyncio.Lock()  # this may be another event loop than last time
+        self.not_started.clear()
+        self._index(self.extensions)
+        for extension in self.extensions:
+            extension.watchers.append(self._changed)
+            self._resources.callback(extension.watchers.remove, self._changed)
+            await self._open(extension)
+        await self.emit(event or SessionStartEvent())
+
+    async def _open(self, extension: Extension) -> None:
+        for lifespan in extension.lifespans:
+            with self.catching(f"The lifespan {lifespan}") as caught:
+                manager = lifespan.open(Context(self.host, extension), extension.lane)
+                if (value := await manager.__aenter__()) is not None:
+                    self.host.resources[extension] = value
+                self._resources.push_async_callback(self._close, str(lifespan), manager)
+            if caught.error:
+                problem = f"{extension.name} did not start: {lifespan} raised {caught.summary}"
+                self.not_started[extension] = problem
+                return
+
+    async def _close(self, name: str, manager: contextlib.AbstractAsyncContextManager[Any]) -> None:
+        with self.catching(f"The lifespan {name}"):
+            await manager.__aexit__(None, None, None)
+
+    async def stop(self, event: SessionShutdownEvent | None = None) -> None:
+        try:
+            await self.emit(event or SessionShutdownEvent())
+        finally:
+            await self._resources.aclose()
+            self.host.resources.clear()
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.unknown_guards(BUILT_IN_TOOLS)
+
+    def unknown_guards(self, host_tools: Iterable[str]) -> list[str]:
+        """A warning for each guarded name that no tool has: such a guard protects nothing."""
+        known = {*host_tools, *self.tools}
+        return [
+            f"The guard {guard.callback} names {name!r}, but there is no such tool."
+            + suggest(name, known)
+            for guard in self.handlers.get("tool_call", ())
+            for name in guard.tools
+            if known.isdisjoint(self.spellings([name]))
+        ]
+
+    # Events
+
+    def handles(self, event: str) -> bool:
+        return event in self.handlers
+
+    async def emit(self, event: Event, signal: Signal | None = None) -> None:
+        """Run the handlers in order, chaining their results into `event`. One that raises is
+        reported and skipped."""
+        for handler in self.handlers.get(event.type, ()):
+            with self.catching(f"The {event.type} handler {handler.callback}"):
+                result = await self._run(handler, event, signal=signal)
+                if event.returns is None or result is None:
+                    continue
+                if event.apply(event.returns.model_validate(result)):
+                    return
+
+    async def deliver(self, channel: str, data: Any) -> None:
+        """Hand a message from the event bus to its subscribers."""
+        for handler in self.handlers.get(f"bus:{channel}", ()):
+            with self.catching(f"The subscriber {handler.callback}"):
+                await self._run(handler, data)
+
+    async def command(self, name: str, args: str = "") -> None:
+        if name not in self.commands:
+            raise UsageError(f"There is no command /{name}.{suggest(name, self.commands)}")
+        with self.catching(f"/{name}"):
+            await self._run(self.commands[name], args)
+
+    async def complete(self, name: str, prefix: str) -> list[str]:
+        """What a command offers as arguments."""
+        handler = self.commands.get(name)
+        if handler and handler.complete:
+            with self.catching(handler.complete, warn=False):
+                offers = await handler.complete(prefix, lane=handler.extension.lane)
+                return [str(offer) for offer in offers or ()]
+        return []
+
+    async def shortcut(self, key: str) -> None:
+        for handler in self.handlers.get(f"shortcut:{key}", ()):
+            with self.catching(f"The shortcut {handler.callback}"):
+                await self._run(handler)
+
+    async def _run(self, handler: Handler, *arguments: Any, signal: Signal | None = None) -> Any:
+        extension = handler.extension
+        by_person = handler.topic.startswith(("command:", "shortcut:"))
+        ctx = Context(self.host, extension, signal)
+        return await handler.callback(
+            *arguments, ctx, lane=extension.lane, kind="command" if by_person else "handler"
+        )
+
+    # Tools
+
+    async def guard(
+        self, call: ToolCall, signal: Signal | None = None, *, final: bool = False
+    ) -> Block | None:
+        """Let the guards judge a call, and edit `call.input` unless it is `final`."""
+        matching = [
+            guard
+            for guard in self.handlers.get("tool_call", ())
+            if not guard.tools or call.tool_name in self.spellings(guard.tools)
+        ]
+        if not matching:
+            return None
+        try:
+            return await guards.judge(self, matching, call, signal or Signal(), final=final)
+        except Failure as failure:  # invalid arguments: there is nothing to judge
+            return Block(scrub(failure_text(failure), self.secrets_in(call)))
+        except Exception as error:
+            self.record("The guards failed", error, self.secrets_in(call))
+            return Block(f"Blocked, because the guards could not run ({type(error).__name__}).")
+
+    async def execute(
+        self,
+        call: ToolCall,
+        *,
+        signal: Signal | None = None,
+        on_update: OnUpdate | None = None,
+        turn: str = "",
+    ) -> ToolResult:
+        """Run a call that has passed the guards. `turn` names the message that made it."""
+        tool = self.tools.get(call.tool_name)
+        if tool is None or tool.exposure == "hidden":
+            return sequence.refused(f"Tool {call.tool_name} not found")
+        run = ToolRun(self, tool, call, signal or Signal())
+        return await run.run(turn or os.urandom(8).hex(), on_update)
+
+    async def call(
+        self, call: ToolCall, *, signal: Signal | None = None, on_update: OnUpdate | None = None
+    ) -> ToolResult:
+        """A whole call, with its events and guards, for a host that has no loop to do that."""
+        return (await self.call_all([call], signal=signal, on_update=on_update))[0]
+
+    async def call_all(
+        self,
+        calls: Sequence[ToolCall],
+        *,
+        signal: Signal | None = None,
+        on_update: OnUpdate | None = None,
+    ) -> list[ToolResult]:
+        """The calls of one message, as Pi runs them: judged in order, then run together."""
+        return await sequence.run(self, calls, signal or Signal(), on_update)
+
+    def explain(self, call: ToolCall) -> ToolResult | None:
+        """The result that refuses this call's arguments, or None if they are valid."""
+        tool = self.tools[call.tool_name]
+        try:
+            parse(tool.operation, read_input(tool.descriptor, call.input))
+        except Failure as failure:
+            return ToolRun(self, tool, call, Signal()).failed(failure)
+        return None
+
+    def normalize(self, name: str, input: Json) -> Json:
+        """The input as one of our tools would get it. Other tools' input is left as it is."""
+        if tool := self.tools.get(name):
+            return tool.signature.normalize(read_input(tool.descriptor, input))
+        return input
+
+    def spellings(self, names: Iterable[str]) -> set[str]:
+        """The tool names that a guard means by `names`, which may be operations' names."""
+        given = set(names)
+        ours = {name for name, tool in self.tools.items() if tool.descriptor.name in given}
+        return given | ours | set(map(tool_name, given))
+
+    def secrets_in(self, call: ToolCall) -> set[str]:
+        tool = self.tools.get(call.tool_name)
+        return secrets_in(call.input, tool.signature.input_schema if tool else None)
+
+    # Faults
+
+    @contextlib.contextmanager
+    def catching(
+        self, who: object, known: Collection[str] = (), *, warn: bool = True
+    ) -> Iterator[Caught]:
+        """Contain whatever an extension's code raises, `sys.exit` included."""
+        caught = Caught()
+        try:
+            yield caught
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            caught.error, caught.summary = error, faults.summarize(error, known)
+            self.record(f"{who} failed", error, known)
+            if warn:
+                self.host.warn(f"{who} failed: {caught.summary}")
+
+    def record(self, message: str, error: BaseException, known: Collection[str] = ()) -> None:
+        faults.log_traceback(message, error, known)
+        self.host.report(message, error)
+
+
+def _commands(handlers: dict[str, list[Handler]]) -> dict[str, Handler]:
+    """Commands by the name that is typed. As in Pi, a clash becomes `name:1` and `name:2`."""
+    commands = {}
+    for topic, group in handlers.items():
+        kind, _, name = topic.partition(":")
+        if kind == "command":
+            for number, handler in enumerate(group, 1):
+                commands[name if len(group) == 1 else f"{name}:{number}"] = handler
+    return commands

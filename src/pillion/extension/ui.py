@@ -1,0 +1,130 @@
+"""`ctx.ui`: dialogs, notices, the status line and widgets."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from pillion.abort import Signal
+from pillion.extension.bridge import submit, unless_aborted
+from pillion.extension.host import Component, Host, Level, Placement
+from pillion.presentation.text import clean
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from pillion.presentation.choices import Choice
+
+T = TypeVar("T")
+
+
+class UI:
+    """Dialogs show one at a time. One gives None or False if nobody can be asked, if `timeout`
+    seconds pass, or if the run is stopped."""
+
+    def __init__(self, host: Host, signal: Signal, loop: asyncio.AbstractEventLoop) -> None:
+        self._host, self._signal, self._loop = host, signal, loop
+        self._open = 0
+        self._closed_at = -math.inf
+
+    def confirm(
+        self, title: str, message: str = "", *, timeout: float | None = None
+    ) -> Awaitable[bool]:
+        return self._ask(lambda: self._host.confirm(clean(title), clean(message)), False, timeout)
+
+    def select(
+        self, title: str, options: Iterable[str], *, timeout: float | None = None
+    ) -> Awaitable[str | None]:
+        shown = {clean(option): option for option in options}
+
+        async def show() -> str | None:
+            answer = await self._host.select(clean(title), list(shown))
+            return None if answer is None else shown.get(answer)
+
+        return self._ask(show, None, timeout)
+
+    def input(
+        self, title: str, placeholder: str = "", *, timeout: float | None = None
+    ) -> Awaitable[str | None]:
+        return self._ask(lambda: self._host.input(clean(title), clean(placeholder)), None, timeout)
+
+    def editor(self, title: str, text: str = "") -> Awaitable[str | None]:
+        """Edit several lines."""
+        return self._ask(lambda: self._host.editor(clean(title), clean(text)), None, None)
+
+    def multi_select(
+        self, title: str, choices: Iterable[Choice | str]
+    ) -> Awaitable[list[str] | None]:
+        """The values that were ticked. Outside the terminal, it is a series of `select`s."""
+        from pillion.extension.checklist import ask_for_several
+
+        choices = list(choices)
+        return self._ask(lambda: ask_for_several(self._host, clean(title), choices), None, None)
+
+    def custom(self, component: Component) -> Awaitable[bool]:
+        """Give `component` the keyboard until it is done. False outside the terminal."""
+
+        async def show() -> bool:
+            if self._host.mode == "tui":
+                await self._host.custom(component)
+            return component.done
+
+        return self._ask(show, False, None)
+
+    def notify(self, message: str, level: Level = "info") -> Awaitable[None]:
+        return submit(self._host.notify(clean(message), level), self._loop)
+
+    def set_status(self, key: str, text: RenderableType | None) -> Awaitable[None]:
+        """Show a string or rich text in the footer. None clears it."""
+        return submit(self._host.set_status(key, _tidy(text)), self._loop)
+
+    def set_widget(
+        self,
+        key: str,
+        content: RenderableType | list[str] | None,
+        *,
+        placement: Placement = "aboveEditor",
+    ) -> Awaitable[None]:
+        """Show lines, or anything that rich can draw, beside the editor. None clears it."""
+        shown = _tidy("\n".join(content) if isinstance(content, list) else content)
+        return submit(self._host.set_widget(key, shown, placement), self._loop)
+
+    def set_editor_text(self, text: str) -> Awaitable[None]:
+        return submit(self._host.set_editor_text(clean(text)), self._loop)
+
+    def _ask(
+        self, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None
+    ) -> Awaitable[T]:
+        return submit(ask(self, show, declined, timeout), self._loop)
+
+
+async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None) -> T:
+    """Wait for this dialog's turn, then `show` it."""
+
+    async def in_turn() -> T:
+        try:
+            async with ui._host.dialog_lock, asyncio.timeout(timeout):
+                return await show()
+        except TimeoutError:
+            return declined
+
+    if not ui._host.has_ui:
+        return declined
+    ui._open += 1
+    try:
+        return await unless_aborted(in_turn(), ui._signal, declined)
+    finally:
+        ui._open -= 1
+        ui._closed_at = time.monotonic()
+
+
+def last_waited(ui: UI) -> float:
+    """The latest moment at which a dialog was waiting for a person."""
+    return time.monotonic() if ui._open else ui._closed_at
+
+
+def _tidy(content: RenderableType | None) -> RenderableType | None:
+    return clean(content) if isinstance(content, str) else content

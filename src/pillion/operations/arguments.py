@@ -1,0 +1,151 @@
+"""Arguments as models really send them, and errors that do not quote them."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import ValidationError, from_json
+
+from pillion.errors import Failure
+from pillion.operations.descriptor import Json
+from pillion.operations.schema import resolve
+
+MAX_ISSUES = 10
+
+_REASONS = {
+    "missing_argument": "Field required",
+    "missing_keyword_only_argument": "Field required",
+    "unexpected_keyword_argument": "Unknown field",
+    "extra_forbidden": "Unknown field",
+    # pydantic's own words for these quote the input.
+    "union_tag_invalid": "{discriminator} should be one of {expected_tags}",
+    "uuid_parsing": "Input should be a valid UUID",
+}
+
+
+class Shape:
+    """One place in a schema: the JSON types that it takes, and the places below it."""
+
+    def __init__(self, schema: Json, root: Json | None = None) -> None:
+        self._root = root or schema
+        self._options = list(self._branches(schema, ()))
+        self._types = {option.get("type") for option in self._options}
+        self._below: dict[int, Shape] = {}
+
+    def decode(self, value: Any) -> Any:
+        """Undo the usual slips, none of which loses anything: an object or array sent as a JSON
+        string, null for an optional field, nothing for a nullable one."""
+        types = self._types
+        if None in types:
+            return value
+        if type(value) is str and "string" not in types and types & {"object", "array"}:
+            value = _parsed(value)
+        if type(value) is bool and "boolean" not in types:
+            return json.dumps(value)  # left as it is, pydantic would take true for the number 1
+        if type(value) is dict and (schema := self._object_for(value)):
+            return self._decode_object(value, schema)
+        if type(value) is list and len(self._arrays) == 1:
+            first, rest = self._arrays[0].get("prefixItems", ()), self._arrays[0].get("items")
+            head = [self._at(item).decode(v) for item, v in zip(first, value, strict=False)]
+            return head + list(map(self._at(rest).decode, value[len(head) :]))
+        return value
+
+    def _decode_object(self, value: Json, schema: Json) -> Json:
+        properties, required = schema.get("properties", {}), schema.get("required", ())
+        decoded = {}
+        for key, item in value.items():
+            shape = self._at(properties.get(key, schema.get("additionalProperties")))
+            if item is not None or shape._nullable or key in required or key not in properties:
+                decoded[key] = shape.decode(item)
+        for key in required:
+            if key not in decoded and "null" in self._at(properties.get(key))._types:
+                decoded[key] = None
+        return decoded
+
+    def _object_for(self, value: Json) -> Json | None:
+        objects = self._objects
+        if len(objects) > 1:
+            objects = [schema for schema in objects if _fits(value, schema)]
+        return objects[0] if len(objects) == 1 else None
+
+    @functools.cached_property
+    def _objects(self) -> list[Json]:
+        return [option for option in self._options if option.get("type") == "object"]
+
+    @functools.cached_property
+    def _arrays(self) -> list[Json]:
+        return [option for option in self._options if option.get("type") == "array"]
+
+    @property
+    def _nullable(self) -> bool:
+        return "null" in self._types or None in self._types
+
+    def _at(self, schema: Any) -> Shape:
+        if id(schema) not in self._below:
+            self._below[id(schema)] = Shape(schema if type(schema) is dict else {}, self._root)
+        return self._below[id(schema)]
+
+    def _branches(self, schema: Json, inside: tuple[str, ...]) -> Iterator[Json]:
+        if reference := schema.get("$ref"):
+            if reference not in inside:
+                yield from self._branches(resolve(reference, self._root), (*inside, reference))
+        elif branches := schema.get("anyOf") or schema.get("oneOf"):
+            for branch in branches:
+                yield from self._branches(branch, inside)
+        elif isinstance(schema.get("type"), list):
+            yield from (schema | {"type": kind} for kind in schema["type"])
+        else:
+            yield schema
+
+
+def _parsed(text: str) -> Any:
+    try:
+        value = from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return text
+    return value if isinstance(value, dict | list) else text
+
+
+def _fits(value: Json, schema: Json) -> bool:
+    """Whether an object could be this member of a union, going by its keys and its tag."""
+    properties = schema.get("properties", {})
+    return all(
+        key in properties and properties[key].get("const", item) == item
+        for key, item in value.items()
+    )
+
+
+def issues_of(error: ValidationError) -> Json:
+    """`{issues: [{path, message}], truncated?}`, bounded and free of the values."""
+    problems = error.errors(include_url=False)
+    issues = []
+    for problem in problems[:MAX_ISSUES]:
+        reason = _REASONS.get(problem["type"])
+        message = reason.format_map(problem.get("ctx", {})) if reason else problem["msg"]
+        if problem["type"] in ("value_error", "assertion_error"):
+            message = _without(problem["input"], message)
+        path = [part[:100] if isinstance(part, str) else part for part in problem["loc"][:20]]
+        issues.append({"path": path, "message": message[:500]})
+    return {"issues": issues} | ({"truncated": True} if len(problems) > MAX_ISSUES else {})
+
+
+def _without(value: Any, message: str) -> str:
+    """A validator's own message, less any text that it quotes from the input."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            message = _without(item, message)
+    elif isinstance(value, str) and len(value) > 3:
+        message = message.replace(repr(value), "…").replace(value, "…")
+    return message
+
+
+def invalid_input(error: ValidationError) -> Failure:
+    return Failure(
+        "invalid-input",
+        "The arguments do not match the schema.",
+        recovery="Correct them and call again.",
+        details=issues_of(error),
+    )

@@ -1,0 +1,267 @@
+"""A typed function's schemas, and the checks on its way in and out."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, Generic, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ValidationError, from_json, to_json
+
+from pillion.errors import Failure, UsageError
+from pillion.operations.arguments import Shape, invalid_input, issues_of
+from pillion.operations.descriptor import Json
+from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
+
+T = TypeVar("T")
+
+
+class Injected:
+    """A parameter of this type is supplied by the host, and is no part of the schema."""
+
+    __slots__ = ()
+
+
+class Wrapped(Generic[T]):
+    """A return type that stands for `T` in the schema."""
+
+
+def where(function: Callable[..., Any]) -> str:
+    """`file:line` of a function's definition."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
+
+
+class Signature:
+    """Types are read on first use, so an annotation may name a class defined further down."""
+
+    def __init__(
+        self, function: Callable[..., Any], scope: Mapping[str, Any] | None = None
+    ) -> None:
+        self._function, self._scope = function, dict(scope or {})
+        self._signature = inspect.signature(function)
+        self.description, self._notes = _read_docstring(function)
+        for parameter in self._signature.parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise UsageError(f"A tool's arguments have names, so `{parameter}` cannot be one.")
+
+    @functools.cached_property
+    def injected(self) -> list[str]:
+        """The parameters that take the context."""
+        return [name for name, hint in self._hints.items() if _is_injected(hint)]
+
+    @functools.cached_property
+    def input_schema(self) -> Json:
+        schema = self._input[1]
+        properties = schema.setdefault("properties", {})
+        for name in self._notes.keys() & properties.keys():
+            properties[name].setdefault("description", self._notes[name])
+        return schema
+
+    @property
+    def output_schema(self) -> Json:
+        return self._output[1]
+
+    def decode(self, data: Json) -> Json:
+        """The same arguments, with a model's usual slips undone."""
+        decoded: Json = self._shape.decode(data)
+        return decoded
+
+    def parse(self, data: Json) -> Json:
+        """The function's keyword arguments, from JSON data."""
+        try:
+            arguments: Json = self._input[0].validate_json(to_json(self.decode(data)))
+        except ValidationError as error:
+            raise invalid_input(error) from None
+        return arguments
+
+    def normalize(self, data: Json) -> Json:
+        """The arguments that the function would get, defaults included, as JSON data again."""
+        arguments = self.parse(data)
+        # A property's name differs from its parameter's where there is an alias.
+        names = dict(zip(self._arguments, self.input_schema["properties"], strict=False))
+        try:
+            normal: Json = from_json(encode({names.get(k, k): v for k, v in arguments.items()}))
+        except NotJson:  # a validator made something that JSON cannot hold
+            normal = self.decode(data)
+        return normal
+
+    def dump(self, output: object, secrets: set[str]) -> bytes:
+        """A returned value as JSON, checked against the return annotation."""
+        if blocks := image_blocks(output):
+            return encode(blocks)
+        adapter = self._output[0]
+        try:
+            if adapter:
+                try:
+                    output = adapter.validate_python(output)
+                except ValidationError:  # numpy values and data frames may yet fit, once plain
+                    output = adapter.validate_python(from_json(encode(output, None, secrets)))
+            return encode(output, adapter, secrets)
+        except NotJson as error:
+            raise invalid_output(f"is not JSON ({error})") from None
+        except ValidationError as error:
+            raise invalid_output("does not match its declared type", issues_of(error)) from None
+
+    @functools.cached_property
+    def _shape(self) -> Shape:
+        return Shape(self.input_schema)
+
+    @functools.cached_property
+    def _hints(self) -> Json:
+        parameters = self._signature.parameters
+        return {name: self._evaluate(name, p.annotation) for name, p in parameters.items()}
+
+    @functools.cached_property
+    def _arguments(self) -> Json:
+        return {name: hint for name, hint in self._hints.items() if name not in self.injected}
+
+    @functools.cached_property
+    def _input(self) -> tuple[TypeAdapter[Json], Json]:
+        try:
+            return self._adapt(self._arguments)
+        except Exception as error:
+            # pydantic does not say which parameter it could not handle.
+            for name, hint in self._arguments.items():
+                try:
+                    self._adapt({name: hint})
+                except Exception as cause:
+                    raise self._unsupported(f"Parameter `{name}`", hint, cause) from None
+            raise self._unsupported("The signature", self._signature, error) from None
+
+    def _adapt(self, hints: Json) -> tuple[TypeAdapter[Json], Json]:
+        def collect(**arguments: Any) -> Json:
+            return arguments
+
+        given = self._signature.parameters
+        parameters = [given[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in hints]
+        collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        collect.__annotations__ = hints
+        return adapt(collect, "validation", self._namespace)
+
+    @functools.cached_property
+    def _output(self) -> tuple[TypeAdapter[Any] | None, Json]:
+        try:
+            hint = self._evaluate("return", self._signature.return_annotation)
+        except UsageError:  # imported for type checkers only, as pandas often is
+            return None, {}
+        origin = typing.get_origin(hint) or hint
+        if isinstance(origin, type) and issubclass(origin, Wrapped):
+            hint = (*typing.get_args(hint), Any)[0]
+        if hint is Any or _is_opaque(hint):
+            return None, {}
+        try:
+            return adapt(hint, "serialization", self._namespace)
+        except Exception as error:
+            raise self._unsupported("The return value", hint, error) from None
+
+    @property
+    def _namespace(self) -> Json:
+        return getattr(inspect.unwrap(self._function), "__globals__", {}) | self._scope
+
+    def _evaluate(self, name: str, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Injected if name == "ctx" else Any
+        holder = lambda: None  # noqa: E731
+        holder.__annotations__ = {name: annotation}
+        try:
+            return typing.get_type_hints(holder, self._namespace, include_extras=True)[name]
+        except Exception as error:
+            if str(annotation).rpartition(".")[2] == "Context":
+                return Injected
+            raise UsageError(
+                f"{where(self._function)}: The annotation of `{name}` cannot be read ({error}). "
+                "Define or import that name at the top level of the file."
+            ) from None
+
+    def _unsupported(self, what: str, hint: object, cause: Exception) -> UsageError:
+        reason = str(cause).strip().splitlines()[0].partition(". ")[0].rstrip(".")
+        return UsageError(
+            f"{where(self._function)}: {what} has a type that JSON cannot carry, "
+            f"{inspect.formatannotation(hint)} ({reason}). "
+            "Use plain types, a dataclass, a TypedDict or a pydantic model."
+        )
+
+
+def adapt(
+    kind: Any, mode: typing.Literal["validation", "serialization"], namespace: Json | None = None
+) -> tuple[TypeAdapter[Any], Json]:
+    """A type's validator and its JSON Schema. `namespace` resolves forward references."""
+    with _standard_typed_dicts():
+        config = ConfigDict(defer_build=True) if inspect.isfunction(kind) else None
+        adapter: TypeAdapter[Any] = TypeAdapter(kind, config=config)
+        adapter.rebuild(_types_namespace=namespace or {})
+    return adapter, adapter.json_schema(mode=mode, schema_generator=_SchemaWriter)
+
+
+class _SchemaWriter(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def sort(self, value: Any, parent_key: str | None = None) -> Any:
+        return value
+
+    def default_schema(self, schema: Any) -> Any:
+        # A default that is a secret must not be advertised, not even by its mask.
+        if hasattr(schema.get("default"), "get_secret_value"):
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+
+@contextlib.contextmanager
+def _standard_typed_dicts() -> Iterator[None]:
+    """On Python 3.11, pydantic refuses `typing.TypedDict`, though only because it cannot see
+    configuration that one inherits. It offers no option, so lift the check while we build."""
+    if sys.version_info >= (3, 12):
+        yield
+        return
+    from pydantic._internal import _generate_schema
+
+    before, _generate_schema._SUPPORTS_TYPEDDICT = _generate_schema._SUPPORTS_TYPEDDICT, True
+    try:
+        yield
+    finally:
+        _generate_schema._SUPPORTS_TYPEDDICT = before
+
+
+def invalid_output(fault: str, details: Json | None = None) -> Failure:
+    message = f"The tool ran, but its result {fault}."
+    return Failure("invalid-output", message, category="internal", details=details)
+
+
+def _is_injected(hint: Any) -> bool:
+    kinds = (hint, *typing.get_args(hint))
+    return any(inspect.isclass(kind) and issubclass(kind, Injected) for kind in kinds)
+
+
+def _is_opaque(hint: Any) -> bool:
+    """Whether a return type involves an image or a data library, and so has no useful schema."""
+    origin = typing.get_origin(hint) or hint
+    origin = getattr(origin, "__value__", origin)  # a `type` alias, such as numpy's NDArray
+    origin = typing.get_origin(origin) or origin
+    if inspect.isclass(origin) and (origin is Image or library_of(origin)):
+        return True
+    arguments = typing.get_args(hint)
+    return any(map(_is_opaque, arguments[:1] if origin is Annotated else arguments))
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description, and the notes on parameters that were taken out of it."""
+    text = inspect.getdoc(function) or ""
+    if "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    notes = {p.arg_name: " ".join(p.description.split()) for p in parsed.params if p.description}
+    if not notes:
+        return text, {}
+    parsed.meta = [part for part in parsed.meta if part not in parsed.params]
+    # An untyped "Returns" section is composed with a stray colon.
+    return docstring_parser.compose(parsed).replace("\n    : ", "\n    ").strip(), notes
