@@ -238,7 +238,9 @@ class Extension:
             if not re.fullmatch(r"\S+", word):
                 raise UsageError(f"A command's name is one word, not {word!r}.")
             completer = Callback(complete, "prefix") if complete else None
-            add: Decorator[F] = self._decorator(f"command:{word}", ("args", "ctx"), complete=completer)
+            add: Decorator[F] = self._decorator(
+                f"command:{word}", ("args", "ctx"), complete=completer
+            )
             return add(function)
 
         return register

@@ -114,8 +114,8 @@ def _explain(error: BaseException | None, target: str) -> LoadError:
     faults.log_traceback(f"{target} did not load", error)
     if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
         return LoadError(f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}.")
-    place = _place(traceback.extract_tb(error.__traceback__), target)
-    message = f"{place}: {faults.summarize(error)}"
+    line = _place(traceback.extract_tb(error.__traceback__), target)
+    message = f"{line}: {faults.summarize(error)}"
     message += "" if message.endswith((".", "?")) else "."
     if isinstance(error, ModuleNotFoundError):
         message += " List its package in the file's PEP 723 block, or use --python."
@@ -123,12 +123,15 @@ def _explain(error: BaseException | None, target: str) -> LoadError:
 
 
 def _place(stack: Iterable[traceback.FrameSummary], target: str) -> str:
+    line = place(stack)
+    return f"{line.filename}:{line.lineno}" if line else target
+
+
+def place(stack: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
     """The innermost line of the author's own code."""
     libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     foreign = ("<", str(Path(__file__).parents[1]) + os.sep, *libraries)
-    lines = [
-        f"{frame.filename}:{frame.lineno}"
-        for frame in stack
-        if not frame.filename.startswith(foreign) and "site-packages" not in frame.filename
-    ]
-    return lines[-1] if lines else target
+    for frame in reversed(list(stack)):
+        if not frame.filename.startswith(foreign) and "site-packages" not in frame.filename:
+            return frame
+    return None

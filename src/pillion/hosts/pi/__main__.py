@@ -1,0 +1,40 @@
+"""The process that the shim spawns. It says which environment each extension needs, then serves
+those that fit this one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pillion.hosts.pi.pipes import PROTOCOL, Pipes
+
+
+def main() -> None:
+    pipes = Pipes()
+    frame = pipes.read()
+    if frame and frame["method"] == "plan":
+        pipes.write({"id": frame["id"], **_plan(**frame["params"])})
+        frame = pipes.read()
+    if frame:
+        from pillion.hosts.pi.worker import serve
+
+        serve(pipes, frame)
+
+
+def _plan(
+    protocol: int, base: str, extensions: list[dict[str, Any]], **_: object
+) -> dict[str, Any]:
+    if protocol != PROTOCOL:
+        return {"error": "Pi's copy of the shim is from another Pillion. Run `pillion update`."}
+    from pillion.packages import Entry, plan
+
+    planned = plan([Entry(each["source"], each.get("python")) for each in extensions], Path(base))
+    groups = [
+        {"members": group.members, "command": None if group.own else group.command(__package__)}
+        for group in planned.groups
+    ]
+    return {"result": {"groups": groups, "errors": planned.errors}}
+
+
+if __name__ == "__main__":
+    main()

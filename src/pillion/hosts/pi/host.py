@@ -1,0 +1,137 @@
+"""`ctx` in Pi: each action is a request to the shim."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pillion.abort import Signal
+from pillion.events import Json, ToolCall
+from pillion.extension.bridge import unless_aborted
+from pillion.extension.host import Component, ContextUsage, Delivery, Host, Placement, ToolInfo
+from pillion.extension.sequence import refused
+from pillion.hosts.pi.channel import Channel
+from pillion.hosts.pi.painter import Painter, paint
+from pillion.messages import Content, CustomMessage, ToolResult
+from pillion.presentation.text import clean
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+def _forward(method: str) -> Any:
+    """An action whose arguments and answer are JSON already."""
+
+    async def action(self: PiHost, *arguments: object) -> Any:
+        return await self.channel.request(method, *arguments)
+
+    return action
+
+
+class PiHost(Host):
+    def __init__(self, channel: Channel, on_change: Callable[[], None]) -> None:
+        super().__init__()
+        self.channel, self._on_change = channel, on_change
+        self.painter = Painter(self, channel)
+        self.watching: dict[int, Callable[[ToolResult], None]] = {}
+        """Callbacks for the progress of nested calls."""
+        self._watch_ids = itertools.count(1)
+
+    def changed(self) -> None:
+        self._on_change()
+
+    def warn(self, message: str) -> None:
+        super().warn(message)
+        self.channel.notify("warn", clean(message))
+
+    select = _forward("select")
+    confirm = _forward("confirm")
+    input = _forward("input")
+    editor = _forward("editor")
+    notify = _forward("notify")
+    set_editor_text = _forward("setEditorText")
+    get_active_tools = _forward("getActiveTools")
+    set_active_tools = _forward("setActiveTools")
+    publish = _forward("publish")
+    append_entry = _forward("appendEntry")
+    get_entries = _forward("getEntries")
+    get_branch = _forward("getBranch")
+    get_leaf_entry = _forward("getLeafEntry")
+    set_session_name = _forward("setSessionName")
+    set_label = _forward("setLabel")
+    is_project_trusted = _forward("isProjectTrusted")
+    is_idle = _forward("isIdle")
+    wait_for_idle = _forward("waitForIdle")
+    has_pending_messages = _forward("hasPendingMessages")
+    abort = _forward("abort")
+    set_model = _forward("setModel")
+    set_thinking_level = _forward("setThinkingLevel")
+    compact = _forward("compact")
+    new_session = _forward("newSession")
+    reload = _forward("reload")
+    shutdown = _forward("shutdown")
+
+    async def custom(self, component: Component) -> None:
+        self.painter.component = component
+        try:
+            await self.channel.request("custom")
+        finally:
+            self.painter.component = None
+
+    async def set_status(self, key: str, text: RenderableType | None) -> None:
+        if text is not None and not isinstance(text, str):
+            text = " ".join(paint(text, await self.channel.request("theme")))
+        await self.channel.request("setStatus", key, text)
+
+    async def set_widget(
+        self, key: str, content: RenderableType | None, placement: Placement
+    ) -> None:
+        self.painter.widgets.pop(key, None)
+        if content is None or isinstance(content, str):
+            lines = content.split("\n") if content else None
+            await self.channel.request("setWidget", key, lines, placement)
+        elif self.mode == "tui":
+            self.painter.widgets[key] = content
+            await self.channel.request("drawWidget", key, placement)
+        else:
+            await self.channel.request("setWidget", key, paint(content, None), placement)
+
+    async def get_all_tools(self) -> list[ToolInfo]:
+        # Older Pi keeps no exposure or hints, so ours are read from here.
+        ours = self.runtime.tools
+        tools = await self.channel.request("getAllTools")
+        return [ours[t["name"]].info if t["name"] in ours else ToolInfo(**t) for t in tools]
+
+    async def execute_tool(
+        self,
+        parent: ToolCall,
+        name: str,
+        input: Json,
+        signal: Signal,
+        on_update: Callable[[ToolResult], None] | None,
+    ) -> ToolResult:
+        watch = next(self._watch_ids) if on_update else 0
+        if on_update:
+            self.watching[watch] = on_update
+        asked = self.channel.request("executeTool", parent.tool_call_id, name, input, watch)
+        try:
+            result = await unless_aborted(asked, signal, None)
+        finally:
+            self.watching.pop(watch, None)
+        return ToolResult.model_validate(result) if result else refused(f"{name} was stopped.")
+
+    async def get_context_usage(self) -> ContextUsage | None:
+        usage = await self.channel.request("getContextUsage")
+        if usage is None:
+            return None
+        return ContextUsage(usage["tokens"], usage["contextWindow"], usage["percent"])
+
+    async def send_message(
+        self, message: CustomMessage, deliver_as: Delivery, trigger_turn: bool | None
+    ) -> None:
+        await self.channel.request("sendMessage", message.to_wire(), deliver_as, trigger_turn)
+
+    async def send_user_message(self, content: str | list[Content], deliver_as: Delivery) -> None:
+        parts = content if isinstance(content, str) else [part.to_wire() for part in content]
+        await self.channel.request("sendUserMessage", parts, deliver_as)

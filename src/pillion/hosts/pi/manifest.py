@@ -1,0 +1,65 @@
+"""What the shim registers with Pi."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from pillion.events import EVENTS, Json
+from pillion.extension.api import Extension, Handler
+from pillion.extension.runtime import Runtime
+from pillion.extension.tool import Tool
+
+
+def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Json:
+    def named(kind: str) -> dict[str, Handler]:
+        topics = runtime.handlers.items()
+        return {t.removeprefix(kind): group[0] for t, group in topics if t.startswith(kind)}
+
+    guards = runtime.handlers.get("tool_call", [])
+    extensions = runtime.extensions
+    return {
+        "tools": [_tool(tool) for tool in runtime.tools.values()],
+        "guarded": {
+            source: _guarded(runtime, [guard for guard in guards if guard.extension in loaded])
+            for source, loaded in sources.items()
+        },
+        "guardTimeout": max((guard.timeout for guard in guards), default=0),
+        "events": [topic for topic in runtime.handlers if topic in EVENTS],
+        "commands": {name: handler.description for name, handler in runtime.commands.items()},
+        "shortcuts": {key: handler.description for key, handler in named("shortcut:").items()},
+        "channels": list(named("bus:")),
+        "messageTypes": [kind for each in extensions for kind in each.message_renderers],
+        "flags": {
+            name: {"default": flag.default, "description": flag.description}
+            for each in extensions
+            for name, flag in each.flags.items()
+        },
+    }
+
+
+def _guarded(runtime: Runtime, guards: list[Handler]) -> list[str]:
+    if any(not guard.tools for guard in guards):
+        return ["*"]
+    return sorted(runtime.spellings(name for guard in guards for name in guard.tools))
+
+
+def _tool(tool: Tool) -> Json:
+    """Pi's `ToolDefinition`, less its functions."""
+    definition = {
+        "name": tool.name,
+        "label": tool.name.replace("_", " ").title(),
+        "description": tool.description,
+        "promptSnippet": tool.description.partition("\n\n")[0],
+        "promptGuidelines": tool.guidelines,
+        "parameters": tool.parameters,
+        "outputSchema": tool.output_schema,
+        "exposure": tool.exposure,
+        "defaultActive": tool.active,
+    }
+    if tool.annotations:
+        definition["annotations"] = tool.annotations
+    if tool.namespace:
+        definition["namespace"] = {"name": tool.namespace}
+    if tool.sequential:
+        definition["executionMode"] = "sequential"
+    return {"definition": definition, "usable": tool.usable}

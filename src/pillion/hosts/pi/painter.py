@@ -1,0 +1,109 @@
+"""Drawing for the shim, on a thread of its own, so that a busy tool never holds up its row."""
+
+from __future__ import annotations
+
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pillion.events import Json
+from pillion.extension import faults
+from pillion.extension.host import Component, Host
+from pillion.hosts.pi.channel import Channel
+from pillion.messages import CustomMessage
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+
+class Painter:
+    def __init__(self, host: Host, channel: Channel) -> None:
+        self.widgets: dict[str, RenderableType] = {}
+        self.component: Component | None = None
+        self._host, self._channel = host, channel
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        for method, work in (("draw", self._draw), ("key", self._key)):
+            channel.off_loop[method] = functools.partial(self._accept, work)
+
+    def _accept(self, work: Callable[[Any], object], frame: Json) -> None:
+        def job() -> None:
+            try:
+                self._channel.reply(frame, work(frame["params"]))
+            except BaseException as error:
+                faults.log_traceback("Drawing failed", error)
+                self._channel.reply(frame, None)
+
+        self._jobs.put(job)
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._serve, name="painter", daemon=True)
+            self._thread.start()
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+    def _key(self, key: str) -> bool:
+        """Whether the component stays open."""
+        if component := self.component:
+            component.handle(key)
+        return bool(component and not component.done)
+
+    def _draw(self, batch: Json) -> list[list[str] | None]:
+        """None for an item leaves the shim's plain text in its place."""
+        from pillion.presentation.drawing import Canvas
+
+        canvas = Canvas(batch["theme"])
+        drawn: list[list[str] | None] = []
+        for item in batch["items"]:
+            try:
+                drawn.append(canvas.lines(self._picture(item), item["width"]))
+            except Exception as error:
+                faults.log_traceback(f"Drawing a {item['kind']} failed", error)
+                drawn.append(None)
+        return drawn
+
+    def _picture(self, item: Json) -> RenderableType:
+        from pillion.presentation.rows import call_row, result_row
+
+        runtime = self._host.runtime
+        match item["kind"]:
+            case "call":
+                tool = runtime.tools[item["tool"]]
+                return call_row(
+                    tool.descriptor.name,
+                    item.get("args"),
+                    tool.signature.input_schema,
+                    effect=tool.descriptor.effect,
+                    cwd=str(self._host.cwd),
+                    streaming=item["streaming"],
+                )
+            case "result":
+                tool = runtime.tools[item["tool"]]
+                return result_row(
+                    item["text"],
+                    item.get("details"),
+                    is_error=item["isError"],
+                    expanded=item["expanded"],
+                    expand_key=item["expandKey"],
+                    glyphs=tool.extension.glyphs,
+                    render=tool.row.render if tool.row else None,
+                )
+            case "message":
+                message = CustomMessage.model_validate(item["message"])
+                renderers = (each.message_renderers for each in runtime.extensions)
+                render = next(r[message.custom_type] for r in renderers if message.custom_type in r)
+                return render(message, item["expanded"])
+            case "widget":
+                return self.widgets.get(item["key"], "")
+            case _:
+                return self.component.render(item["width"]) if self.component else ""
+
+
+def paint(content: RenderableType, theme: dict[str, str] | None) -> list[str]:
+    """Lines for a place whose width Pi does not tell. With no theme they are plain."""
+    from pillion.presentation.drawing import Canvas
+
+    return [line.rstrip() for line in Canvas(theme, color=bool(theme)).lines(content, 100)]

@@ -1,0 +1,125 @@
+// What Python may ask of Pi: the other half of `ctx`.
+import { colours } from "./painter.mjs";
+
+/**
+ * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("@earendil-works/pi-coding-agent").ExtensionCommandContext} CommandContext
+ * @typedef {Record<string, (...params: any[]) => unknown>} Actions Each gets an AbortSignal last.
+ */
+
+/**
+ * @param {Session} session @param {import("./tools.mjs").Tools} tools
+ * @param {import("./painter.mjs").Painter} painter @param {CommandContext[]} commands Those running.
+ * @returns {Actions}
+ */
+export function actions(session, tools, painter, commands) {
+  const { pi, shared } = session;
+  const ui = () => session.ctx.ui;
+  const history = () => session.ctx.sessionManager;
+
+  /** One at a time, across workers: older Pi drops a dialog that a second one covers. */
+  const dialog = (/** @type {AbortSignal} */ signal, /** @type {() => Promise<unknown>} */ show) => {
+    const shown = shared.dialogs.then(() => (signal.aborted ? undefined : show()));
+    shared.dialogs = shown.catch(() => {});
+    return shown;
+  };
+  const command = (/** @type {string} */ method) => {
+    const ctx = commands.at(-1);
+    if (!ctx) throw new Error(`ctx.${method} is possible only in a command.`);
+    return ctx;
+  };
+  const ofType = (/** @type {any[]} */ entries, /** @type {string | null} */ type) => {
+    return type === null ? entries : entries.filter((entry) => entry.customType === type);
+  };
+
+  return {
+    warn: (message) => session.warn(message),
+    update: (ticket, partial) => tools.update(ticket, partial),
+
+    select: (title, options, signal) => dialog(signal, () => ui().select(title, options, { signal })),
+    confirm: async (title, text, signal) => (await dialog(signal, () => ui().confirm(title, text, { signal }))) === true,
+    input: (title, hint, signal) => dialog(signal, () => ui().input(title, hint, { signal })),
+    editor: (title, text, signal) => dialog(signal, () => ui().editor(title, text)),
+    custom: (signal) => dialog(signal, () => custom(session, painter, signal)),
+
+    notify: (message, level) => ui().notify(message, level),
+    theme: () => (session.ctx.mode === "tui" ? colours(ui().theme) : null),
+    setStatus: (key, text) => ui().setStatus(key, text ?? undefined),
+    setWidget: (key, lines, placement) => ui().setWidget(key, lines ?? undefined, { placement }),
+    drawWidget: (key, placement) => painter.widget(key, placement),
+    setEditorText: (text) => ui().setEditorText(text),
+
+    getAllTools: () =>
+      pi.getAllTools().map(({ name, description, parameters, exposure, annotations }) => {
+        return { name, description, parameters, exposure, annotations };
+      }),
+    getActiveTools: () => pi.getActiveTools(),
+    setActiveTools: (names) => tools.setActive(names),
+    executeTool: (parent, name, input, watch, signal) => tools.nest(parent, name, input, watch, signal),
+    publish: (channel, data) => pi.events.emit(channel, data),
+
+    appendEntry: (type, data) => pi.appendEntry(type, data),
+    getEntries: (type) => ofType(history().getEntries(), type),
+    getBranch: (type) => ofType(history().getBranch(), type),
+    getLeafEntry: () => history().getLeafEntry(),
+    setSessionName: (name) => pi.setSessionName(name),
+    setLabel: (id, label) => pi.setLabel(id, label ?? undefined),
+    isProjectTrusted: () => session.ctx.isProjectTrusted(),
+
+    sendMessage: (message, deliverAs, wake) => pi.sendMessage(message, { deliverAs, triggerTurn: wake ?? undefined }),
+    sendUserMessage: (content, deliverAs) => pi.sendUserMessage(content, { deliverAs }),
+    isIdle: () => session.ctx.isIdle(),
+    hasPendingMessages: () => session.ctx.hasPendingMessages(),
+    getContextUsage: () => session.ctx.getContextUsage(),
+    abort: () => session.ctx.abort(),
+    compact: (instructions) => session.ctx.compact({ customInstructions: instructions ?? undefined }),
+    shutdown: () => session.ctx.shutdown(),
+    setThinkingLevel: (level) => pi.setThinkingLevel(level),
+    setModel: (provider, id) => {
+      const model = session.ctx.modelRegistry.find(provider, id);
+      return model ? pi.setModel(model) : false;
+    },
+    complete: (provider, id, context, level, signal) => {
+      const registry = session.ctx.modelRegistry;
+      const model = registry.find(provider, id);
+      if (!model) throw new Error(`Pi has no model ${provider}/${id}.`);
+      if (!registry.streamSimple) return registry.complete(model, context, { signal });
+      const reasoning = level === "off" ? undefined : level;
+      return registry.streamSimple(model, context, { signal, reasoning }).result();
+    },
+
+    waitForIdle: () => command("wait_for_idle").waitForIdle(),
+    newSession: async () => void (await command("new_session").newSession()),
+    reload: () => command("reload").reload(),
+  };
+}
+
+/**
+ * Python holds the component's state. We pass it keys, and show what it draws.
+ * @param {Session} session @param {import("./painter.mjs").Painter} painter @param {AbortSignal} signal
+ */
+function custom(session, painter, signal) {
+  const bindings = /** @type {const} */ (["up", "down", "confirm", "cancel"]);
+  return session.ctx.ui.custom((tui, theme, keybindings, done) => {
+    let presses = 0;
+    const close = () => done(undefined);
+    const slot = { repaint: () => tui.requestRender() };
+    const component = painter.component(slot, theme, () => ({ kind: "component", presses }), () => [""]);
+    signal.addEventListener("abort", close);
+    return {
+      ...component,
+      dispose: () => signal.removeEventListener("abort", close),
+      async handleInput(/** @type {string} */ data) {
+        const bound = bindings.find((name) => keybindings.matches(data, `tui.select.${name}`));
+        const typed = data !== " " && !/\p{Cc}/u.test(data) ? data : undefined;
+        const key = bound ?? typed ?? session.library.parseKey(data);
+        if (!key) return;
+        const open = await painter.worker.process.request("key", key).catch(() => false);
+        if (!open) return close();
+        presses++;
+        component.invalidate();
+        tui.requestRender();
+      },
+    };
+  });
+}

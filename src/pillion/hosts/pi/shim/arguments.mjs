@@ -1,0 +1,82 @@
+// Pi validates a call before Python sees it, and coerces as it does so. These get a good call past
+// Pi, and undo its coercion, so that Python alone decides what is valid.
+
+const ZONELESS = /\d\d:\d\d:\d\d(\.\d+)?$/;
+
+/** @param {unknown} value @returns {value is Record<string, any>} */
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** @param {any} schema @returns {any[]} */
+const options = (schema) => schema?.anyOf?.flatMap(options) ?? (schema ? [schema] : []);
+
+/** @param {string} text */
+function parsed(text) {
+  try {
+    const value = JSON.parse(text);
+    return typeof value === "object" && value !== null ? value : text;
+  } catch {
+    return text;
+  }
+}
+
+/**
+ * Decode an object or array that came as a JSON string, and give a time the zone that Pi insists on.
+ * @param {any} value @param {any} schema @returns {any}
+ */
+export function prepare(value, schema) {
+  const all = options(schema);
+  if (typeof value === "string") {
+    if (all.some((o) => /time$/.test(o.format)) && ZONELESS.test(value)) return `${value}Z`;
+    if (all.some((o) => !o.type || o.type === "string")) return value;
+    if (all.length) value = parsed(value);
+  }
+  /** @param {(option: any) => any} pick */
+  const below = (pick) => ({ anyOf: all.map(pick).filter(isObject) });
+  if (Array.isArray(value)) {
+    return value.map((item, i) => prepare(item, below((o) => o.prefixItems?.[i] ?? o.items)));
+  }
+  if (!isObject(value)) return value;
+  const entries = Object.entries(value).map(([key, item]) => {
+    return [key, prepare(item, below((o) => o.properties?.[key] ?? o.additionalProperties))];
+  });
+  return Object.fromEntries(entries);
+}
+
+/**
+ * What the model sent, wherever Pi only coerced it. Another extension's edits stay.
+ * @param {any} raw @param {any} given @returns {any}
+ */
+export function restore(raw, given) {
+  if (raw === undefined || raw === given) return given;
+  if (raw === null) return given && !(Array.isArray(given) && !given[0]) ? given : null;
+  if (typeof raw === "string" && typeof given === "object") raw = parsed(raw);
+  if (Array.isArray(given)) {
+    if (Array.isArray(raw)) return given.map((item, index) => restore(raw[index], item));
+    return given.length === 1 ? restore(raw, given[0]) : given;
+  }
+  if (isObject(given) && isObject(raw)) {
+    const dropped = Object.entries(raw).filter(([key, item]) => item === null && !(key in given));
+    const kept = Object.entries(given).map(([key, item]) => [key, restore(raw[key], item)]);
+    return Object.fromEntries([...dropped, ...kept]);
+  }
+  if (typeof raw === typeof given) return given === `${raw}Z` ? raw : given;
+  return raw == given || `${raw}` === `${given}` || (given === null && !raw) ? raw : given;
+}
+
+/**
+ * A Python regular expression that JavaScript cannot compile would fail every call in Pi.
+ * @param {any} schema @returns {any}
+ */
+export function forPi(schema) {
+  if (Array.isArray(schema)) return schema.map(forPi);
+  if (!isObject(schema)) return schema;
+  const copy = Object.fromEntries(Object.entries(schema).map(([key, item]) => [key, forPi(item)]));
+  if (typeof copy.pattern !== "string" || copy.type !== "string") return copy;
+  try {
+    new RegExp(copy.pattern, "u");
+    return copy;
+  } catch {
+    const { pattern, description = "", ...rest } = copy;
+    return { ...rest, description: `${description} Must match: ${pattern}`.trim() };
+  }
+}

@@ -1,0 +1,74 @@
+// Pi's events, passed to the Python handlers that asked for them.
+import { Stalled } from "./worker.mjs";
+
+const PATIENCE_MS = 20_000;
+
+/** The worker's start, its stop and the guards carry these. */
+const CARRIED = ["session_start", "session_shutdown", "tool_call"];
+
+/** An event less what is large, circular or of no use to Python. @param {any} event */
+function toWire({ signal, context, systemPromptOptions, ...event }) {
+  if (event.type === "before_agent_start") event.sections = systemPromptOptions?.sections;
+  if (event.type === "message_update") delete event.message;
+  return event;
+}
+
+/**
+ * From the fields that Python changed to what Pi wants a handler to return. The rest are alike.
+ * @type {Record<string, (changed: any, event: any, later: object[]) => unknown>}
+ */
+const RESULTS = {
+  input: ({ handled, ...edits }, { text }) => {
+    return handled ? { action: "handled" } : { action: "transform", text, ...edits };
+  },
+  before_agent_start: ({ systemPrompt, sections, added = [] }, event, later) => {
+    later.push(...added);
+    if (!sections) return { systemPrompt };
+    if (event.systemPromptOptions.sections) {
+      event.systemPromptOptions.sections = sections;
+      return { systemPrompt };
+    }
+    // Older Pi has no sections.
+    const tagged = Object.entries(sections).map(([tag, text]) => `<${tag}>\n${text}\n</${tag}>`);
+    return { systemPrompt: [systemPrompt ?? event.systemPrompt, ...tagged].join("\n\n") };
+  },
+  session_before_compact: ({ cancel, summary }, { preparation: { firstKeptEntryId, tokensBefore } }) => {
+    return { cancel, compaction: summary && { summary, firstKeptEntryId, tokensBefore } };
+  },
+  session_before_tree: ({ cancel, summary }) => ({ cancel, summary: summary && { summary } }),
+};
+
+/** Pi takes one message from each `before_agent_start` handler, so we need a handler for each. */
+const MAX_ADDED_MESSAGES = 16;
+
+/**
+ * @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker
+ * @param {string} name
+ */
+export function forward(session, worker, name) {
+  if (CARRIED.includes(name)) return;
+  if (name === "agent_before_settle" && !session.modern) {
+    return session.warn(`Pi ${session.library.VERSION} has no ${name} event. Update Pi to use it.`);
+  }
+  /** @type {(name: string, handler: (event: any, ctx: import("./load.mjs").Context) => unknown) => void} */
+  const on = /** @type {any} */ (session.pi.on);
+  /** @type {object[]} */
+  const later = [];
+  on(name, async (event, ctx) => {
+    if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
+    const reply = worker.request("event", toWire(event), event.signal ?? ctx.signal);
+    // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
+    if (worker.unresponsive) return void reply.catch(() => {});
+    try {
+      const changed = await worker.watch(reply, PATIENCE_MS);
+      if (!Object.keys(changed).length) return;
+      return RESULTS[name]?.(changed, event, later) ?? changed;
+    } catch (error) {
+      if (session.over) return;
+      worker.unresponsive ||= error instanceof Stalled;
+      session.warn(`The ${name} handlers were skipped. ${await worker.explain(error)}`);
+    }
+  });
+  if (name !== "before_agent_start") return;
+  for (let n = 0; n < MAX_ADDED_MESSAGES; n++) on(name, () => ({ message: later.shift() }));
+}

@@ -1,0 +1,76 @@
+// Each tool call goes past the Python guards that name it. Any fault blocks it.
+import { restore } from "./arguments.mjs";
+import { covers } from "./failures.mjs";
+import { Stalled } from "./worker.mjs";
+
+/**
+ * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("./worker.mjs").Worker} Worker
+ * @typedef {import("@earendil-works/pi-coding-agent").ToolCallEvent} ToolCallEvent
+ */
+
+/** @param {Session} session */
+export function guardCalls(session) {
+  const { pi, shared, workers, failures, sent } = session;
+  pi.on("tool_execution_start", (event) => void sent.set(event.toolCallId, event.args));
+  pi.on("turn_end", () => {
+    sent.clear();
+    shared.values.clear();
+  });
+
+  pi.on("tool_call", async (event, ctx) => {
+    const raw = shared.tools.has(event.toolName) ? sent.get(event.toolCallId) : undefined;
+    const { parentToolCallId } = event;
+    const call = shared.calls.get(event.input) ?? { raw, parentToolCallId, judges: [] };
+    shared.calls.set(event.input, call);
+    sent.delete(event.toolCallId);
+    for (const worker of workers) {
+      if (failures.blocking(event.toolName) || !guards(worker, event.toolName)) continue;
+      const verdict = await ask(worker, event, restore(call.raw, event.input), false, ctx.signal);
+      if (verdict.block) return verdict.block;
+      if (verdict.input) {
+        for (const key of Object.keys(event.input)) Reflect.deleteProperty(event.input, key);
+        Object.assign(event.input, verdict.input);
+        call.raw = undefined;
+        // Guards in other workers have not seen this input.
+        for (const earlier of call.judges) {
+          const { block } = await ask(earlier, event, event.input, true, ctx.signal);
+          if (block) return block;
+        }
+      }
+      call.judges.push(worker);
+    }
+    // Asked last, since an extension can fail to load again after a crash.
+    const reason = failures.blocking(event.toolName);
+    if (reason) return { block: true, reason };
+  });
+}
+
+/** @param {Worker} worker @param {string} tool */
+function guards(worker, tool) {
+  // A restarting worker has yet to add the guards that its set-up adds.
+  if (!worker.ready) return covers([...worker.everGuarded], tool);
+  return Object.values(worker.manifest?.guarded ?? {}).some((names) => covers(names, tool));
+}
+
+/**
+ * @param {Worker} worker @param {ToolCallEvent} event @param {unknown} input
+ * @param {boolean} final Whether edits are to be dropped. @param {AbortSignal | undefined} signal
+ * @returns {Promise<{block?: {block: true, reason: string}, input?: object}>}
+ */
+async function ask(worker, event, input, final, signal) {
+  try {
+    const reply = worker.request("guard", { ...event, input, final }, signal);
+    // Python times each guard itself. This is for a loop too blocked to do that.
+    const patience = 1000 * (worker.manifest?.guardTimeout ?? 0);
+    const verdict = await worker.settle(worker.watch(reply, patience), signal);
+    return verdict ?? { block: { block: true, reason: "The call was stopped before it started." } };
+  } catch (error) {
+    let reason = `Blocked, because its Python guard could not answer. ${await worker.explain(error)}`;
+    if (error instanceof Stalled) {
+      worker.process.kill("stopped answering, so it was killed");
+      reason += " It was killed, and its state was lost.";
+    }
+    return { block: { block: true, reason } };
+  }
+}

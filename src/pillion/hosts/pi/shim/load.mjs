@@ -1,0 +1,165 @@
+// Start the workers and register what they define. Nothing here may throw: at start-up Pi would
+// exit, and after /reload it would carry on unguarded.
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { stripVTControlCharacters } from "node:util";
+import { Failures } from "./failures.mjs";
+import { guardCalls } from "./guards.mjs";
+import { messageOf, PythonProcess, within } from "./process.mjs";
+import { register } from "./register.mjs";
+import { Worker } from "./worker.mjs";
+
+const PROTOCOL = 1;
+const FORMAT = 1;
+const OLDEST_PI = "0.85.1";
+const PLAN_MS = 300_000; // it may have to build an environment
+const HERE = import.meta.dirname;
+const CONFIG = join(HERE, "pillion.json");
+
+/**
+ * @typedef {import("@earendil-works/pi-coding-agent").ExtensionAPI} API
+ * @typedef {import("@earendil-works/pi-coding-agent").ExtensionContext} Context
+ * @typedef {Pick<typeof import("@earendil-works/pi-coding-agent"), "getAgentDir" | "keyText" | "VERSION">
+ *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth">} Library
+ * @typedef {object} Shared What the global, project and command-line copies of the shim share.
+ * @property {Set<string>} targets
+ * @property {Set<string>} tools
+ * @property {Promise<unknown>} dialogs
+ * @property {WeakMap<object, {raw?: unknown, parentToolCallId?: string, judges: Worker[]}>} calls By a call's input.
+ * @property {Map<string, {redacted: unknown, unredacted: unknown}>} values Of nested calls.
+ */
+
+export class Session {
+  /** @type {Worker[]} */
+  workers = [];
+  /** Set at `session_start`, before any worker may use it. */
+  ctx = /** @type {Context} */ (/** @type {unknown} */ (undefined));
+  /** @type {object | undefined} */
+  startEvent;
+  over = false;
+  /** What the model sent, by call id, until Pi has validated it. @type {Map<string, unknown>} */
+  sent = new Map();
+  /** @type {string[]} */
+  #unsaid = [];
+
+  /** @param {API} pi @param {Library} library */
+  constructor(pi, library) {
+    this.pi = pi;
+    this.library = library;
+    this.modern = this.isAtLeast("1.0.0");
+    this.shared = this.#join();
+    const wayOut = existsSync(CONFIG)
+      ? `start Pi with --no-extensions, or delete ${HERE}`
+      : "start plain `pi`, without it";
+    const records = join(library.getAgentDir(), "pillion", "guarded");
+    this.failures = new Failures(records, HERE, wayOut, (message) => this.warn(message));
+  }
+
+  /** @param {string} version */
+  isAtLeast(version) {
+    return this.library.VERSION.localeCompare(version, "en", { numeric: true }) >= 0;
+  }
+
+  /** Find an earlier copy through the event bus, which Pi renews with each reload. @returns {Shared} */
+  #join() {
+    const channel = `pillion:shared:${PROTOCOL}`;
+    /** @type {Shared[]} */
+    const found = [];
+    this.pi.events.emit(channel, found);
+    const fresh = { targets: new Set(), tools: new Set(), dialogs: Promise.resolve(), calls: new WeakMap(), values: new Map() };
+    const shared = found[0] ?? fresh;
+    this.pi.events.on(channel, (list) => this.over || /** @type {Shared[]} */ (list).push(shared));
+    return shared;
+  }
+
+  /** Tell the owner, on stderr if Pi's notices would not reach them. @param {string} message */
+  warn(message) {
+    if (!this.ctx) return void this.#unsaid.push(message);
+    const text = `Pillion: ${stripVTControlCharacters(message)}`;
+    if (this.ctx.mode !== "tui") process.stderr.write(`${text}\n`);
+    this.ctx.ui.notify(text, "error");
+  }
+
+  /** @param {object} event @param {Context} ctx */
+  async start(event, ctx) {
+    const repeated = this.ctx !== undefined; // older Pi fires it twice for a new session over RPC
+    this.ctx = ctx;
+    if (repeated) return;
+    this.startEvent = event;
+    for (const message of this.#unsaid.splice(0)) this.warn(message);
+    for (const worker of this.workers) {
+      worker.onManifest();
+      await worker.start().catch((error) => this.warn(messageOf(error)));
+    }
+    const tools = this.pi.getAllTools().map((tool) => tool.name);
+    for (const { process, manifest } of this.workers) {
+      if (!manifest?.guardTimeout) continue;
+      for (const warning of await process.request("audit", tools).catch(() => [])) this.warn(warning);
+    }
+  }
+
+  /** @param {object} event */
+  async stop(event) {
+    // Workers may still use `ctx` while they shut down, but must not be restarted or reported.
+    this.over = true;
+    await Promise.all(this.workers.map((worker) => worker.stop(event)));
+  }
+}
+
+/** @param {API} pi @param {Library} library */
+export async function load(pi, library) {
+  const session = new Session(pi, library);
+  pi.on("session_start", (event, ctx) => session.start(event, ctx));
+  pi.on("session_shutdown", (event) => session.stop(event));
+  guardCalls(session);
+  let sources = [CONFIG];
+  try {
+    const config = readConfig();
+    sources = config.extensions.map(({ source }) => source);
+    if (!session.isAtLeast(OLDEST_PI)) {
+      throw new Error(`Pi ${library.VERSION} is too old. Update it to ${OLDEST_PI} or later.`);
+    }
+    await spawnWorkers(session, config);
+    await Promise.all(session.workers.map((worker) => worker.load()));
+    for (const worker of session.workers) register(session, worker);
+  } catch (error) {
+    for (const source of sources) session.failures.set(source, messageOf(error));
+  }
+  session.failures.announce();
+}
+
+/** @returns {{python: string | null, extensions: {source: string}[]}} */
+function readConfig() {
+  const text = existsSync(CONFIG) ? readFileSync(CONFIG, "utf8") : process.env.PILLION_PI;
+  const config = JSON.parse(text?.trim() || `{"format": ${FORMAT}, "extensions": []}`);
+  if (config.format !== FORMAT) throw new Error("It is from a newer Pillion. Run `pillion update`.");
+  return config;
+}
+
+/** @param {Session} session @param {ReturnType<typeof readConfig>} config */
+async function spawnWorkers(session, { python, extensions }) {
+  if (!extensions.length) return;
+  // -P keeps the working directory, which may be an untrusted project, off the import path.
+  const interpreter = python ?? process.env.PILLION_PYTHON;
+  const command = interpreter ? [interpreter, "-P", "-m", "pillion.hosts.pi"] : ["pillion", "pi-worker"];
+  /** @type {PythonProcess | undefined} */
+  let planner = new PythonProcess(command);
+  try {
+    const asked = planner.request("plan", { protocol: PROTOCOL, base: HERE, extensions });
+    const plan = await within(PLAN_MS, asked);
+    if (!plan) throw new Error("Its environment took too long to build. Run `pillion doctor`.");
+    for (const [source, fault] of Object.entries(plan.errors)) session.failures.set(source, fault);
+    const { targets } = session.shared;
+    for (const group of plan.groups) {
+      /** @type {[string, string][]} */
+      const all = group.members;
+      const members = all.filter(([, target]) => !targets.has(target) && targets.add(target));
+      if (!members.length) continue;
+      const running = group.command ? undefined : planner;
+      session.workers.push(new Worker(session, group.command ?? command, members, running));
+      if (running) planner = undefined;
+    }
+  } finally {
+    planner?.kill("had nothing to load");
+  }
+}

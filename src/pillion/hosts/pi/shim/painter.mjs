@@ -1,0 +1,168 @@
+// Pi draws synchronously and Python answers later. So a component shows the lines that it has,
+// asks for the right ones, and is invalidated when they arrive.
+import { stripVTControlCharacters } from "node:util";
+
+const BATCH = 32;
+const PLAIN_LINES = 5;
+
+/** @type {import("@earendil-works/pi-coding-agent").ThemeColor[]} */
+const TOKENS = [
+  "accent", "border", "borderAccent", "borderMuted", "dim", "error", "muted", "success", "text",
+  "toolDiffAdded", "toolDiffRemoved", "toolOutput", "toolTitle", "warning",
+];
+
+/**
+ * @typedef {import("@earendil-works/pi-coding-agent").Theme} Theme
+ * @typedef {import("@earendil-works/pi-tui").Component} Component
+ * @typedef {object} Slot One place on the screen. It outlives the components that fill it.
+ * @property {string} [wanted] What was last asked for.
+ * @property {object} [item]
+ * @property {string[] | null} [lines] The latest answer.
+ * @property {() => void} [repaint]
+ */
+
+/** @param {Theme} theme */
+export const colours = (theme) => Object.fromEntries(TOKENS.map((t) => [t, theme.getFgAnsi(t)]));
+
+/** @param {any} content */
+function textOf(content) {
+  if (typeof content === "string") return content;
+  return content.flatMap((/** @type {any} */ block) => block.text ?? []).join("\n");
+}
+
+/** What shows until Python has drawn, and in exported HTML. @param {string} text @param {boolean} all */
+function plain(text, all) {
+  const lines = stripVTControlCharacters(text).replace(/[^\P{Cc}\n]/gu, " ").split("\n");
+  if (all || lines.length <= PLAIN_LINES) return lines;
+  return [...lines.slice(0, PLAIN_LINES), `... ${lines.length - PLAIN_LINES} more lines`];
+}
+
+export class Painter {
+  /** Slots that await lines, oldest first. @type {Set<Slot>} */
+  #queue = new Set();
+  /** @type {Map<string, Slot>} */
+  #widgets = new Map();
+  #draining = false;
+  #theme = {};
+
+  /** @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
+  constructor(session, worker) {
+    this.session = session;
+    this.worker = worker;
+  }
+
+  /**
+   * @param {Slot} slot @param {Theme} theme @param {() => object} item What Python is to draw.
+   * @param {() => string[]} fallback @returns {Component}
+   */
+  component(slot, theme, item, fallback) {
+    let width = 0;
+    /** @type {{from: Slot["lines"], lines: string[]} | undefined} */
+    let clipped;
+    return {
+      invalidate: () => void (width = 0),
+      render: (columns) => {
+        if (columns !== width) {
+          width = columns;
+          clipped = undefined;
+          this.#want(slot, theme, { ...item(), width });
+        }
+        if (!clipped || clipped.from !== slot.lines) {
+          // Stale lines may be too wide, and one such line can crash Pi.
+          const clip = (/** @type {string} */ line) => this.session.library.truncateToWidth(line, width, "…");
+          clipped = { from: slot.lines, lines: (slot.lines ?? fallback()).map(clip) };
+        }
+        return clipped.lines;
+      },
+    };
+  }
+
+  /** @param {{name: string, label: string}} tool */
+  rows({ name: tool, label }) {
+    /** @type {(context: any, part: string) => Slot} */
+    const slot = (context, part) => Object.assign((context.state[part] ??= {}), { repaint: context.invalidate });
+    /** @type {Required<Pick<import("@earendil-works/pi-coding-agent").ToolDefinition, "renderCall" | "renderResult">>} */
+    const renderers = {
+      renderCall: (args, theme, context) => {
+        const streaming = context.isPartial && !context.argsComplete && !context.executionStarted;
+        // The arguments may hold secrets, which only Python can tell.
+        const title = () => [theme.fg("toolTitle", theme.bold(label))];
+        return this.component(slot(context, "call"), theme, () => ({ kind: "call", tool, args, streaming }), title);
+      },
+      renderResult: ({ content, details }, { expanded }, theme, context) => {
+        const item = () => {
+          const expandKey = (context.keyText ?? this.session.library.keyText)("app.tools.expand");
+          return { kind: "result", tool, text: textOf(content), details, isError: context.isError, expanded, expandKey };
+        };
+        return this.component(slot(context, "result"), theme, item, () => plain(textOf(content), expanded));
+      },
+    };
+    return renderers;
+  }
+
+  /** @returns {import("@earendil-works/pi-coding-agent").MessageRenderer} */
+  messages() {
+    /** @type {WeakMap<object, Slot>} */
+    const slots = new WeakMap();
+    // These renderers are given no way to invalidate; clearing a status forces a repaint.
+    const repaint = () => this.session.ctx?.ui.setStatus("pillion:repaint", undefined);
+    return (message, { expanded }, theme) => {
+      const slot = slots.get(message) ?? { repaint };
+      slots.set(message, slot);
+      const item = () => ({ kind: "message", message, expanded });
+      return this.component(slot, theme, item, () => plain(textOf(message.content), expanded));
+    };
+  }
+
+  /** @param {string} key @param {import("@earendil-works/pi-coding-agent").WidgetPlacement} placement */
+  widget(key, placement) {
+    // The slot keeps its lines until the new ones arrive, so the widget does not flicker.
+    const slot = Object.assign(this.#widgets.get(key) ?? {}, { wanted: undefined });
+    this.#widgets.set(key, slot);
+    this.session.ctx.ui.setWidget(
+      key,
+      (tui, theme) => {
+        slot.repaint = () => tui.requestRender();
+        return this.component(slot, theme, () => ({ kind: "widget", key }), () => []);
+      },
+      { placement },
+    );
+  }
+
+  /** @param {Slot} slot @param {Theme} theme @param {object} item */
+  #want(slot, theme, item) {
+    this.#theme = colours(theme);
+    const wanted = JSON.stringify([item, this.#theme]);
+    if (wanted === slot.wanted) return;
+    Object.assign(slot, { wanted, item });
+    this.#queue.delete(slot);
+    this.#queue.add(slot);
+    if (this.#draining) return;
+    this.#draining = true;
+    setImmediate(() => this.#drain().finally(() => (this.#draining = false)));
+  }
+
+  /**
+   * Newest first. A change to a row that is off the screen makes Pi redraw everything, so the
+   * first batch is shown at once and the backlog all together.
+   */
+  async #drain() {
+    /** @type {Map<Slot, string[] | null>} */
+    const held = new Map();
+    for (let first = true; this.#queue.size; first = false) {
+      const batch = [...this.#queue].slice(-BATCH);
+      for (const slot of batch) this.#queue.delete(slot);
+      const last = !this.#queue.size;
+      const asked = { theme: this.#theme, items: batch.map((slot) => slot.item) };
+      const drawn = await this.worker.process.request("draw", asked).catch(() => {});
+      if (this.session.over) return;
+      batch.forEach((slot, index) => held.set(slot, drawn?.[index] ?? null));
+      if (!first && !last) continue;
+      for (const [slot, lines] of held) {
+        slot.lines = lines;
+        slot.repaint?.();
+      }
+      held.clear();
+    }
+  }
+}

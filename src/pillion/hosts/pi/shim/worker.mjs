@@ -1,0 +1,198 @@
+// The extensions of one environment, through crashes, hangs and restarts of their process.
+import { Gone, messageOf, PythonProcess, within } from "./process.mjs";
+
+const LOAD_MS = 1000 * Number(process.env.PILLION_LOAD_TIMEOUT ?? 30);
+const STOP_MS = 5000;
+const TICK_MS = 250;
+const MAX_RESTARTS = 5; // in a minute
+
+/** Python's event loop has stopped answering. */
+export class Stalled extends Error {}
+
+/**
+ * @typedef {import("./load.mjs").Session} Session
+ * @typedef {{definition: any, usable: boolean}} ToolEntry
+ * @typedef {object} Manifest
+ * @property {ToolEntry[]} tools
+ * @property {Record<string, string[]>} guarded Tool names by source; "*" is all.
+ * @property {number} guardTimeout
+ * @property {string[]} events
+ * @property {Record<string, string>} commands
+ * @property {Record<string, string>} shortcuts
+ * @property {string[]} channels
+ * @property {string[]} messageTypes
+ * @property {Record<string, {default: boolean | string | null, description: string}>} flags
+ */
+
+export class Worker {
+  /** @type {Manifest | undefined} */
+  manifest;
+  /** Calls that a crash cut off, so that a repeat can keep its key. @type {object[]} */
+  interrupted = [];
+  /** @type {Set<string>} */
+  everGuarded = new Set();
+  /** A stopped call went unanswered, so waiting on Python would hold up the stop. */
+  unresponsive = false;
+  /** @type {import("./process.mjs").Serve} */
+  serve = () => {};
+  onManifest = () => {};
+  /** @type {Promise<void> | undefined} */
+  #restarting;
+  /** @type {number[]} */
+  #restarts = [];
+  #pingedAt = 0;
+  #log = "";
+
+  /**
+   * @param {Session} session @param {string[]} command @param {[string, string][]} members
+   * @param {PythonProcess} [running]
+   */
+  constructor(session, command, members, running) {
+    this.session = session;
+    this.command = command;
+    this.members = members;
+    this.process = running ?? new PythonProcess(command);
+  }
+
+  /** Import the extensions. It never throws: a failure blocks what the extension guarded. */
+  async load() {
+    const python = this.process;
+    python.serve = (method, params, signal) => {
+      if (method === "manifest") return this.#adopt(params[0]);
+      return this.serve(method, params, signal);
+    };
+    try {
+      const limit = LOAD_MS * this.members.length + 10_000;
+      const loaded = await within(limit, python.request("load", this.members));
+      if (!loaded) python.kill("did not finish loading");
+      if (python.gone) throw python.gone;
+      this.#log = loaded.log ? ` See ${loaded.log}.` : "";
+      for (const [source] of this.members) this.session.failures.set(source, loaded.failed[source]);
+      this.#adopt(loaded.manifest);
+      void python.ended.then((gone) => {
+        if (!this.session.over) this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
+      });
+    } catch (error) {
+      python.kill("could not load");
+      for (const [source] of this.members) this.session.failures.set(source, messageOf(error));
+    }
+  }
+
+  /** @param {Manifest} manifest */
+  #adopt(manifest) {
+    if (this.session.over) return;
+    this.manifest = manifest;
+    this.onManifest();
+  }
+
+  async start() {
+    const { pi, ctx, startEvent } = this.session;
+    if (this.process.gone || !this.manifest) return;
+    const flags = Object.keys(this.manifest.flags).map((name) => [name, pi.getFlag(name)]);
+    await this.process.request("start", {
+      event: startEvent,
+      cwd: ctx.cwd,
+      mode: ctx.mode,
+      hasUI: ctx.hasUI,
+      sessionId: ctx.sessionManager.getSessionId(),
+      sessionFile: ctx.sessionManager.getSessionFile(),
+      model: ctx.model && { provider: ctx.model.provider, id: ctx.model.id },
+      flags: Object.fromEntries(flags),
+      interrupted: this.interrupted,
+    });
+  }
+
+  /** @param {object} event */
+  async stop(event) {
+    const stopping = this.watch(this.process.request("stop", event), 1000);
+    await within(STOP_MS, stopping.catch(() => {}));
+    await this.process.close();
+  }
+
+  get ready() {
+    return !this.process.gone && !this.#restarting;
+  }
+
+  /** Start the process again if it has died. Nothing that it was doing is retried. */
+  async revive() {
+    if (this.ready) return;
+    this.#restarting ??= this.#restart().finally(() => (this.#restarting = undefined));
+    await this.#restarting;
+  }
+
+  async #restart() {
+    const { gone } = this.process;
+    this.#restarts = this.#restarts.filter((time) => Date.now() - time < 60_000);
+    if (this.session.over || this.#restarts.push(Date.now()) > MAX_RESTARTS) {
+      this.#restarts.pop();
+      throw new Error(`${gone?.message} It keeps failing; fix the cause, then /reload.${this.#log}`);
+    }
+    this.process = new PythonProcess(this.command);
+    await this.load();
+    this.session.failures.announce();
+    // The deadline keeps a set-up that hangs from holding a guarded call for ever.
+    const started = await within(LOAD_MS, this.start().then(() => true));
+    if (!started) this.process.kill("did not finish starting");
+    if (this.process.gone) throw this.process.gone;
+  }
+
+  /** @param {string} method @param {unknown} [params] @param {AbortSignal} [signal] */
+  async request(method, params, signal) {
+    if (!this.ready) await this.revive();
+    return this.process.request(method, params, signal);
+  }
+
+  /**
+   * Wait as long as Python's loop goes on answering, however slow the reply or the person is.
+   * @template T @param {Promise<T>} reply @param {number} patience ms @returns {Promise<T>}
+   */
+  watch(reply, patience) {
+    return new Promise((resolve, reject) => {
+      const timer = setInterval(() => {
+        if (this.ping() <= patience) return;
+        clearInterval(timer);
+        reject(new Stalled());
+      }, TICK_MS);
+      reply.then(resolve, reject).finally(() => clearInterval(timer));
+    });
+  }
+
+  /**
+   * The reply, or undefined if Python does not give one at once after a stop.
+   * @template T @param {Promise<T>} reply @param {AbortSignal} [signal] @returns {Promise<T | undefined>}
+   */
+  settle(reply, signal) {
+    return new Promise((resolve, reject) => {
+      const stopped = async () => {
+        if (await within(TICK_MS, reply.catch(() => true))) return;
+        this.unresponsive = true;
+        this.ping();
+        resolve(undefined);
+      };
+      if (signal?.aborted) void stopped();
+      else signal?.addEventListener("abort", stopped);
+      reply.then(resolve, reject).finally(() => signal?.removeEventListener("abort", stopped));
+    });
+  }
+
+  /** Ask for a sign of life, and say for how many ms one has been owed. */
+  ping() {
+    if (this.#pingedAt) return performance.now() - this.#pingedAt;
+    if (!this.ready) return 0;
+    this.#pingedAt = performance.now();
+    const answered = () => {
+      this.#pingedAt = 0;
+      this.unresponsive = false;
+    };
+    this.process.request("ping").then(answered, answered);
+    return 0;
+  }
+
+  /** Why a request failed, naming the function if one is blocking the loop. @param {unknown} error */
+  async explain(error) {
+    if (error instanceof Gone) return `${error.message}${this.#log}`;
+    if (!(error instanceof Stalled)) return messageOf(error);
+    const where = await within(TICK_MS, this.process.request("where").catch(() => {}));
+    return `The Python worker is stuck${where ? ` in ${where}` : ""}.`;
+  }
+}
