@@ -1,0 +1,54 @@
+"""Test extensions and agents offline: a scripted model, a host in this process, and real Pi."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pillion.testing.driver import Dialog, Driver, Run
+    from pillion.testing.host import Host
+    from pillion.testing.model import scripted
+    from pillion.testing.pi import Pi
+    from pillion.testing.scratch import PiSetup
+    from pillion.testing.script import Call, Reply, call
+    from pillion.testing.server import ModelServer
+
+__all__ = [
+    "Call",
+    "Dialog",
+    "Driver",
+    "Host",
+    "ModelServer",
+    "Pi",
+    "PiSetup",
+    "Reply",
+    "Run",
+    "call",
+    "scripted",
+]
+
+# Names load on first use: every pytest run imports this package for its plug-in.
+_MODULES = {
+    "Call": "script",
+    "Dialog": "driver",
+    "Driver": "driver",
+    "Host": "host",
+    "ModelServer": "server",
+    "Pi": "pi",
+    "PiSetup": "scratch",
+    "Reply": "script",
+    "Run": "driver",
+    "call": "script",
+    "scripted": "model",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
