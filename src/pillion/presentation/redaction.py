@@ -1,0 +1,212 @@
+"""Hiding secrets by name, by schema and by value."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from pydantic_core import from_json
+
+from pillion.presentation.blocks import is_image
+from pillion.presentation.names import is_credential, is_secret_field, is_secret_variable
+from pillion.presentation.scrubbing import MARKER, Scrubber
+from pillion.presentation.shapes import BLANK, Schema, Shape, shape_of
+
+__all__ = [
+    "MARKER",
+    "decode",
+    "environment_secrets",
+    "find_marker",
+    "is_credential",
+    "is_hidden",
+    "looks_encoded",
+    "redact",
+    "scrub",
+    "secrets_in",
+]
+
+_OPENING = re.compile(r"\s*+[{\[]")
+_QUOTED_PAIR = r"""([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
+_URL_PASSWORD = r"://[^/\s:]*+:([^/\s]+)@"
+
+
+def redact(
+    value: Any, schema: Schema | None = None, known: Collection[str] = (), *, omit: bool = False
+) -> Any:
+    """The value with `MARKER` for each secret: a copy, or the very same object if it has none.
+
+    Args:
+        schema: Marks secrets with `writeOnly` or `format: password`, and fields that only look
+            like one with `x-vehicle-presentation: reveal`.
+        known: Secrets to replace inside any string.
+        omit: Also drop the fields that the schema keeps out of rows.
+    """
+    shape = shape_of(schema)
+    if is_hidden("", value, shape):
+        return MARKER
+    if omit and shape.omitted:
+        return None
+    return _redact(value, shape, Scrubber(known) if known else None, omit)
+
+
+def scrub(text: str, known: Collection[str]) -> str:
+    """The text with `MARKER` for each known secret, also where that is escaped or URL-encoded."""
+    return Scrubber(known).scrub(text) if known else text
+
+
+def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
+    """The strings that `redact` hides by name or schema, also in objects sent as JSON strings."""
+    found: set[str] = set()
+    pending = [("", value, shape_of(schema))]
+    while pending:
+        name, value, shape = pending.pop()
+        if is_hidden(name, value, shape):
+            found.update(_strings(value) if isinstance(value, (dict, list)) else [str(value)])
+        elif isinstance(value, dict):
+            pending += [(key, item, shape.field(key)) for key, item in value.items()]
+        elif isinstance(value, list):
+            pending += [("", item, shape.item(index)) for index, item in enumerate(value)]
+        elif looks_encoded(value):
+            if (decoded := decode(value)) is None:
+                decoded = [decode(value, partial=True), *_quoted_pairs(value)]
+                pending += [("", each, shape) for each in decoded]
+            else:
+                pending.append(("", decoded, shape))
+    found -= {MARKER, "", "True", "False"}
+    return found
+
+
+def environment_secrets() -> set[str]:
+    """The values of credential-shaped environment variables, and the passwords in URLs there."""
+    from urllib.parse import unquote
+
+    found = set()
+    for name, value in os.environ.items():
+        if len(value) >= 8 and is_secret_variable(name):
+            found.add(value)
+        if "://" in value:
+            for password in re.findall(_URL_PASSWORD, value):
+                found |= {password, unquote(password)}
+    return found
+
+
+def find_marker(value: Any) -> str | None:
+    """The dotted path of the first field whose whole value is `MARKER`."""
+    if not isinstance(value, (dict, list)):
+        return None
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if item == MARKER:
+            return str(key)
+        if isinstance(item, (dict, list)) and (path := find_marker(item)) is not None:
+            return f"{key}.{path}"
+    return None
+
+
+def is_hidden(name: str, value: Any, shape: Shape) -> bool:
+    """Whether one field is a secret. An item of a list has no name."""
+    if shape.secret:
+        return value is not None
+    return bool(name) and is_secret_field(name, value) and not shape.revealed
+
+
+def looks_encoded(value: Any) -> bool:
+    """Whether this is a string that starts like a JSON object or array."""
+    return isinstance(value, str) and _OPENING.match(value) is not None
+
+
+def decode(text: str, *, partial: bool = False) -> Any:
+    """The JSON in a string, or None. With `partial`, as much of it as has arrived."""
+    try:
+        return from_json(text, allow_partial="trailing-strings" if partial else False)
+    except (ValueError, TypeError):
+        return None
+
+
+def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> Any:
+    if isinstance(value, dict):
+        # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
+        return _redact_fields(
+            value, shape, None if scrubber and is_image(value) else scrubber, omit
+        )
+    if isinstance(value, list):
+        return _redact_items(value, shape, scrubber, omit)
+    return scrubber.scrub(value) if scrubber and isinstance(value, str) else value
+
+
+def _redact_fields(
+    fields: dict[str, Any], shape: Shape, scrubber: Scrubber | None, omit: bool
+) -> dict[str, Any]:
+    result = fields
+    for key, value in fields.items():
+        inner = BLANK if shape.blank else shape.field(key)
+        if omit and inner.omitted:
+            safe = _DROP
+        elif (inner.secret or is_credential(key)) and is_hidden(key, value, inner):
+            safe = value if value == MARKER else MARKER
+        elif scrubber or isinstance(value, (dict, list)):
+            safe = _redact(value, inner, scrubber, omit)
+        else:
+            continue
+        if safe is not value:
+            result = dict(fields) if result is fields else result
+            if safe is _DROP:
+                del result[key]
+            else:
+                result[key] = safe
+    return _scrub_keys(result, scrubber) if scrubber else result
+
+
+def _redact_items(
+    items: list[Any], shape: Shape, scrubber: Scrubber | None, omit: bool
+) -> list[Any]:
+    result = items
+    for index, value in enumerate(items):
+        inner = BLANK if shape.blank else shape.item(index)
+        if omit and inner.omitted:
+            safe = _DROP
+        elif inner.secret and value is not None:
+            safe = value if value == MARKER else MARKER
+        elif scrubber or isinstance(value, (dict, list)):
+            safe = _redact(value, inner, scrubber, omit)
+        else:
+            continue
+        if safe is not value:
+            result = list(items) if result is items else result
+            result[index] = safe
+    return (
+        [item for item in result if item is not _DROP] if omit and result is not items else result
+    )
+
+
+_DROP: Any = object()
+
+
+def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    keys = "\0".join(fields)
+    if scrubber.scrub(keys) is keys:
+        return fields
+    result: dict[str, Any] = {}
+    for position, (key, value) in enumerate(fields.items(), 1):
+        safe = scrubber.scrub(key)
+        while safe is not key and (safe in result or safe in fields):
+            safe = f"{safe} {position}"  # two secrets as keys must stay two entries
+        result[safe] = value
+    return result
+
+
+def _strings(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, (dict, list)):
+            pending += value.values() if isinstance(value, dict) else value
+
+
+def _quoted_pairs(text: str) -> list[dict[str, str]]:
+    """The fields of something that is nearly JSON, such as a Python dict."""
+    pairs = re.findall(r"(?<![\w-])" + _QUOTED_PAIR, text)
+    return [{name: double or single} for name, double, single in pairs]

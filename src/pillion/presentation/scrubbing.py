@@ -1,0 +1,94 @@
+"""Replacing known secrets wherever they stand in a text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+
+from pillion.presentation.text import strip_ansi
+
+MARKER = "[REDACTED]"
+
+_SHORTEST = 4  # anything shorter is in too many innocent words
+_FEW = 256  # up to here, a search for each spelling beats one pass in Python
+
+
+class Scrubber:
+    def __init__(self, known: Iterable[str]) -> None:
+        self._spellings = {
+            spelling
+            for secret in known
+            if len(secret) >= _SHORTEST
+            for spelling in _spellings(secret)
+            if len(spelling) >= _SHORTEST
+        }
+        self._lengths: dict[str, set[int]] = {}
+        if len(self._spellings) > _FEW:
+            for spelling in self._spellings:
+                self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
+
+    def scrub(self, text: str) -> str:
+        """The very same string, if it holds no secret."""
+        text = self._replace(text)
+        # Highlighting can split a secret, which would be whole again once the escapes are gone.
+        if (plain := strip_ansi(text)) is not text and (safe := self._replace(plain)) is not plain:
+            return safe
+        return text
+
+    def _replace(self, text: str) -> str:
+        spans = self._find(text)
+        if not spans:
+            return text
+        # Overlaps merge, so no part of a longer secret is left and no marker is broken up.
+        spans += _occurrences(MARKER, text)
+        parts, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done:
+                parts += [text[done:start], MARKER]
+            done = max(done, end)
+        scrubbed = "".join(parts) + text[done:]
+        return text if scrubbed == text else scrubbed
+
+    def _find(self, text: str) -> list[tuple[int, int]]:
+        spans: list[tuple[int, int]] = []
+        if not self._lengths:
+            for spelling in self._spellings:
+                if spelling in text:
+                    spans += _occurrences(spelling, text)
+            return spans
+        for start in range(len(text)):
+            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
+                if text[start : start + length] in self._spellings:
+                    spans.append((start, start + length))
+        return spans
+
+
+def _occurrences(part: str, text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while (start := text.find(part, end)) >= 0:
+        end = start + len(part)
+        yield start, end
+
+
+def _spellings(secret: str) -> set[str]:
+    if secret.isascii() and secret.replace("-", "").replace("_", "").isalnum():
+        return {secret}
+    from urllib.parse import quote, quote_plus
+
+    data = secret.encode(errors="replace")
+    spellings = {
+        secret,
+        secret.strip(),
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+        repr(secret)[1:-1],
+        repr(secret + '"')[1:-2],  # as part of a string with both kinds of quote
+        repr(data)[2:-1],
+        quote(data),
+        quote(data, safe=""),
+        quote_plus(data),
+    }
+    scheme, _, credential = secret.partition(" ")
+    if scheme.lower() in ("bearer", "basic", "token") and " " not in credential:
+        spellings |= _spellings(credential)
+    return spellings
