@@ -1,0 +1,78 @@
+"""The state of one run, which the loop's functions share."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, cast
+
+from pillion.abort import Signal
+from pillion.agent.types import AgentContext, Answer, Hooks, Listener
+from pillion.events import Event, MessageEndEvent, MessageStartEvent
+from pillion.messages import Message, ToolResult
+from pillion.models.protocol import Model
+
+T = TypeVar("T")
+
+QueueMode = Literal["one-at-a-time", "all"]
+
+
+class Queue(deque[Message]):
+    """Messages that wait for their point in a run."""
+
+    mode: QueueMode = "one-at-a-time"
+
+    def drain(self) -> list[Message]:
+        count = len(self) if self.mode == "all" else min(len(self), 1)
+        return [self.popleft() for _ in range(count)]
+
+
+@dataclass(slots=True)
+class Run:
+    context: AgentContext
+    transcript: list[Message]
+    hooks: Hooks
+    listeners: Callable[[], Sequence[Listener]]
+    signal: Signal
+    steering: Queue
+    follow_ups: Queue
+    sequential: bool
+    new_messages: list[Message] = field(default_factory=list)
+    results: dict[int, ToolResult] = field(default_factory=dict)
+    """Of the latest reply's calls, by position, in case the run ends before they are stored."""
+
+    async def emit(self, event: Event) -> None:
+        for listener in self.listeners():
+            if (pending := listener(event)) is not None and inspect.isawaitable(pending):
+                await pending
+
+    async def add(self, message: T, *, started: bool = False) -> T:
+        """Store a message, and return it as the listeners left it."""
+        event = MessageEndEvent(cast(Message, message))
+        if not started:
+            await self.emit(MessageStartEvent(event.message))
+        self.transcript.append(event.message)
+        await self.emit(event)
+        if event.message is not message:
+            self.transcript[-1] = event.message
+        self.context.messages.append(event.message)
+        self.new_messages.append(event.message)
+        return cast(T, event.message)
+
+
+async def consult(hook: Callable[..., Answer[T]] | None, *arguments: Any) -> T | None:
+    """A plain or async hook's answer. None if there is no hook."""
+    if hook is None:
+        return None
+    answer = hook(*arguments)
+    return cast(T, await answer if inspect.isawaitable(answer) else answer)
+
+
+def model_of(model: Model | str) -> Model:
+    if not isinstance(model, str):
+        return model
+    from pillion.models import resolve  # an agent with its own model needs no HTTP client
+
+    return resolve(model)
