@@ -1,0 +1,53 @@
+"""The `pillion` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from pillion.errors import PillionError
+
+
+def main() -> None:
+    report_errors(_dispatch)
+
+
+def _dispatch() -> None:
+    # These two run at each launch of Pi, so they do without click.
+    if sys.argv[1:2] == ["pi"]:
+        from pillion.cli.pi import run
+
+        run(sys.argv[2:])
+    elif sys.argv[1:2] == ["pi-worker"]:
+        from pillion.hosts.pi.__main__ import main as worker
+
+        del sys.argv[1]
+        worker()
+    else:
+        from pillion.cli.group import pillion
+
+        pillion(prog_name="pillion")
+
+
+def report_errors(command: Callable[[], object]) -> None:
+    """Run a command, ending a fault that the user can mend with a sentence and no traceback."""
+    try:
+        command()
+    except PillionError as error:
+        say(f"pillion: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"pillion: {error}. Check the path, its permissions and the disk.")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def say(line: str) -> None:
+    """Tell the user, on stderr."""
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Names and messages come from other people's files, and must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
