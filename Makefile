@@ -1,0 +1,67 @@
+# Each target sets up what it needs, in .venv and .tools, and touches nothing else.
+
+PI_LATEST := 1.11.0
+PI_OLDEST := 0.85.1
+TYPESCRIPT := 7.1.2
+JOBS ?= 2
+
+BIN := .venv/bin
+PI := .tools/pi-$(PI_LATEST)/node_modules/.bin
+PIS := $(PI)/pi .tools/pi-$(PI_OLDEST)/node_modules/.bin/pi
+TSC := .tools/typescript-$(TYPESCRIPT)/node_modules/.bin/tsc
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt
+# `env` finds npm on the PATH below, which older makes do not use for their own look-up.
+NPM := env npm install --loglevel=error --no-audit --no-fund --ignore-scripts --save-exact
+
+export PATH := $(CURDIR)/.tools/node/bin:$(PATH):$(CURDIR)/.tools/tmux/bin
+# Every test starts Python afresh, which is slow without cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-live lint bench constraints node tmux
+
+demo: .venv/.base $(PI)/pi | node
+	@PATH="$(CURDIR)/$(PI):$$PATH" $(BIN)/pillion demo $(ARGS)
+
+test: .venv/.dev $(PIS) | node tmux
+	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+test-live: .venv/.dev $(PIS) | node
+	$(BIN)/pytest -m live $(ARGS)
+
+lint: .venv/.dev $(PI)/pi $(TSC) | node
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy examples/review_guard/review_guard.py
+	$(BIN)/lint-imports
+	$(TSC) --project scripts/tsconfig.json
+
+bench: .venv/.bench $(PI)/pi | node
+	$(BIN)/python -m bench $(ARGS)
+
+# Run this after changing the dependencies. ARGS=--upgrade moves the pins forward.
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-header --no-annotate --output-file constraints.txt pyproject.toml $(ARGS)
+
+$(BIN)/uv:
+	@scripts/provide python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) -e .
+	@$(BIN)/python -m compileall -q src
+	@touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: .venv/.base
+	$(INSTALL) -e '.[$*]'
+	@touch $@
+
+.tools/pi-%/node_modules/.bin/pi: | node
+	$(NPM) --prefix .tools/pi-$* @earendil-works/pi-coding-agent@$*
+
+.tools/typescript-%/node_modules/.bin/tsc: | node
+	$(NPM) --prefix .tools/typescript-$* typescript@$*
+
+node tmux:
+	@scripts/provide $@
