@@ -1,0 +1,44 @@
+"""Server-sent events."""
+
+from __future__ import annotations
+
+from pillion.models.failures import ProviderError
+
+MAX_EVENT = 32 * 2**20
+
+
+class EventParser:
+    """Turns chunks into each event's data. It works on bytes, so a chunk may end anywhere."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that `chunk` completes. An empty chunk ends the stream."""
+        if not chunk:
+            chunk = b"\n\n"
+        elif self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+
+        events = []
+        for line in lines:
+            if not line:
+                if data := bytes(self._data).strip():
+                    events.append(data)
+                self._data.clear()
+            elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
+                self._data += line.partition(b":")[2]
+                self._data += b"\n"
+        if len(self._line) + len(self._data) > MAX_EVENT:
+            raise ProviderError(f"The provider sent an event of over {MAX_EVENT >> 20} MiB")
+        return events
