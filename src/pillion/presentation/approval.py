@@ -11,6 +11,7 @@ from pillion.presentation.redaction import (
     decode,
     is_hidden,
     looks_encoded,
+    scrub,
     secrets_in,
 )
 from pillion.presentation.shapes import Schema, Shape, shape_of
@@ -34,7 +35,9 @@ def approval_text(input: Any, schema: Schema | None = None) -> str:
 def _mask(name: str, value: Any, shape: Shape, depth: int) -> Any:
     if is_hidden(name, value, shape):
         return MARKER
-    if looks_encoded(value) and not shape.textual and (shape.structured or secrets_in(value)):
+    if looks_encoded(value) and not shape.textual:
+        if not shape.structured:
+            return scrub(value, secrets_in(value))
         if depth > _MAX_DECODED_DEPTH or (value := decode(value)) is None:
             return MARKER  # there is no telling which part of it is the secret
     if isinstance(value, dict):

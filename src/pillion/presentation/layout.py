@@ -108,7 +108,7 @@ def paragraph(text: str, style: str, width: int) -> list[Line]:
 def _crop(line: Line, width: int) -> Line:
     if sum([cell_len(text) for text, _ in line]) <= width:
         return line
-    cropped = []
+    cropped: Line = []
     for text, style in line:
         if cell_len(text) >= width:
             return [*cropped, (head(text, width - 1) + ELLIPSIS, style)]

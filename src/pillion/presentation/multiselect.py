@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rich.cells import cell_len
 from rich.console import RenderableType
 
 from pillion.presentation.choices import Choice
@@ -11,6 +12,7 @@ from pillion.presentation.layout import Line, Lines, one_line, paragraph
 
 VIEWPORT = 10
 
+_HINT = " · space to toggle"
 _MOVES = {"up": -1, "shift+tab": -1, "ctrl+k": -1, "down": 1, "tab": 1, "ctrl+j": 1}
 
 
@@ -71,7 +73,9 @@ class MultiSelect:
 
     def _lines(self, width: int) -> Iterator[Line]:
         if self._title:
-            yield from paragraph(self._title, "bold accent", width)
+            *first, last = paragraph(self._title, "bold accent", width)
+            fits = cell_len(last[0][0] + _HINT) <= width
+            yield from [*first, [*last, (_HINT if fits else "", "dim")]]
         yield from map(self._row, range(self._top, self._top + self._visible()))
         if len(self._choices) > VIEWPORT:
             yield [(f"  ({self._focus + 1}/{len(self._choices)})", "dim")]

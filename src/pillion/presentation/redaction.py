@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
+from itertools import count, repeat
 from typing import Any
 
 from pydantic_core import from_json
@@ -27,8 +28,11 @@ __all__ = [
     "secrets_in",
 ]
 
+_Member = tuple[str, Any, Shape]
+
+_DROP: Any = object()
 _OPENING = re.compile(r"\s*+[{\[]")
-_QUOTED_PAIR = r"""([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
+_QUOTED_PAIR = r"""(?<![\w-])([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
 _URL_PASSWORD = r"://[^/\s:]*+:([^/\s]+)@"
 
 
@@ -59,23 +63,21 @@ def scrub(text: str, known: Collection[str]) -> str:
 def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
     """The strings that `redact` hides by name or schema, also in objects sent as JSON strings."""
     found: set[str] = set()
-    pending = [("", value, shape_of(schema))]
-    while pending:
-        name, value, shape = pending.pop()
-        if is_hidden(name, value, shape):
-            found.update(_strings(value) if isinstance(value, (dict, list)) else [str(value)])
-        elif isinstance(value, dict):
-            pending += [(key, item, shape.field(key)) for key, item in value.items()]
-        elif isinstance(value, list):
-            pending += [("", item, shape.item(index)) for index, item in enumerate(value)]
-        elif looks_encoded(value):
-            if (decoded := decode(value)) is None:
-                decoded = [decode(value, partial=True), *_quoted_pairs(value)]
-                pending += [("", each, shape) for each in decoded]
-            else:
-                pending.append(("", decoded, shape))
-    found -= {MARKER, "", "True", "False"}
-    return found
+    # Not recursive: strings within strings can nest deeper than a parser's own limit.
+    stack: list[Iterator[_Member]] = [iter([("", value, shape_of(schema))])]
+    while stack:
+        for name, item, shape in stack[-1]:
+            if (shape.secret or (name and is_credential(name))) and is_hidden(name, item, shape):
+                found.update(_strings(item))
+            elif isinstance(item, (dict, list)):
+                stack.append(_members(item, shape))
+                break
+            elif isinstance(item, str) and _OPENING.match(item):
+                stack.append(zip(repeat(""), _readings(item), repeat(shape)))
+                break
+        else:
+            stack.pop()
+    return found - {MARKER, ""}
 
 
 def environment_secrets() -> set[str]:
@@ -180,9 +182,6 @@ def _redact_items(
     )
 
 
-_DROP: Any = object()
-
-
 def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
     keys = "\0".join(fields)
     if scrubber.scrub(keys) is keys:
@@ -196,8 +195,17 @@ def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
     return result
 
 
-def _strings(value: Any) -> Iterator[str]:
-    pending = [value]
+def _members(value: dict[str, Any] | list[Any], shape: Shape) -> Iterator[_Member]:
+    if isinstance(value, dict):
+        shapes = repeat(BLANK) if shape.blank else map(shape.field, value)
+        return zip(value, value.values(), shapes, strict=False)
+    return zip(repeat(""), value, repeat(BLANK) if shape.blank else map(shape.item, count()))
+
+
+def _strings(secret: Any) -> Iterator[str]:
+    if type(secret) in (int, float):
+        yield str(secret)
+    pending = [secret]
     while pending:
         value = pending.pop()
         if isinstance(value, str):
@@ -206,7 +214,9 @@ def _strings(value: Any) -> Iterator[str]:
             pending += value.values() if isinstance(value, dict) else value
 
 
-def _quoted_pairs(text: str) -> list[dict[str, str]]:
-    """The fields of something that is nearly JSON, such as a Python dict."""
-    pairs = re.findall(r"(?<![\w-])" + _QUOTED_PAIR, text)
-    return [{name: double or single} for name, double, single in pairs]
+def _readings(text: str) -> list[Any]:
+    """What a string may have meant: JSON, the start of some, or something like a Python dict."""
+    if (decoded := decode(text)) is not None:
+        return [decoded]
+    pairs = [{name: double or single} for name, double, single in re.findall(_QUOTED_PAIR, text)]
+    return [decode(text, partial=True), *pairs]

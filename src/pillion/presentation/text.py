@@ -25,7 +25,7 @@ def strip_ansi(text: str) -> str:
 
 
 def clean(text: str) -> str:
-    """Text to draw: no escapes, bidi overrides or lone surrogates, and no controls but LF and tab."""
+    """Text to draw: no escapes, bidi overrides, lone surrogates or controls but LF and tab."""
     if text.isprintable():
         return text
     text = _CONTROL.sub("", strip_ansi(text))

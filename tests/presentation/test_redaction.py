@@ -1,0 +1,186 @@
+import copy
+import json
+from typing import Annotated
+from urllib.parse import quote, quote_plus
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+
+from pillion.presentation.redaction import (
+    MARKER,
+    environment_secrets,
+    find_marker,
+    is_credential,
+    redact,
+    scrub,
+    secrets_in,
+)
+
+SECRET = {"writeOnly": True}
+HINT = "x-vehicle-presentation"
+
+
+def pin(schema):
+    return {"properties": {"pin": schema}}
+
+
+@pytest.mark.parametrize(
+    "name",
+    """password token accessToken refresh_token API-KEY apikey secret Authorization credential
+    client_secret githubToken Set-Cookie privateKey passphrase PGPASSWORD AWS_SECRET_ACCESS_KEY
+    credentials api_keys access_tokens page_access_token NEXT_AUTH_TOKEN password2""".split(),  # noqa: SIM905
+)
+def test_a_name_that_ends_like_a_credential_is_one(name):
+    assert is_credential(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    """max_tokens tokens next_token pageToken nextPageToken NextToken continuation_token
+    token_count tokenizer secretary password_hint key public_key author""".split(),  # noqa: SIM905
+)
+def test_counts_and_paging_tokens_are_not_credentials(name):
+    assert not is_credential(name)
+
+
+def test_credentials_are_hidden_at_any_depth_and_the_original_is_untouched():
+    value = {"rows": [{"id": 1, "token": "t"}], "credentials": {"a": "b"}, "password": 1234}
+    before = copy.deepcopy(value)
+    assert redact(value) == {
+        "rows": [{"id": 1, "token": MARKER}],
+        "credentials": MARKER,
+        "password": MARKER,
+    }
+    assert value == before
+
+
+def test_flags_counts_and_blanks_are_no_secret_and_nothing_is_copied():
+    value = [{"has_password": True, "token": None, "secret": "", "secrets": 3, "cookie": MARKER}]
+    assert redact(value, {"items": pin(SECRET)}, {"absent"}, omit=True) is value
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        pin(SECRET),
+        pin({"format": "password"}),
+        pin({"anyOf": [{"type": "null"}, SECRET]}),
+        pin({**SECRET, HINT: "reveal"}),
+        {"oneOf": [pin({"type": "string"}), pin(SECRET)]},
+        {"allOf": [{"$ref": "#/$defs/a~1b"}], "$defs": {"a/b": pin(SECRET)}},
+        {"additionalProperties": SECRET, "properties": {"id": {}}},
+        {"patternProperties": {"^p": SECRET}},
+        {"anyOf": [{"$ref": "#"}, {"$ref": "#/missing"}, True, pin(SECRET)]},
+    ],
+)
+def test_a_schema_marks_a_secret(schema):
+    value = {"id": "7", "pin": "1234"}
+    assert redact(value, schema) == {"id": "7", "pin": MARKER}
+    assert secrets_in(value, schema) == {"1234"}
+
+
+def test_a_recursive_model_is_followed_to_any_depth():
+    class Node(BaseModel):
+        pin: SecretStr | None = None
+        pair: tuple[str, SecretStr] | None = None
+        children: list["Node"] = []
+
+    value, expected = {"pin": "1234", "pair": ["a", "b"]}, {"pin": MARKER, "pair": ["a", MARKER]}
+    for _ in range(99):
+        value, expected = {"children": [value]}, {"children": [expected]}
+    assert redact(value, Node.model_json_schema()) == expected
+
+
+def test_a_whole_output_can_be_a_secret():
+    assert redact("abc", SECRET) == MARKER
+
+
+def test_an_author_can_reveal_a_field_but_not_one_of_another_union_member():
+    class Word(BaseModel):
+        token: Annotated[str, Field(json_schema_extra={HINT: "reveal"})] | None
+
+    class Login(BaseModel):
+        token: str
+
+    word, login = Word.model_json_schema(), Login.model_json_schema()
+    assert redact({"token": "the"}, word) == {"token": "the"}
+    assert redact({"token": "the"}, {"anyOf": [word, login]}) == {"token": MARKER}
+
+
+def test_omitted_fields_are_dropped_only_on_request_and_are_no_secret():
+    value, schema = {"id": 1, "pin": "long text"}, pin({HINT: "omit"})
+    assert redact(value, schema) is value
+    assert redact(value, schema, omit=True) == {"id": 1}
+    assert secrets_in(value, schema) == set()
+
+
+def test_known_secrets_are_replaced_in_values_and_keys():
+    value = {"url": "https://x/?k=s3cret", "s3cret": 1, "0ther": 2}
+    assert redact(value, known={"s3cret", "0ther"}) == {
+        "url": f"https://x/?k={MARKER}",
+        MARKER: 1,
+        f"{MARKER} 3": 2,
+    }
+
+
+def test_an_image_is_not_damaged_by_a_chance_match():
+    value = {"content": [{"type": "image", "data": "AAabcdAA", "mimeType": "image/png"}]}
+    assert redact(value, known={"abcd"}) is value
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        '{"pin": "s3cret"}',
+        ' {"pin": "s3cret',
+        "{'pin': 's3cret'}",
+        json.dumps({"inner": json.dumps([{"token": "s3cret"}])}),
+    ],
+)
+def test_secrets_are_found_in_an_object_sent_as_a_string(sent):
+    assert secrets_in({"owner": sent}, {"properties": {"owner": pin(SECRET)}}) == {"s3cret"}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [str, lambda s: json.dumps(s)[1:-1], lambda s: repr(s)[1:-1], quote, quote_plus],
+)
+def test_scrubbing_knows_escaped_spellings(spell):
+    secret = "p\"a's/s é\n1"
+    assert scrub(f"<{spell(secret)}>", {secret}) == f"<{MARKER}>"
+
+
+@pytest.mark.parametrize("others", [0, 1000])
+def test_scrubbing_leaves_no_part_of_overlapping_secrets(others):
+    known = {"abcd", "abcdef", "efgh", "DACT", "xyz", *(f"other{n}" for n in range(others))}
+    once = scrub("abcdefgh xyz abcd", known)
+    assert once == f"{MARKER} xyz {MARKER}"
+    assert scrub(once, known) == once
+
+
+def test_scrubbing_sees_through_highlighting_and_a_scheme():
+    assert scrub("s3\x1b[31mcr\x1b[0met", {"s3cret"}) == MARKER
+    assert scrub("bad key abc123", {"Bearer abc123"}) == f"bad key {MARKER}"
+
+
+def test_the_environment_gives_credentials_and_url_passwords(monkeypatch):
+    monkeypatch.setattr(
+        "os.environ",
+        {
+            "AWS_SECRET_ACCESS_KEY": "value-one",
+            "AWS_BEARER_TOKEN_BEDROCK": "value-two",
+            "STRIPE_KEY": "value-three",
+            "DATABASE_URL": "postgres://me:p%40ssword@db:5432/app",
+            "SHORT_TOKEN": "1234567",
+            "TOKEN_FILE": "/run/secrets/token",
+            "PWD": "/home/someone",
+        },
+    )
+    assert environment_secrets() == {
+        *("value-one", "value-two", "value-three", "p%40ssword", "p@ssword")
+    }
+
+
+def test_the_first_field_that_is_the_marker_is_named():
+    assert find_marker({"a": f"see {MARKER}", "b": [1, {"c": MARKER}], "d": MARKER}) == "b.1.c"
+    assert find_marker({"a": f"see {MARKER}"}) is None
