@@ -34,6 +34,8 @@ def run(arguments: list[str]) -> NoReturn:
     pi = launch.find_pi()
     launch.find_node(pi)
     python = ours["--python"][-1] if ours["--python"] else None
+    if python and not ours["--extension"]:
+        raise UsageError("--python is for the extensions that -e names. Add one, or leave it out.")
     entries = [Entry(source, python) for source in ours["--extension"]]
     if errors := plan(entries, Path.cwd(), say=say).errors:
         raise UsageError("\n".join(errors.values()))

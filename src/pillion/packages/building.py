@@ -52,7 +52,7 @@ class Builder:
     folder: Path
     label: str
     say: Callable[[str], object]
-    upgrade: bool = False
+    refresh: bool = False
 
     def build(self, recipe: Recipe) -> Environment:
         if self._own_will_do(recipe):
@@ -73,7 +73,8 @@ class Builder:
         return Environment([python, "-P", "-m"], [], {})
 
     def _own_will_do(self, recipe: Recipe) -> bool:
-        if recipe.python or recipe.distribution or recipe.options:
+        editable = any(each.startswith("-e ") for each in recipe.requirements)
+        if recipe.python or recipe.distribution or recipe.options or editable:
             return False
         satisfied = requirements.satisfied(recipe.requirements)
         return requirements.python_fits(recipe.requires_python) and satisfied
@@ -132,7 +133,7 @@ class Builder:
         return self._uv(
             *("pip", verb, "--python", python, *options),
             *("--excludes", "excludes.txt", "--build-constraints", "build.txt"),
-            *(["--refresh"] if self.upgrade else []),
+            *(["--refresh"] if self.refresh else []),
             *(["-r", "-"] if verb == "install" else ["--no-header", "-"]),
             stdin="\n".join(wanted),
         )

@@ -31,20 +31,54 @@ class Environment(NamedTuple):
 
 
 def environment(
-    recipe: Recipe, label: str, say: Callable[[str], object], *, upgrade: bool = False
+    recipe: Recipe,
+    label: str,
+    say: Callable[[str], object],
+    upgrade: Callable[[Environment], object] | None,
 ) -> Environment:
-    """The environment for a recipe, built now if it is missing or stale."""
+    """The environment for a recipe, built now if it is missing or stale.
+
+    With `upgrade` it is built anew, and takes the old one's place unless `upgrade` raises.
+    """
 
     def build(folder: Path) -> Environment:
         from pillion.packages.building import Builder
 
-        return Builder(folder, label, say, upgrade).build(recipe)
+        built = Builder(folder, label, say, refresh=bool(upgrade)).build(recipe)
+        if upgrade:
+            upgrade(built)
+        return built
 
-    key = (tuple(recipe), sys.prefix, str(PACKAGE), libraries())
-    return cached(home() / "environments" / digest((FORMAT, key)), build, anew=upgrade)
+    archive = recipe.distribution.startswith("file:")  # known by its content, wherever it lies
+    needs = tuple(recipe._replace(distribution="") if archive else recipe)
+    key = digest((FORMAT, needs, sys.prefix, str(PACKAGE), libraries()))
+    return _cached(home() / "environments" / key, build, anew=bool(upgrade))
 
 
-def cached(slot: Path, build: Callable[[Path], Environment], *, anew: bool) -> Environment:
+def is_temporary(path: str | Path) -> bool:
+    """Whether it lies in a cache, as what uvx and `uv run --with` make does."""
+    # uv tags every virtual environment as a cache too, for the sake of back-ups.
+    return any(
+        (parent / "CACHEDIR.TAG").exists() and not (parent / "pyvenv.cfg").exists()
+        for parent in Path(path).parents
+    )
+
+
+def lasting_python(say: Callable[[str], object]) -> str:
+    """An interpreter with this Pillion that will still be there tomorrow."""
+    if not is_temporary(sys.executable) and not is_temporary(PACKAGE):
+        return sys.executable
+    from pillion.packages.building import Builder
+
+    def build(folder: Path) -> Environment:
+        return Builder(folder, "a lasting copy of Pillion", say).copy_of_pillion()
+
+    files = sorted(file for file in PACKAGE.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    key = digest((FORMAT, libraries(), [file.read_bytes() for file in files]))
+    return _cached(home() / "installations" / key, build, anew=False).launcher[0]
+
+
+def _cached(slot: Path, build: Callable[[Path], Environment], *, anew: bool) -> Environment:
     if not anew and (found := _current(slot)[1]):
         return found
     import shutil

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pillion.errors import UsageError
-from pillion.packages.recipes import interpreter, recipe_for
+from pillion.packages.recipes import Recipe, interpreter, recipe_for
 from pillion.packages.siblings import clash
 from pillion.packages.sources import public, resolve
 
@@ -45,33 +45,57 @@ def plan(
     base: Path,
     *,
     say: Callable[[str], object] = lambda line: None,
-    upgrade: bool = False,
+    upgrade: Callable[[Group], object] | None = None,
 ) -> Plan:
     """Find each entry, building its environment if need be. A target named twice counts once.
 
     Args:
         base: What relative sources and interpreters are relative to.
         say: Takes lines of progress while an environment is built.
-        upgrade: Build environments anew, with the latest versions and commits.
+        upgrade: Build environments anew, with the latest versions and commits, and try each with
+            this function. If it raises a `UsageError`, the old environment stays in use.
     """
     groups: list[Group] = []
     errors: dict[str, str] = {}
-    seen: set[str] = set()
+    placed: dict[str, tuple[str, ...]] = {}
+    built: set[Recipe] = set()
+
+    def locate(entry: Entry) -> tuple[tuple[str, ...], list[str]]:
+        source = resolve(entry.source, base, foreign=bool(entry.python))
+        recipe = recipe_for(source, entry.python, base)
+        if recipe is None:
+            return OWN, [source.value]
+        from pillion.packages.cache import Environment, environment
+
+        def attempt(new: Environment) -> None:
+            members = [(entry.source, target) for target in new.modules or [source.value]]
+            assert upgrade
+            upgrade(Group(members, not new.launcher, tuple(new.launcher) or OWN))
+
+        anew = upgrade and recipe not in built
+        found = environment(recipe, entry.source, say, attempt if anew else None)
+        built.add(recipe)
+        launcher = tuple(found.launcher) or OWN
+        for module in found.modules:
+            if placed.get(module, launcher) != launcher:  # hosts tell extensions apart by target
+                raise UsageError(
+                    f"{entry.source} and an earlier extension both have a module called {module}. "
+                    "Load only one of them."
+                )
+        return launcher, found.modules or [source.value]
+
     for entry in entries:
         try:
-            launcher, targets = _locate(entry, base.absolute(), say, upgrade)
+            launcher, targets = locate(entry)
         except UsageError as error:
             errors[entry.source] = public(str(error))
-            continue
-        except OSError as error:
-            errors[entry.source] = public(f"Cannot prepare {entry.source}: {error}. Check that.")
-            continue
-        for target in targets:
-            # Two distributions may use one module name, each in its own environment.
-            identity = target if Path(target).is_absolute() else f"{launcher}{target}"
-            if identity not in seen:
-                seen.add(identity)
-                _group_for(target, launcher, groups).members.append((entry.source, target))
+        except (OSError, RuntimeError, ValueError) as error:
+            errors[entry.source] = public(f"Cannot read {entry.source}: {error}. Check the path.")
+        else:
+            for target in targets:
+                if target not in placed:
+                    placed[target] = launcher
+                    _group_for(target, launcher, groups).members.append((entry.source, target))
     return Plan(sorted(groups, key=lambda group: not group.own), errors)
 
 
@@ -80,19 +104,6 @@ def anchored(entry: Entry, base: Path) -> Entry:
     source = resolve(entry.source, base, foreign=bool(entry.python))
     python = interpreter(entry.python, base) if entry.python else None
     return Entry(source.value if source.on_disk else entry.source, python)
-
-
-def _locate(
-    entry: Entry, base: Path, say: Callable[[str], object], upgrade: bool
-) -> tuple[tuple[str, ...], list[str]]:
-    source = resolve(entry.source, base, foreign=bool(entry.python))
-    recipe = recipe_for(source, entry.python, base)
-    if recipe is None:
-        return OWN, [source.value]
-    from pillion.packages.cache import environment
-
-    found = environment(recipe, entry.source, say, upgrade=upgrade)
-    return tuple(found.launcher) or OWN, found.modules or [source.value]
 
 
 def _group_for(target: str, launcher: tuple[str, ...], groups: list[Group]) -> Group:

@@ -118,6 +118,8 @@ def _lower(requirement: str, source: dict[str, Any], directory: Path) -> str:
     """Apply an entry of [tool.uv.sources], lest the index's package of that name be taken."""
     if "path" in source:
         url = (directory / source["path"]).resolve().as_uri()
+        if source.get("editable"):
+            return f"-e {url}"
     elif "git" in source:
         ref = source.get("rev") or source.get("tag") or source.get("branch")
         url = f"git+{source['git'].removeprefix('git+')}" + (f"@{ref}" if ref else "")

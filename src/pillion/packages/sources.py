@@ -23,10 +23,6 @@ class Source(NamedTuple):
         return self.kind in ("path", "project", "archive")
 
 
-class UnknownName(UsageError):
-    """A bare name that nothing on this machine has."""
-
-
 def resolve(source: str, base: Path, *, foreign: bool = False) -> Source:
     """Never imports or fetches. With `foreign`, modules are another interpreter's."""
     if not source.strip() or not source.isprintable() or source.startswith("-"):
@@ -54,7 +50,7 @@ def resolve(source: str, base: Path, *, foreign: bool = False) -> Source:
     if not re.fullmatch(NAME, source) or source.endswith((".py", ".whl", ".gz", ".js", ".ts")):
         raise UsageError(f"{path} does not exist. Check the path.")
     # A slip of the finger must not run a stranger's package, so fetching is asked for by name.
-    raise UnknownName(
+    raise UsageError(
         f"No file, module or bundled extension is called {source}. "
         f"Check the name, or write pypi:{source} to fetch that package."
     )
@@ -78,6 +74,7 @@ def _url(source: str) -> str | None:
     if not re.match(r"[a-z+]+://", source):
         return None
     archive = re.search(r"\.(whl|tar\.gz|zip)($|[?#])", source)
+    source = source.replace(" ", "%20")
     return source if archive or source.startswith("git+") else f"git+{source}"
 
 

@@ -123,10 +123,9 @@ def variables(entries: Iterable[Entry], allow: Iterable[str] = ()) -> dict[str, 
 
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are the command's own."""
-    import signal
-
     sys.stdout.flush()
     if os.name == "nt":  # where exec returns to the shell at once
+        import signal
         import subprocess
 
         signal.signal(signal.SIGINT, lambda *_: None)

@@ -1,0 +1,88 @@
+"""Load extensions and report what they define, a JSON line for each source."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+
+from pillion.cli.inside import leave
+from pillion.errors import UsageError
+from pillion.events import Json
+from pillion.extension.host import Host
+from pillion.extension.loader import load
+from pillion.extension.runtime import Runtime
+from pillion.extension.tool import Tool
+from pillion.home import log_path
+from pillion.hosts.pi.pipes import Pipes, print_to
+
+
+class _Listener(Host):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+
+
+def main() -> None:
+    pipes = Pipes()
+    request = pipes.read()
+    assert request
+    print_to(log_path())
+    for source, targets in request["sources"].items():
+        host = _Listener()
+        try:
+            runtime = Runtime([each for target in targets for each in load(target)], host)
+            found = asyncio.run(_started(runtime)) if request["start"] else _describe(runtime)
+            found["warnings"] += host.warnings
+        except UsageError as error:
+            found = {"error": str(error)}
+        pipes.write({"source": source, "findings": found | {"targets": targets}})
+    leave(0)
+
+
+async def _started(runtime: Runtime) -> Json:
+    await runtime.start()
+    try:
+        return _describe(runtime)
+    finally:
+        await runtime.stop()
+
+
+def _describe(runtime: Runtime) -> Json:
+    return {
+        "names": [extension.name for extension in runtime.extensions],
+        "tools": [_tool(tool) for tool in runtime.tools.values()],
+        "others": list(_others(runtime)),
+        "warnings": runtime.warnings,
+    }
+
+
+def _tool(tool: Tool) -> Json:
+    return {
+        "name": tool.name,
+        "operation": tool.descriptor.name,
+        "description": tool.description,
+        "effect": tool.descriptor.effect,
+        "exposure": tool.exposure,
+        "parameters": tool.parameters,
+        "outputSchema": tool.output_schema,
+    }
+
+
+def _others(runtime: Runtime) -> Iterator[tuple[str, str, str]]:
+    for extension in runtime.extensions:
+        for handler in extension.handlers:
+            kind, _, name = handler.topic.partition(":")
+            if kind == "tool_call":
+                kind, name = "guard", ", ".join(handler.tools) or "every tool"
+            elif not name:
+                kind, name = "on", kind
+            yield kind, f"/{name}" if kind == "command" else name, handler.description
+        for name, flag in extension.flags.items():
+            yield "flag", f"--{name}", flag.description
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""`pillion tools` and `pillion call`: an extension's tools from a shell, with no model."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pillion.cli import options, say
+from pillion.cli.survey import survey_one
+from pillion.errors import UsageError
+from pillion.hosts.pi.launch import become
+from pillion.packages import Entry, plan
+
+
+@click.command()
+@click.argument("source")
+@options.python
+def tools(source: str, python: str | None) -> None:
+    """List the tools of SOURCE. In a pipe, print them as JSON, with their schemas."""
+    found = survey_one(Entry(source, python), start=True)
+    for warning in found.warnings:
+        say(f"pillion: {warning}")
+    if not sys.stdout.isatty():
+        click.echo(json.dumps(found.tools))
+        return
+    for tool in found.tools:
+        options.show(signature(tool) + (f"  [{tool['effect']}]" if tool["effect"] else ""))
+        options.show("    " + tool["description"].partition("\n")[0])
+    if not found.tools:
+        say(f"{source} has no tools.")
+
+
+def signature(tool: dict[str, Any]) -> str:
+    """Such as `open_issues(label: string, limit?: integer)`."""
+    schema = tool["parameters"]
+    parameters = [
+        f"{name}{'' if name in schema.get('required', ()) else '?'}: {_kind(about)}"
+        for name, about in schema.get("properties", {}).items()
+    ]
+    return f"{tool['name']}({', '.join(parameters)})"
+
+
+def _kind(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "any"
+    if "enum" in schema:
+        return " | ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
+    if "anyOf" in schema:
+        return " | ".join(map(_kind, schema["anyOf"]))
+    kind = schema.get("type", "any")
+    return kind if isinstance(kind, str) else " | ".join(kind)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("tool")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@options.python
+@click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
+@click.option("--pdb", is_flag=True, help="Open the debugger where the tool raises.")
+def call(
+    source: str, tool: str, arguments: str, python: str | None, allow: tuple[str, ...], pdb: bool
+) -> None:
+    """Call a TOOL of SOURCE, through its guards and approvals.
+
+    JSON is an object of arguments, or - to read that from stdin. In a pipe the result is JSON.
+    """
+    planned = plan([Entry(source, python)], Path.cwd(), say=say)
+    if planned.errors:
+        raise UsageError(planned.errors[source])
+    [group] = planned.groups
+    targets = [target for _, target in group.members]
+    request = json.dumps({"targets": targets, "tool": tool, "allow": allow, "pdb": pdb})
+    become([*group.command("pillion.cli.inside.call"), request, arguments], dict(os.environ))
