@@ -18,7 +18,8 @@ from pillion.extension.api import Extension, Handler, name_taken
 from pillion.extension.context import Context
 from pillion.extension.host import Host
 from pillion.extension.keys import Keys
-from pillion.extension.projection import ToolRun
+from pillion.extension.projection import Projection
+from pillion.extension.run import ToolRun
 from pillion.extension.tool import Tool, suggest, tool_name
 from pillion.messages import ToolResult
 from pillion.operations.registry import parse, read_input
@@ -236,7 +237,7 @@ class Runtime:
         try:
             parse(tool.operation, read_input(tool.descriptor, call.input))
         except Failure as failure:
-            return ToolRun(self, tool, call, Signal()).failed(failure)
+            return Projection(self, tool, call).failure(failure)
         return None
 
     def normalize(self, name: str, input: Json) -> Json:

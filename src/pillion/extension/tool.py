@@ -17,6 +17,7 @@ from pillion.extension.host import Annotations, Exposure, Host, ToolInfo
 from pillion.extension.lane import on_new_thread
 from pillion.operations.descriptor import Descriptor, Effect, Idempotency, Json, require_one_of
 from pillion.operations.invocation import Invocation, Operation
+from pillion.operations.race import interrupted
 from pillion.operations.schema import portable
 from pillion.operations.signature import Signature, Wrapped, where
 from pillion.operations.values import PRESENTATION
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from pillion.extension.api import Extension
-    from pillion.extension.projection import ToolRun
+    from pillion.extension.run import ToolRun
 
 T = TypeVar("T")
 
@@ -179,6 +180,8 @@ class Tool:
             arguments[name] = Context(host, self.extension, call.signal, tool_call, call)
 
         def body() -> Any:
+            if run and run.signal.aborted:  # the stop may be what freed the lane
+                raise interrupted(self.descriptor, call)
             call.waiting = False
             return self.function(**arguments)
 

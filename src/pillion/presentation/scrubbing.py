@@ -15,9 +15,10 @@ _FEW = 256  # up to here, a search for each spelling beats one pass in Python
 
 class Scrubber:
     def __init__(self, known: Iterable[str]) -> None:
+        self._whole = set(known) - {""}
         self._spellings = {
             spelling
-            for secret in known
+            for secret in self._whole
             if len(secret) >= _SHORTEST
             for spelling in _spellings(secret)
             if len(spelling) >= _SHORTEST
@@ -29,6 +30,8 @@ class Scrubber:
 
     def scrub(self, text: str) -> str:
         """The very same string, if it holds no secret."""
+        if text in self._whole:  # however short it is
+            return MARKER
         text = self._replace(text)
         # Highlighting can split a secret, which would be whole again once the escapes are gone.
         if (plain := strip_ansi(text)) is not text and (safe := self._replace(plain)) is not plain:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from pillion.operations.values import well_formed
+
 ELLIPSIS = "…"
 
 # No body can hold the start of another sequence, so a failed match is never scanned twice.
@@ -14,7 +16,6 @@ _ESCAPE = re.compile(
     r"|\x1b[ -/]*+[0-~]?"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 def strip_ansi(text: str) -> str:
@@ -28,10 +29,7 @@ def clean(text: str) -> str:
     """Text to draw: no escapes, bidi overrides, lone surrogates or controls but LF and tab."""
     if text.isprintable():
         return text
-    text = _CONTROL.sub("", strip_ansi(text))
-    if not text.isascii() and _SURROGATE.search(text):
-        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
+    return well_formed(_CONTROL.sub("", strip_ansi(text)))
 
 
 def clip(text: str, max_bytes: int) -> str:

@@ -48,8 +48,8 @@ class Channel:
     def receive(self, frame: Json) -> None:
         method = frame.get("method")
         if method == "cancel":
-            if serving := self._serving.get(frame["params"]):
-                serving[0].abort()
+            for id in self._serving.keys() & frame["params"]:
+                self._serving[id][0].abort()
         elif method:
             signal = Signal()
             self._serving[frame["id"]] = signal, self.loop.create_task(self._serve(frame, signal))
@@ -85,7 +85,7 @@ class Channel:
             self._pipes.write({"id": id, "method": method, "params": params})
             return await future
         except asyncio.CancelledError:
-            self._pipes.write({"method": "cancel", "params": id})
+            self.notify("cancel", id)
             raise
         finally:
             del self._asked[id]

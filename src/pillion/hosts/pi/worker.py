@@ -187,7 +187,7 @@ class Worker:
 
     async def on_explain(self, params: Json, _: Signal) -> Json | None:
         result = self.runtime.explain(_call(params))
-        return result and result.to_wire()
+        return result.to_wire() if result else None
 
     async def on_redact(self, records: list[Json], _: Signal) -> list[Json]:
         """Pi stores the arguments and errors of nested calls on their parent's result."""
@@ -196,7 +196,8 @@ class Worker:
             arguments = record.get("arguments", {})
             known = self.runtime.secrets_in(ToolCall(record["name"], arguments))
             if "arguments" in record:
-                record["arguments"] = redact(arguments, tool and tool.signature.input_schema, known)
+                schema = tool.signature.input_schema if tool else None
+                record["arguments"] = redact(arguments, schema, known)
             if "error" in record:
                 record["error"] = scrub(record["error"], known)
         return records

@@ -18,7 +18,10 @@ export function actions(session, tools, painter, commands) {
   const history = () => session.ctx.sessionManager;
 
   /** One at a time, across workers: older Pi drops a dialog that a second one covers. */
-  const dialog = (/** @type {AbortSignal} */ signal, /** @type {() => Promise<unknown>} */ show) => {
+  const dialog = (
+    /** @type {AbortSignal} */ signal,
+    /** @type {() => Promise<unknown>} */ show,
+  ) => {
     const shown = shared.dialogs.then(() => (signal.aborted ? undefined : show()));
     shared.dialogs = shown.catch(() => {});
     return shown;
@@ -36,8 +39,10 @@ export function actions(session, tools, painter, commands) {
     warn: (message) => session.warn(message),
     update: (ticket, partial) => tools.update(ticket, partial),
 
-    select: (title, options, signal) => dialog(signal, () => ui().select(title, options, { signal })),
-    confirm: async (title, text, signal) => (await dialog(signal, () => ui().confirm(title, text, { signal }))) === true,
+    select: (title, options, signal) =>
+      dialog(signal, () => ui().select(title, options, { signal })),
+    confirm: async (title, text, signal) =>
+      (await dialog(signal, () => ui().confirm(title, text, { signal }))) === true,
     input: (title, hint, signal) => dialog(signal, () => ui().input(title, hint, { signal })),
     editor: (title, text, signal) => dialog(signal, () => ui().editor(title, text)),
     custom: (signal) => dialog(signal, () => custom(session, painter, signal)),
@@ -55,7 +60,8 @@ export function actions(session, tools, painter, commands) {
       }),
     getActiveTools: () => pi.getActiveTools(),
     setActiveTools: (names) => tools.setActive(names),
-    executeTool: (parent, name, input, watch, signal) => tools.nest(parent, name, input, watch, signal),
+    executeTool: (parent, name, input, watch, signal) =>
+      tools.nest(parent, name, input, watch, signal),
     publish: (channel, data) => pi.events.emit(channel, data),
 
     appendEntry: (type, data) => pi.appendEntry(type, data),
@@ -66,13 +72,15 @@ export function actions(session, tools, painter, commands) {
     setLabel: (id, label) => pi.setLabel(id, label ?? undefined),
     isProjectTrusted: () => session.ctx.isProjectTrusted(),
 
-    sendMessage: (message, deliverAs, wake) => pi.sendMessage(message, { deliverAs, triggerTurn: wake ?? undefined }),
+    sendMessage: (message, deliverAs, wake) =>
+      pi.sendMessage(message, { deliverAs, triggerTurn: wake ?? undefined }),
     sendUserMessage: (content, deliverAs) => pi.sendUserMessage(content, { deliverAs }),
     isIdle: () => session.ctx.isIdle(),
     hasPendingMessages: () => session.ctx.hasPendingMessages(),
     getContextUsage: () => session.ctx.getContextUsage(),
     abort: () => session.ctx.abort(),
-    compact: (instructions) => session.ctx.compact({ customInstructions: instructions ?? undefined }),
+    compact: (instructions) =>
+      session.ctx.compact({ customInstructions: instructions ?? undefined }),
     shutdown: () => session.ctx.shutdown(),
     setThinkingLevel: (level) => pi.setThinkingLevel(level),
     setModel: (provider, id) => {
@@ -104,7 +112,12 @@ function custom(session, painter, signal) {
     let presses = 0;
     const close = () => done(undefined);
     const slot = { repaint: () => tui.requestRender() };
-    const component = painter.component(slot, theme, () => ({ kind: "component", presses }), () => [""]);
+    const component = painter.component(
+      slot,
+      theme,
+      () => ({ kind: "component", presses }),
+      () => [""],
+    );
     signal.addEventListener("abort", close);
     return {
       ...component,

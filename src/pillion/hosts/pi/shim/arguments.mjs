@@ -33,11 +33,22 @@ export function prepare(value, schema) {
   /** @param {(option: any) => any} pick */
   const below = (pick) => ({ anyOf: all.map(pick).filter(isObject) });
   if (Array.isArray(value)) {
-    return value.map((item, i) => prepare(item, below((o) => o.prefixItems?.[i] ?? o.items)));
+    return value.map((item, i) =>
+      prepare(
+        item,
+        below((o) => o.prefixItems?.[i] ?? o.items),
+      ),
+    );
   }
   if (!isObject(value)) return value;
   const entries = Object.entries(value).map(([key, item]) => {
-    return [key, prepare(item, below((o) => o.properties?.[key] ?? o.additionalProperties))];
+    return [
+      key,
+      prepare(
+        item,
+        below((o) => o.properties?.[key] ?? o.additionalProperties),
+      ),
+    ];
   });
   return Object.fromEntries(entries);
 }
@@ -48,19 +59,27 @@ export function prepare(value, schema) {
  */
 export function restore(raw, given) {
   if (raw === undefined || raw === given) return given;
-  if (raw === null) return given && !(Array.isArray(given) && !given[0]) ? given : null;
   if (typeof raw === "string" && typeof given === "object") raw = parsed(raw);
   if (Array.isArray(given)) {
     if (Array.isArray(raw)) return given.map((item, index) => restore(raw[index], item));
     return given.length === 1 ? restore(raw, given[0]) : given;
   }
-  if (isObject(given) && isObject(raw)) {
+  if (isObject(given)) {
+    if (!isObject(raw)) return given;
     const dropped = Object.entries(raw).filter(([key, item]) => item === null && !(key in given));
     const kept = Object.entries(given).map(([key, item]) => [key, restore(raw[key], item)]);
     return Object.fromEntries([...dropped, ...kept]);
   }
-  if (typeof raw === typeof given) return given === `${raw}Z` ? raw : given;
-  return raw == given || `${raw}` === `${given}` || (given === null && !raw) ? raw : given;
+  if (typeof raw === "string" && typeof given === "string")
+    return given === `${raw}Z` ? raw : given;
+  return Math.trunc(asNumber(raw)) === given || asNumber(raw) === asNumber(given) ? raw : given;
+}
+
+/** Pi converts between any two scalars that come to the same number here. @param {unknown} value */
+function asNumber(value) {
+  const word = `${value}`.toLowerCase();
+  if (["false", "null", "undefined"].includes(word)) return 0;
+  return word === "true" ? 1 : Number(word);
 }
 
 /**

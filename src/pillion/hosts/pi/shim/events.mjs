@@ -32,7 +32,10 @@ const RESULTS = {
     const tagged = Object.entries(sections).map(([tag, text]) => `<${tag}>\n${text}\n</${tag}>`);
     return { systemPrompt: [systemPrompt ?? event.systemPrompt, ...tagged].join("\n\n") };
   },
-  session_before_compact: ({ cancel, summary }, { preparation: { firstKeptEntryId, tokensBefore } }) => {
+  session_before_compact: (
+    { cancel, summary },
+    { preparation: { firstKeptEntryId, tokensBefore } },
+  ) => {
     return { cancel, compaction: summary && { summary, firstKeptEntryId, tokensBefore } };
   },
   session_before_tree: ({ cancel, summary }) => ({ cancel, summary: summary && { summary } }),

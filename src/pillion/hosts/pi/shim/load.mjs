@@ -66,7 +66,13 @@ export class Session {
     /** @type {Shared[]} */
     const found = [];
     this.pi.events.emit(channel, found);
-    const fresh = { targets: new Set(), tools: new Set(), dialogs: Promise.resolve(), calls: new WeakMap(), values: new Map() };
+    const fresh = {
+      targets: new Set(),
+      tools: new Set(),
+      dialogs: Promise.resolve(),
+      calls: new WeakMap(),
+      values: new Map(),
+    };
     const shared = found[0] ?? fresh;
     this.pi.events.on(channel, (list) => this.over || /** @type {Shared[]} */ (list).push(shared));
     return shared;
@@ -94,7 +100,8 @@ export class Session {
     const tools = this.pi.getAllTools().map((tool) => tool.name);
     for (const { process, manifest } of this.workers) {
       if (!manifest?.guardTimeout) continue;
-      for (const warning of await process.request("audit", tools).catch(() => [])) this.warn(warning);
+      for (const warning of await process.request("audit", tools).catch(() => []))
+        this.warn(warning);
     }
   }
 
@@ -132,7 +139,8 @@ export async function load(pi, library) {
 function readConfig() {
   const text = existsSync(CONFIG) ? readFileSync(CONFIG, "utf8") : process.env.PILLION_PI;
   const config = JSON.parse(text?.trim() || `{"format": ${FORMAT}, "extensions": []}`);
-  if (config.format !== FORMAT) throw new Error("It is from a newer Pillion. Run `pillion update`.");
+  if (config.format !== FORMAT)
+    throw new Error("It is from a newer Pillion. Run `pillion update`.");
   return config;
 }
 
@@ -141,7 +149,9 @@ async function spawnWorkers(session, { python, extensions }) {
   if (!extensions.length) return;
   // -P keeps the working directory, which may be an untrusted project, off the import path.
   const interpreter = python ?? process.env.PILLION_PYTHON;
-  const command = interpreter ? [interpreter, "-P", "-m", "pillion.hosts.pi"] : ["pillion", "pi-worker"];
+  const command = interpreter
+    ? [interpreter, "-P", "-m", "pillion.hosts.pi"]
+    : ["pillion", "pi-worker"];
   /** @type {PythonProcess | undefined} */
   let planner = new PythonProcess(command);
   try {

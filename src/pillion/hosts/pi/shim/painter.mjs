@@ -7,8 +7,20 @@ const PLAIN_LINES = 5;
 
 /** @type {import("@earendil-works/pi-coding-agent").ThemeColor[]} */
 const TOKENS = [
-  "accent", "border", "borderAccent", "borderMuted", "dim", "error", "muted", "success", "text",
-  "toolDiffAdded", "toolDiffRemoved", "toolOutput", "toolTitle", "warning",
+  "accent",
+  "border",
+  "borderAccent",
+  "borderMuted",
+  "dim",
+  "error",
+  "muted",
+  "success",
+  "text",
+  "toolDiffAdded",
+  "toolDiffRemoved",
+  "toolOutput",
+  "toolTitle",
+  "warning",
 ];
 
 /**
@@ -32,7 +44,9 @@ function textOf(content) {
 
 /** What shows until Python has drawn, and in exported HTML. @param {string} text @param {boolean} all */
 function plain(text, all) {
-  const lines = stripVTControlCharacters(text).replace(/[^\P{Cc}\n]/gu, " ").split("\n");
+  const lines = stripVTControlCharacters(text)
+    .replace(/[^\P{Cc}\n]/gu, " ")
+    .split("\n");
   if (all || lines.length <= PLAIN_LINES) return lines;
   return [...lines.slice(0, PLAIN_LINES), `... ${lines.length - PLAIN_LINES} more lines`];
 }
@@ -69,7 +83,8 @@ export class Painter {
         }
         if (!clipped || clipped.from !== slot.lines) {
           // Stale lines may be too wide, and one such line can crash Pi.
-          const clip = (/** @type {string} */ line) => this.session.library.truncateToWidth(line, width, "…");
+          const clip = (/** @type {string} */ line) =>
+            this.session.library.truncateToWidth(line, width, "…");
           clipped = { from: slot.lines, lines: (slot.lines ?? fallback()).map(clip) };
         }
         return clipped.lines;
@@ -80,21 +95,37 @@ export class Painter {
   /** @param {{name: string, label: string}} tool */
   rows({ name: tool, label }) {
     /** @type {(context: any, part: string) => Slot} */
-    const slot = (context, part) => Object.assign((context.state[part] ??= {}), { repaint: context.invalidate });
+    const slot = (context, part) =>
+      Object.assign((context.state[part] ??= {}), { repaint: context.invalidate });
     /** @type {Required<Pick<import("@earendil-works/pi-coding-agent").ToolDefinition, "renderCall" | "renderResult">>} */
     const renderers = {
       renderCall: (args, theme, context) => {
         const streaming = context.isPartial && !context.argsComplete && !context.executionStarted;
         // The arguments may hold secrets, which only Python can tell.
         const title = () => [theme.fg("toolTitle", theme.bold(label))];
-        return this.component(slot(context, "call"), theme, () => ({ kind: "call", tool, args, streaming }), title);
+        return this.component(
+          slot(context, "call"),
+          theme,
+          () => ({ kind: "call", tool, args, streaming }),
+          title,
+        );
       },
       renderResult: ({ content, details }, { expanded }, theme, context) => {
         const item = () => {
           const expandKey = (context.keyText ?? this.session.library.keyText)("app.tools.expand");
-          return { kind: "result", tool, text: textOf(content), details, isError: context.isError, expanded, expandKey };
+          return {
+            kind: "result",
+            tool,
+            text: textOf(content),
+            details,
+            isError: context.isError,
+            expanded,
+            expandKey,
+          };
         };
-        return this.component(slot(context, "result"), theme, item, () => plain(textOf(content), expanded));
+        return this.component(slot(context, "result"), theme, item, () =>
+          plain(textOf(content), expanded),
+        );
       },
     };
     return renderers;
@@ -123,7 +154,12 @@ export class Painter {
       key,
       (tui, theme) => {
         slot.repaint = () => tui.requestRender();
-        return this.component(slot, theme, () => ({ kind: "widget", key }), () => []);
+        return this.component(
+          slot,
+          theme,
+          () => ({ kind: "widget", key }),
+          () => [],
+        );
       },
       { placement },
     );

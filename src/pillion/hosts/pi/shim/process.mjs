@@ -16,6 +16,8 @@ export class PythonProcess {
   #serving = new Map();
   /** @type {Buffer[]} */
   #line = [];
+  /** @type {number[]} */
+  #cancelled = [];
   #nextId = 1;
   #stderr = "";
   #child;
@@ -79,7 +81,7 @@ export class PythonProcess {
    */
   request(method, params, signal) {
     const id = this.#nextId++;
-    const cancel = () => this.#send({ method: "cancel", params: id });
+    const cancel = () => this.#cancel(id);
     return new Promise((resolve, reject) => {
       if (this.gone) throw this.gone;
       this.#send({ id, method, params });
@@ -92,6 +94,12 @@ export class PythonProcess {
       this.#asked.delete(id);
       this.#hold();
     });
+  }
+
+  /** All in one frame, or a queued call could start as the one ahead of it stops. @param {number} id */
+  #cancel(id) {
+    if (this.#cancelled.push(id) > 1) return;
+    queueMicrotask(() => this.#send({ method: "cancel", params: this.#cancelled.splice(0) }));
   }
 
   /** Let Python run its exit handlers, then end whatever is left. */
@@ -149,7 +157,7 @@ export class PythonProcess {
 
   /** @param {{id?: number, method: string, params: any}} frame */
   async #serve({ id, method, params }) {
-    if (method === "cancel") return this.#serving.get(params)?.abort();
+    if (method === "cancel") return this.#serving.get(params[0])?.abort();
     const controller = new AbortController();
     if (id) this.#serving.set(id, controller);
     try {

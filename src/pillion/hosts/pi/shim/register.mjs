@@ -37,14 +37,22 @@ export function register(session, worker) {
         },
         async getArgumentCompletions(prefix) {
           const offers = await worker.process.request("complete", { name, prefix }).catch(() => []);
-          return offers.length ? offers.map((/** @type {string} */ value) => ({ value, label: value })) : null;
+          return offers.length
+            ? offers.map((/** @type {string} */ value) => ({ value, label: value }))
+            : null;
         },
       }),
     shortcuts: (key, description) =>
-      pi.registerShortcut(/** @type {any} */ (key), { description, handler: () => tell("shortcut", key) }),
+      pi.registerShortcut(/** @type {any} */ (key), {
+        description,
+        handler: () => tell("shortcut", key),
+      }),
     flags: (name, { description, default: value }) => {
       const type = typeof value === "boolean" ? "boolean" : "string";
-      pi.registerFlag(name, /** @type {any} */ ({ description, type, default: value ?? undefined }));
+      pi.registerFlag(
+        name,
+        /** @type {any} */ ({ description, type, default: value ?? undefined }),
+      );
     },
     channels: (channel) =>
       pi.events.on(channel, (data) => session.over || void tell("deliver", { channel, data })),

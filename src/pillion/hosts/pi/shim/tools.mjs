@@ -12,7 +12,11 @@ import { Gone, messageOf } from "./process.mjs";
 const QUOTED_ARGUMENTS = /\s*Received arguments:[^]*/;
 
 /** @param {string} text */
-const failed = (text) => ({ content: [{ type: "text", text }], details: { failure: {} }, isError: true });
+const failed = (text) => ({
+  content: [{ type: "text", text }],
+  details: { failure: {} },
+  isError: true,
+});
 
 export class Tools {
   /** @type {Map<number, {id: string, ctx: ToolContext, onUpdate?: (partial: any) => void}>} */
@@ -94,7 +98,8 @@ export class Tools {
       ...definition,
       parameters: forPi(parameters),
       prepareArguments: (args) => prepare(args, parameters),
-      execute: (id, input, signal, onUpdate, ctx) => this.#execute(name, id, input, signal, onUpdate, ctx),
+      execute: (id, input, signal, onUpdate, ctx) =>
+        this.#execute(name, id, input, signal, onUpdate, ctx),
       ...this.painter.rows(definition),
     };
   }
@@ -108,7 +113,14 @@ export class Tools {
     const { raw, parentToolCallId } = session.shared.calls.get(input) ?? {};
     const ticket = ++this.#tickets;
     const turn = ctx.sessionManager.getLeafId() ?? "";
-    const call = { toolName, toolCallId, parentToolCallId, input: restore(raw, input), turn, ticket };
+    const call = {
+      toolName,
+      toolCallId,
+      parentToolCallId,
+      input: restore(raw, input),
+      turn,
+      ticket,
+    };
     try {
       if (!worker.ready) await worker.revive();
     } catch (error) {
@@ -125,8 +137,11 @@ export class Tools {
       return result;
     } catch (error) {
       if (error instanceof Gone) worker.interrupted.push(call);
-      const advice = "Its outcome is unknown: check whether it took effect before calling it again.";
-      return failed(`worker-failed: ${toolName} gave no result. ${await worker.explain(error)} ${advice}`);
+      const advice =
+        "Its outcome is unknown: check whether it took effect before calling it again.";
+      return failed(
+        `worker-failed: ${toolName} gave no result. ${await worker.explain(error)} ${advice}`,
+      );
     } finally {
       this.#running.delete(ticket);
     }
@@ -173,7 +188,9 @@ export class Tools {
     if (!QUOTED_ARGUMENTS.test(text)) return;
     result.content = [{ type: "text", text: text.replace(QUOTED_ARGUMENTS, "") }];
     const call = { toolName, toolCallId, input: sent.get(toolCallId) };
-    const ours = await this.worker.watch(this.worker.request("explain", call), 1000).catch(() => {});
+    const ours = await this.worker
+      .watch(this.worker.request("explain", call), 1000)
+      .catch(() => {});
     if (ours) Object.assign(result, { content: ours.content, details: ours.details });
   }
 

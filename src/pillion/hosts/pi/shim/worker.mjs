@@ -70,7 +70,8 @@ export class Worker {
       for (const [source] of this.members) this.session.failures.set(source, loaded.failed[source]);
       this.#adopt(loaded.manifest);
       void python.ended.then((gone) => {
-        if (!this.session.over) this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
+        if (!this.session.over)
+          this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
       });
     } catch (error) {
       python.kill("could not load");
@@ -105,7 +106,10 @@ export class Worker {
   /** @param {object} event */
   async stop(event) {
     const stopping = this.watch(this.process.request("stop", event), 1000);
-    await within(STOP_MS, stopping.catch(() => {}));
+    await within(
+      STOP_MS,
+      stopping.catch(() => {}),
+    );
     await this.process.close();
   }
 
@@ -125,13 +129,18 @@ export class Worker {
     this.#restarts = this.#restarts.filter((time) => Date.now() - time < 60_000);
     if (this.session.over || this.#restarts.push(Date.now()) > MAX_RESTARTS) {
       this.#restarts.pop();
-      throw new Error(`${gone?.message} It keeps failing; fix the cause, then /reload.${this.#log}`);
+      throw new Error(
+        `${gone?.message} It keeps failing; fix the cause, then /reload.${this.#log}`,
+      );
     }
     this.process = new PythonProcess(this.command);
     await this.load();
     this.session.failures.announce();
     // The deadline keeps a set-up that hangs from holding a guarded call for ever.
-    const started = await within(LOAD_MS, this.start().then(() => true));
+    const started = await within(
+      LOAD_MS,
+      this.start().then(() => true),
+    );
     if (!started) this.process.kill("did not finish starting");
     if (this.process.gone) throw this.process.gone;
   }
@@ -164,7 +173,13 @@ export class Worker {
   settle(reply, signal) {
     return new Promise((resolve, reject) => {
       const stopped = async () => {
-        if (await within(TICK_MS, reply.catch(() => true))) return;
+        if (
+          await within(
+            TICK_MS,
+            reply.catch(() => true),
+          )
+        )
+          return;
         this.unresponsive = true;
         this.ping();
         resolve(undefined);
@@ -192,7 +207,10 @@ export class Worker {
   async explain(error) {
     if (error instanceof Gone) return `${error.message}${this.#log}`;
     if (!(error instanceof Stalled)) return messageOf(error);
-    const where = await within(TICK_MS, this.process.request("where").catch(() => {}));
+    const where = await within(
+      TICK_MS,
+      this.process.request("where").catch(() => {}),
+    );
     return `The Python worker is stuck${where ? ` in ${where}` : ""}.`;
   }
 }

@@ -1,0 +1,1 @@
+"""Extensions that ship with Pillion. They use the same public API as any other."""

@@ -1,0 +1,155 @@
+"""One tool call: its turn, its key, its approval and what follows it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json
+
+from pillion.abort import Signal
+from pillion.errors import Failure
+from pillion.events import ToolCall
+from pillion.extension.approval import refusal
+from pillion.extension.context import Context
+from pillion.extension.lane import Job, Kind
+from pillion.extension.progress import Throttle
+from pillion.extension.projection import Projection
+from pillion.extension.tool import Result, Tool
+from pillion.messages import ToolResult
+from pillion.operations.approvals import RESOLVE, RESOLVE_PERMISSION
+from pillion.operations.values import encode
+from pillion.presentation.redaction import MARKER, find_marker
+
+if TYPE_CHECKING:
+    from pillion.extension.runtime import Runtime
+
+
+class ToolRun:
+    def __init__(self, runtime: Runtime, tool: Tool, call: ToolCall, signal: Signal) -> None:
+        self.runtime, self.host, self.tool, self.call = runtime, runtime.host, tool, call
+        self.signal = signal
+        self.wording: Result[Any] = Result()
+        """What the body or its follow-up asked the model to be told."""
+        self._client = tool.extension.client()
+        self._projection = Projection(runtime, tool, call)
+        self._turn: Job | None = None
+
+    async def run(self, turn: str, on_update: Callable[[ToolResult], None] | None) -> ToolResult:
+        """`turn` identifies the assistant message that made the call."""
+        if self.tool.takes_turns:
+            self._turn = self.take_turn()  # now, so that an approval does not cost it its place
+        project = self._projection
+        progress = Throttle(functools.partial(project.progress, on_update)) if on_update else None
+        try:
+            output = await self._invoke_once(turn, progress)
+        except Exception as error:
+            return project.failure(error)
+        finally:
+            if self._turn:
+                self.tool.extension.lane.release(self._turn)
+            if progress:
+                progress.close()
+        try:
+            output = await self._follow_up(output)
+            return project.result(output, self.wording)
+        except Exception as error:
+            return project.failure(_effect_stands(self.tool, error))
+
+    def take_turn(self) -> Job:
+        """This call's place on the lane. Middleware that retries gets a new one."""
+        turn, self._turn = self._turn, None
+        kind: Kind = "nested" if self.call.parent_tool_call_id else "tool"
+        return turn or self.tool.extension.lane.reserve(kind, self.tool.name)
+
+    async def _invoke_once(self, turn: str, progress: Throttle | None) -> Any:
+        descriptor = self.tool.descriptor
+        if problem := self.runtime.not_started.get(self.tool.extension):
+            raise Failure("operation-unavailable", problem, category="unavailable")
+        if descriptor.writes and (path := find_marker(self.tool.signature.decode(self.call.input))):
+            raise Failure(
+                "invalid-input",
+                f"{path} is {MARKER}, which only stands for a secret that you were not shown.",
+                recovery="Leave the field out, or ask the user to set it.",
+            )
+        if descriptor.idempotency != "keyed":
+            return await self._invoke(None, progress)
+        keys = self.runtime.keys
+        try:
+            output = await self._invoke(keys.key(self.call, turn), progress)
+        except Failure as failure:
+            if failure.details.get("outcome") == "unknown":
+                keys.unsettled(self.call, turn)
+            elif failure.code in descriptor.errors:
+                keys.settled(self.call)
+            raise
+        keys.settled(self.call)
+        return output
+
+    async def _invoke(self, key: str | None, progress: Throttle | None) -> Any:
+        descriptor = self.tool.descriptor
+        invoke = functools.partial(
+            self._client.invoke,
+            descriptor.name,
+            self.call.input,
+            version=descriptor.version,
+            operation_id=self.call.tool_call_id,
+            correlation_id=self.host.session_id,
+            caller_session_id=self.host.session_id,
+            caller_project_root=str(self.host.cwd),
+            permissions=self.tool.permissions,
+            idempotency_key=key,
+            signal=self.signal,
+            on_progress=progress.push if progress else None,
+            context=self,
+            secrets=self._projection.returned,
+        )
+        try:
+            return await invoke()
+        except Failure as failure:
+            if failure.code != "approval-required" or "requestId" not in failure.details:
+                raise
+            request_id = failure.details["requestId"]
+        refused = await refusal(self.runtime, self.tool, self.call.input, self._context())
+        decision = {"requestId": request_id, "decision": "denied" if refused else "granted"}
+        answer = await self._client.invoke(RESOLVE, decision, permissions=[RESOLVE_PERMISSION])
+        if refused and not self.signal.aborted:  # a stop is reported as one by the call below
+            raise refused
+        return await invoke(approval_capability=answer.get("capability"))
+
+    async def _follow_up(self, output: Any) -> Any:
+        tool, lane = self.tool, self.tool.extension.lane
+        if tool.on_invoked:
+            with self.runtime.catching(
+                tool.on_invoked, self._projection.secrets(output), warn=False
+            ):
+                await tool.on_invoked(from_json(encode(output)), self._context(), lane=lane)
+        if tool.follow_up is None:
+            return output
+        with self.runtime.catching(
+            tool.follow_up, self._projection.secrets(output), warn=False
+        ) as caught:
+            reply = await tool.follow_up(output, self._context(), lane=lane)
+        if caught.error:
+            raise RuntimeError(f"its follow-up raised {caught.summary}")
+        if reply is not None:
+            self.wording = reply if isinstance(reply, Result) else Result(str(reply))
+            if self.wording.value is not None:
+                return from_json(encode(self.wording.value, None, self._projection.returned))
+        return output
+
+    def _context(self) -> Context:
+        return Context(self.host, self.tool.extension, self.signal, self.call)
+
+
+def _effect_stands(tool: Tool, error: Exception) -> Failure:
+    failure = Failure(
+        "projection-failed",
+        f"{tool.name} succeeded, but its result could not be presented.",
+        recovery="Its effect stands, so do not repeat it.",
+        category="internal",
+        details={"outcome": "succeeded"},
+    )
+    failure.__cause__ = error
+    return failure

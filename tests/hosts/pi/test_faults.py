@@ -1,0 +1,226 @@
+"""A worker that is dead, hung or unloadable blocks what it guards and leaves Pi running."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from pillion.testing import Call, call
+
+GUARD = """
+    @ext.guard("bash", timeout=0.5)
+    async def no_pushing(call):
+        if "spin" in call.input["command"]:
+            until("never")
+        if "crash" in call.input["command"]:
+            os._exit(9)
+        if "push" in call.input["command"]:
+            return Block("No pushing.")
+
+    @ext.tool
+    def pid():
+        return os.getpid()
+"""
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_file_that_never_loaded_blocks_everything_and_says_where(each_pi, extension):
+    path = extension("def broken(:")
+    pi = each_pi(path)
+    result = pi.call("write", path="a.txt", content="x")
+    assert result.is_error
+    assert f"{path}:{len(path.read_text().splitlines())}: SyntaxError" in result.text
+    assert "plain `pi`" in result.text
+    assert not (pi.cwd / "a.txt").exists()
+    assert "SyntaxError" in pi.errors[0]
+    assert "SyntaxError" in pi.run("-p", "hello").stderr
+
+
+def test_a_file_that_stops_loading_blocks_what_it_guarded(each_pi, extension):
+    pi = each_pi(extension(GUARD), extension("ext.tool(lambda: 'ok', name='other')", name="fine"))
+    extension("import no_such_package")
+    pi.request("new_session")
+    bash, write, other = pi.start(
+        call("bash", command="true"), call("write", path="a", content=""), call("other")
+    ).wait()
+    assert "No module named 'no_such_package'" in bash.text
+    assert [bash.is_error, write.is_error, other.is_error] == [True, False, False]
+    extension(GUARD)
+    pi.request("new_session")
+    assert not pi.call("bash", command="true").is_error
+
+
+def test_an_import_that_hangs_or_exits_is_a_failed_load(pi, extension):
+    hung = pi(extension("until('never')"), env={"PILLION_LOAD_TIMEOUT": "1"})
+    assert "still running after 1 s" in hung.call("bash", command="true").text
+    dead = pi(extension("os._exit(4)"))
+    assert "exited with code 4" in dead.call("bash", command="true").text
+
+
+def test_two_files_cannot_share_a_tool_name(pi, extension):
+    host = pi(extension(GUARD), extension(GUARD, name="twin"))
+    (error,) = host.wait_for(lambda: host.errors)
+    assert "demo.py:" in error
+    assert "twin.py:" in error
+
+
+def test_a_guard_that_dies_blocks_and_the_next_call_restarts_it(each_pi, extension):
+    pi = each_pi(extension(GUARD))
+    crashed = pi.call("bash", command="touch crash")
+    assert "exited with code 9" in crashed.text
+    assert not (pi.cwd / "crash").exists()
+    assert pi.call("bash", command="git push").text == "No pushing."
+    assert "state was lost" in pi.errors[0]
+
+
+def test_a_worker_that_keeps_dying_stays_down_and_blocks(pi, extension):
+    host = pi(extension(GUARD))
+    host.start(*[call("bash", command="crash")] * 6).wait()
+    assert "/reload" in host.call("bash", command="true").text
+    assert not host.call("write", path="a", content="").is_error
+
+
+def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(each_pi, extension):
+    pi = each_pi(extension(GUARD))
+    before = int(pi.call("pid").text)
+    result = pi.call("bash", command="touch spin")
+    assert result.is_error
+    assert "stuck in until" in result.text
+    assert "state was lost" in result.text
+    assert int(pi.call("pid").text) != before
+    assert not alive(before)
+
+
+def test_a_crash_fails_its_call_once_and_a_repeat_keeps_the_key(pi, extension, notes):
+    host = pi(
+        extension("""
+            ext.on("session_start", lambda: note("start"))
+
+            @ext.tool(idempotency="keyed")
+            def charge(ctx: Context):
+                note(ctx.idempotency_key)
+                if not (HERE / "crashed").exists():
+                    (HERE / "crashed").touch()
+                    os.kill(os.getpid(), 9)
+        """)
+    )
+    assert "outcome is unknown" in host.call("charge").text
+    assert not host.call("charge").is_error
+    _, key, restarted, again = notes()
+    assert (restarted, again) == ("start", key)
+
+
+def test_a_stop_settles_even_while_a_tool_blocks_the_loop(each_pi, extension, here, notes):
+    pi = each_pi(
+        extension("""
+            ext.on("turn_end", lambda: None)
+            ext.on("agent_settled", lambda: None)
+
+            @ext.tool
+            async def blocker():
+                note(os.getpid())
+                until("go")
+        """)
+    )
+    running = pi.start(call("blocker"))
+    pi.wait_for(notes)
+    pi.abort()
+    assert "may still be running" in running.wait()[0].text
+    (here / "go").touch()
+    assert not pi.call("blocker").is_error
+    assert len(set(notes())) == 1
+
+
+SPAWNER = """
+    import re, subprocess
+
+    @ext.tool
+    async def hog(how: str):
+        child = subprocess.Popen(["sleep", "600"])
+        note(f"{os.getpid()} {child.pid}")
+        if how == "gil":
+            re.match("(a*)*b", "a" * 99)
+"""
+
+
+@pytest.mark.parametrize("how", ["idle", "gil"])
+def test_nothing_outlives_a_pi_that_is_killed(pi, extension, notes, how):
+    host = pi(extension(SPAWNER))
+    host.start(call("hog", how=how))
+    host.wait_for(notes)
+    family = psutil.Process(host.pid).children(recursive=True)
+    assert {int(pid) for pid in notes()[0].split()} <= {process.pid for process in family}
+    os.kill(host.pid, signal.SIGKILL)
+    psutil.wait_procs(family, timeout=5)
+    assert not [process for process in family if alive(process.pid)]
+
+
+def test_an_old_session_leaves_nothing_running_or_talking(each_pi, extension, notes):
+    pi = each_pi(
+        extension(
+            SPAWNER
+            + """
+    @ext.on("session_start")
+    def chatter(event, ctx):
+        def talk():
+            while True:
+                ctx.ui.set_status("clock", "tick")
+                time.sleep(0.01)
+        threading.Thread(target=talk).start()
+    """
+        )
+    )
+    pi.call("hog", how="idle")
+    pi.request("new_session")
+    pi.wait_for(lambda: not any(alive(int(pid)) for pid in notes()[0].split()))
+    assert not pi.call("hog", how="idle").is_error
+    assert pi.errors == []
+
+
+def test_stray_output_and_input_leave_the_protocol_alone(pi, extension):
+    host = pi(
+        extension("""
+            import subprocess
+            print("at import")
+
+            @ext.tool
+            def noisy():
+                print("printed")
+                os.write(1, b'{"id": 1, "result": "forged"}\\n')
+                subprocess.run(["cat"], check=True)
+                return repr(sys.stdin.read())
+        """)
+    )
+    assert host.call("noisy").text == "''"
+    assert "at import\nprinted\n" in host.log
+
+
+def test_a_message_past_a_limit_is_refused_and_nobody_is_left_waiting(pi, extension):
+    host = pi(
+        extension("""
+            @ext.tool
+            def take(data: list): ...
+
+            @ext.tool
+            async def hoard(ctx: Context):
+                await ctx.append_entry("big", "x" * 70_000_000)
+
+            @ext.tool
+            def flood():
+                return "x" * 17_000_000
+        """)
+    )
+    assert "64 MiB" in host.call("hoard").text
+    assert host.call("flood").text.startswith("response-too-large")
+    for depth in (300, 1100):
+        host.model.add(Call("take", '{"data": ' + "[" * depth + "]" * depth + "}"))
+        assert "nested" in host.run("-p", "go").stdout
+    assert json.loads(host.call("take", data=[]).text) is None
