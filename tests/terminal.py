@@ -55,7 +55,7 @@ class Terminal:
     def exited(self):
         return self._tmux("display", "-p", "#{pane_dead}").strip() == "1"
 
-    def wait_for(self, pattern, timeout=60):
+    def wait_for(self, pattern, timeout=30):
         """The screen, once it matches a regular expression or satisfies a function."""
         matches = pattern if callable(pattern) else re.compile(pattern, re.MULTILINE).search
         deadline = time.monotonic() + timeout

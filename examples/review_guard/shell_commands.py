@@ -1,0 +1,153 @@
+"""The simple commands in a shell script, as the words that their programs would get.
+
+tree-sitter finds the commands, however deeply nested. Their words are split here, because the
+grammar and bash disagree about backslashes and about words that follow a redirection.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+COMPUTED = "\ue000"
+"""Stands for text that only the running shell knows: a variable, a substitution or a glob."""
+
+BASH = Language(tree_sitter_bash.language())
+COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignment"}
+CHAINS = {"list", "pipeline", "negated_command"}
+EXPANSIONS = {
+    "arithmetic_expansion",
+    "array",
+    "command_substitution",
+    "expansion",
+    "process_substitution",
+    "simple_expansion",
+}
+TOKEN = re.compile(
+    r"""(?P<space>[ \t]+) | (?P<newline>\n)
+      | (?P<redirect>\d*(?:<<<|[<>]&-|[<>]+[&|]?) | &>>?)
+      | \$'(?P<ansi>(?:\\.|[^'\\])*)' | '(?P<single>[^']*)' | \$?"(?P<double>(?:\\.|[^"\\])*)"
+      | \\(?P<escaped>.)
+      | (?P<pattern>[*?$] | \[(?=[^\s\[]*\]) | \{(?=[^\s{}]*(?:,|\.\.|\{)))
+      | (?P<plain>[\w/-]*[^\W\d] | .)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Unreadable(Exception):
+    """What the script would run cannot be told from its text."""
+
+
+@dataclass
+class Command:
+    words: list[str]
+    stdin: list[str]
+    """Its here-documents and here-strings."""
+
+
+def commands(script: str) -> Iterator[Command]:
+    source = script.encode(errors="replace")
+    root = Parser(BASH).parse(source).root_node
+    if root.has_error:
+        raise Unreadable
+    stack: list[tuple[Node, list[Node]]] = [(root, [])]
+    while stack:
+        node, redirects = stack.pop()
+        if (inner := _unparsed(node, source)) is not None:
+            yield from commands(inner)
+            continue
+        if node.type in COMMANDS or (redirects and node.type not in CHAINS):
+            yield from _split([node, *redirects] if node.type in COMMANDS else redirects)
+        children = node.named_children
+        # The grammar hangs the last command's redirections on the whole chain.
+        heir = children[-1] if node.type in CHAINS else None
+        if node.type == "redirected_statement":
+            heir = children[0]
+            redirects = [*(c for c in children if c.type.endswith("_redirect")), *redirects]
+        stack += [(child, redirects if child == heir else []) for child in reversed(children)]
+
+
+def _unparsed(node: Node, source: bytes) -> str | None:
+    """Where the grammar misses substitutions, a script that holds them."""
+    match node.type:
+        case "command_substitution" if source[node.start_byte] == ord("`"):
+            return re.sub(r"\\([`\\$])", r"\1", _text(node)[1:-1])
+        case "comment" if node.start_byte:
+            before = source[max(0, node.start_byte - 2) : node.start_byte]
+            if before[-1] not in b" \t\n;&|(" or before[:-1] == b"\\":
+                raise Unreadable  # to bash, this # is part of a word
+        case "heredoc_body" if _is_quoted(node):
+            return ""
+        case "heredoc_body" | "word" | "regex":
+            text = _text(node).replace('"', "'")
+            return f': "{text} "' if re.search(r"`|\$\(", re.sub(r"\\.", "", text)) else ""
+    return None
+
+
+def _split(nodes: list[Node]) -> Iterator[Command]:
+    parts = [part for node in nodes for part in (node, *node.children)]
+    command = Command([], [_document(part) for part in parts if part.type == "heredoc_body"])
+    word: list[str] | None = None
+    redirect = ""
+    for token in TOKEN.finditer(" ".join(map(_masked, nodes)) + "\n"):
+        if token.lastgroup not in ("space", "newline", "redirect"):
+            if token[0] != "\\\n":
+                word = word or []
+                word.append(_unquote(token))
+            continue
+        if word is not None:
+            if redirect in ("", "<<<"):
+                (command.stdin if redirect else command.words).append("".join(word))
+            word, redirect = None, ""
+        if token["redirect"] and not token[0].endswith("-"):
+            redirect = token[0].lstrip("0")
+        elif token["newline"]:
+            yield command
+            command = Command([], command.stdin)
+
+
+def _unquote(token: re.Match[str]) -> str:
+    kind = token.lastgroup or ""
+    text = token[kind]
+    match kind:
+        case "pattern":
+            return COMPUTED
+        case "double":
+            return re.sub(r'\\\n|\\([$`"\\])', r"\1", text)
+        case "ansi" if re.fullmatch(r"(?:[^\\]|\\[nt'\"\\]|\\x[2-7][0-9a-fA-F])*", text):
+            return codecs.decode(text.encode("ascii", "backslashreplace"), "unicode_escape")
+        case "ansi":
+            return COMPUTED
+    return text
+
+
+def _masked(node: Node) -> str:
+    """The node's source, with a mark in place of each expansion."""
+    if node.type in EXPANSIONS or node.type == "subshell":
+        return COMPUTED
+    if node.type == "heredoc_redirect":
+        kept = [*node.children_by_field_name("argument"), *node.children_by_field_name("redirect")]
+        return " ".join(map(_masked, kept))
+    source, at, parts = node.text or b"", 0, []
+    for child in node.children:
+        parts += [source[at : child.start_byte - node.start_byte].decode(), _masked(child)]
+        at = child.end_byte - node.start_byte
+    return "".join(parts) + source[at:].decode()
+
+
+def _document(body: Node) -> str:
+    """A here-document as its reader gets it. Variables stay, and count as computed if it is run."""
+    text = _text(body)
+    return text if _is_quoted(body) else re.sub(r"\\\n|\\([$`\\])", r"\1", text)
+
+
+def _is_quoted(body: Node) -> bool:
+    siblings = body.parent.children if body.parent else []
+    return any(re.search(r"['\"\\]", _text(n)) for n in siblings if n.type == "heredoc_start")
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode()

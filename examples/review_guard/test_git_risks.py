@@ -1,0 +1,227 @@
+"""The shell check, with real bash and real git as the judges of what a command does."""
+
+import os
+import random
+import subprocess
+
+import pytest
+from git_risks import CLEAN, FORCE_PUSH, HARD_RESET, UNCLEAR, find_risk
+
+FORCED = [
+    "git push -f",
+    "git push --force origin main",
+    "git push origin main -uf",
+    "git push --mirror",
+    "git push --mir",
+    "git push origin +main",
+    "git push origin -- +HEAD:main",
+    "git push --force-with-lease --force",
+    "git push --force-with-lease origin +main",
+    "git push -o a -f || git push -f",
+    "git -C . push -f",
+    "git -c a.b=c --no-pager --git-dir .git push -f",
+    "git -c alias.p='push -f' p",
+    "git -c alias.p=push P -f",
+    "git -c alias.a=b -c alias.b='push -f' a",
+    "git -c alias.a='!git b' -c alias.b='push -f' a",
+    "git -c alias.p='!sh -c \"git push -f\"' p",
+    "git -c remote.origin.push=+main:main push",
+    "git -c remote.origin.mirror push origin",
+    "git config alias.p 'push -f' && git p",
+    "git config remote.origin.push +main:main; git push",
+    "'git' \"push\" -\\f",
+    "g\\it pu''sh \"-\"\\f",
+    "git pu\\\nsh \\\n  --force",
+    "git push $'-\\x66'",
+    "true\n\\git push -f",
+    "echo a >/dev/null\n\\git push -f",
+    "git push >/dev/null -f",
+    "true | git push 2>&1 -f",
+    "git push <<EOF -f\nx\nEOF",
+    ">/dev/null git push -f",
+    "/usr/bin/git push -f",
+    "A=1 B='x y' git push -f",
+    "env -u X A=1 git push -f",
+    "env -S 'git push' -f",
+    "command git push -f",
+    "time git push -f",
+    "time { git push -f; }",
+    "timeout -k 1 30 nice -n 1 git push -f",
+    "echo origin | xargs git push -f",
+    "find . -maxdepth 0 -exec git push -f \\;",
+    "echo a\\ #; git push -f",
+    "true && git push -f",
+    "false || git push -f",
+    "true; git push -f & wait",
+    "true | git push -f",
+    "# note\ngit push -f",
+    "(cd . && git push -f)",
+    "if true; then git push -f; fi",
+    "f() { git push -f; }; f",
+    'echo "$(git push -f)"',
+    "x=`git push -f`",
+    "echo ${x:-`git push -f`}",
+    "echo `echo \\`git push -f\\``",
+    "cat <(git push -f)",
+    "bash -c 'git push -f'",
+    "bash -o pipefail -ec \"sh -c 'git push -f'\"",
+    "bash +x -c 'git push -f'",
+    "bash -e +o history -c 'git push -f'",
+    "bash --rcfile x -c 'git push -f'",
+    "sh -c '\"$@\"' _ git push -f",
+    "eval git push -f",
+    "eval 'git push' -f",
+    "trap 'git push -f' EXIT",
+    "bash <<EOF\ngit push -f\nEOF",
+    "sh -s a <<'EOF'\ngit push -f\nEOF",
+    "bash <<< 'git push -f'",
+    "cat <<EOF\n`git push -f`\nEOF",
+    "cat <<-EOF\n\t$(git push -f)\n\tEOF",
+]
+
+HIDDEN = [
+    "F=-f; git push $F",
+    'git push origin "$(echo +main)"',
+    "git push {-f,origin}",
+    "S=push; git $S -f",
+    "C='git push -f'; $C",
+    "C='git push -f'; timeout 30 $C",
+    'C="git push -f"; eval "$C"',
+    'g() { git "$@"; }; g push -f',
+    "echo -f | xargs git push",
+    "echo 'git push -f' | sh",
+    "cat <<EOF | bash\ngit push -f\nEOF",
+    "source <(echo git push -f)",
+    "{ sh; } <<EOF\ngit push -f\nEOF",
+    "echo a\r#; git push -f",
+    "git -c help.autocorrect=immediate psuh -f",
+    "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=alias.p GIT_CONFIG_VALUE_0='push -f' git p",
+    "git push -f\nif (",
+]
+
+HARMLESS = [
+    "",
+    "git push",
+    "git push -u origin main",
+    "git push --force-with-lease",
+    "git push --force-with-lease=main:abc --force-if-includes origin HEAD@{1}:main",
+    "git push --follow-tags origin feature/a+b fix-f",
+    "git push -o -f",
+    "git push -of --push-option --force --repo +x",
+    "git push 2>&1 | tail -f",
+    "git push # -f",
+    'echo "git push --force"',
+    "echo git push --force",
+    "echo '$(git push -f)'",
+    'git commit -m "push -f"',
+    "git commit -m \"$(cat <<'EOF'\nNever `git push -f`; it's rude\nEOF\n)\"",
+    "env A=1 git commit -m 'git push -f'",
+    "cat > notes.md <<'EOF'\n$(git push -f)\nEOF",
+    "cat > notes.md <<EOF\ngit push -f\nEOF\nbash build.sh",
+    "grep -rn 'git reset --hard' .",
+    "git log --grep git push -f",
+    "git fetch -f origin +main:main",
+    "git clean -n",
+    "git clean -fdn",
+    "git clean -e -f",
+    "git reset HEAD~1 -- --hard",
+    'git reset --soft "$(git merge-base HEAD main)"',
+    'git -C "$d" status && git add "$f" *.py',
+    "ls | xargs git add",
+    "apt install git make",
+    'eval "$(ssh-agent)"; $MAKE clean',
+    "bash -c 'git push origin main'",
+    "cd ~nobody-here; rm -f x; git --version",
+    "for f in *.py; do [ -f $f ] && echo ${f%.py} $((1 + 2)); done",
+]
+
+
+@pytest.mark.parametrize("line", FORCED + HIDDEN)
+def test_a_line_that_overwrites_the_remote_is_caught(line, repo):
+    assert find_risk(line, repo.path) == (UNCLEAR if line in HIDDEN else FORCE_PUSH)
+    assert not repo.overwritten
+    subprocess.run(["bash", "-c", line], cwd=repo.path, capture_output=True)
+    assert repo.overwritten
+
+
+@pytest.mark.parametrize("line", HARMLESS)
+def test_a_harmless_line_passes(line, tmp_path):
+    assert find_risk(line, tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("line", "risk"),
+    [
+        ("sudo -u git git push -f", FORCE_PUSH),
+        ("ssh build 'cd app && git push -f'", FORCE_PUSH),
+        ("git rebase -x 'git push -f' main", FORCE_PUSH),
+        ("$GIT push --force", FORCE_PUSH),
+        ("git reset --hard", HARD_RESET),
+        ("git reset HEAD~3 --har", HARD_RESET),
+        ("git submodule foreach git reset --hard", HARD_RESET),
+        ("git reset $MODE", UNCLEAR),
+        ("git clean -xdf", CLEAN),
+        ("git clean --fo", CLEAN),
+        ("git clean -f -e -n", CLEAN),
+        ("git clean -n --no-dry-run -f", CLEAN),
+        ("git -c clean.requireForce=no clean -d", CLEAN),
+        ("git submodule foreach 'git clean -f'", CLEAN),
+        ("git -c alias.a=a a", UNCLEAR),
+        ("eval " * 40 + "true", UNCLEAR),
+        ("echo " + "$(" * 3000 + "x" + ")" * 3000, None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_each_kind_of_risk_is_named(line, risk, tmp_path):
+    assert find_risk(line, tmp_path) == risk
+
+
+def test_aliases_are_read_from_the_repository_that_the_line_enters(repo, tmp_path):
+    repo.git("config", "alias.ship", "push --force")
+    repo.git("config", "alias.st", "status")
+    assert find_risk("git st", repo.path) is None
+    assert find_risk("git ship", repo.path) == FORCE_PUSH
+    assert find_risk(f"git -C {repo.path} ship", tmp_path.parent) == FORCE_PUSH
+    assert find_risk(f"cd {repo.path} && git ship", tmp_path.parent) == FORCE_PUSH
+
+
+def disguise(rng, line):
+    """The same line to bash, or a broken one, with quotes and separators at random."""
+    noise = [
+        "''",
+        '""',
+        "\\",
+        "\\\n",
+        "\n",
+        " ",
+        ";",
+        "#",
+        "'",
+        '"',
+        "$x",
+        " 2>&1 ",
+        "\r",
+        "`",
+        "$",
+    ]
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randint(0, len(line))
+        line = line[:at] + rng.choice(noise) + line[at:]
+    return line
+
+
+def test_no_disguise_that_bash_sees_through_gets_past(tmp_path):
+    spy = tmp_path / "git"
+    spy.write_text('#!/bin/sh\n[ "$1 $2" = "push -f" ] && echo forced >> "${0%/*}/log"\n')
+    spy.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.defpath}"}
+    log, rng, forced = tmp_path / "log", random.Random(1), 0
+    shapes = ["{}", "echo a; {}", "echo $({})", "sh -c '{}'", 'eval "{}"', "sh <<E\n{}\nE"]
+    for _ in range(400):
+        line = disguise(rng, rng.choice(shapes).format("git push -f"))
+        subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, capture_output=True, input=b"")
+        if log.exists():
+            log.unlink()
+            forced += 1
+            assert find_risk(line, tmp_path), line
+    assert forced > 20
