@@ -9,7 +9,7 @@ from typing import Any
 
 from pillion.errors import UsageError
 from pillion.extension.lane import Kind, Lane, on_new_thread
-from pillion.operations.signature import where
+from pillion.operations.signature import underlying, where
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -19,9 +19,8 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, functools.partial):
-        return name_of(function.func)
-    return getattr(function, "__name__", type(function).__name__)
+    named = function if hasattr(function, "__name__") else underlying(function)
+    return getattr(named, "__name__", type(named).__name__)
 
 
 class Callback:

@@ -52,12 +52,16 @@ class Runtime:
         self.commands: dict[str, Handler] = {}
         self.not_started: dict[Extension, str] = {}
         """Extensions whose lifespan failed, and why. Their tools fail and their guards block."""
+        self._replaceable: set[Extension] = set()
         self._resources = contextlib.AsyncExitStack()
         self.add(extensions)
 
-    def add(self, extensions: Iterable[Extension]) -> None:
-        """Take on all of these or, if one has a fault, none."""
+    def add(self, extensions: Iterable[Extension], *, replaceable: bool = False) -> None:
+        """Take on all of these or, if one has a fault, none. A host's built-in tools are
+        `replaceable`: a later tool of the same name takes their place."""
         loaded = list(dict.fromkeys([*self.extensions, *extensions]))
+        if replaceable:
+            self._replaceable.update(loaded[len(self.extensions) :])
         self._index(loaded)
         self.extensions = loaded
 
@@ -66,9 +70,11 @@ class Runtime:
         handlers: dict[str, list[Handler]] = defaultdict(list)
         for extension in extensions:
             for name, tool in extension.tools.items():
-                if tools.setdefault(name, tool) is not tool:
+                if name in tools and tools[name].extension not in self._replaceable:
                     raise name_taken(tools[name], tool)
-                tool.check()
+                tools[name] = tool
+                if extension not in self._replaceable:  # built-ins need no checking at each launch
+                    tool.check()
             for handler in extension.handlers:
                 handlers[handler.topic].append(handler)
         self.tools, self.handlers = tools, dict(handlers)

@@ -32,9 +32,15 @@ class Wrapped(Generic[T]):
     """A return type that stands for `T` in the schema."""
 
 
+def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that was written, under any decorators and partial applications."""
+    function = inspect.unwrap(function)
+    return underlying(function.func) if isinstance(function, functools.partial) else function
+
+
 def where(function: Callable[..., Any]) -> str:
     """`file:line` of a function's definition."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = getattr(underlying(function), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
@@ -163,7 +169,7 @@ class Signature:
 
     @property
     def _namespace(self) -> Json:
-        return getattr(inspect.unwrap(self._function), "__globals__", {}) | self._scope
+        return getattr(underlying(self._function), "__globals__", {}) | self._scope
 
     def _evaluate(self, name: str, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:
@@ -253,7 +259,7 @@ def _is_opaque(hint: Any) -> bool:
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """The description, and the notes on parameters that were taken out of it."""
-    text = inspect.getdoc(function) or ""
+    text = inspect.getdoc(underlying(function)) or ""
     if "\n" not in text:
         return text, {}
     import docstring_parser

@@ -2,7 +2,10 @@ import json
 
 from pillion.testing import call
 
-PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+PNG = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 def view(result):
@@ -119,7 +122,8 @@ def test_secrets_reach_neither_the_model_nor_the_session(run):
 
         @ext.tool(effect="read")
         def loose():
-            return {"value": SecretStr("s3cret-3"), "max_tokens": 5}
+            return {"value": SecretStr("s3cret-3"), "cvv": SecretStr("123"), "max_tokens": 5,
+                    "token": "s3cret-4", "url": "/a?t=s3cret-4"}
 
         @ext.tool
         def save(settings: dict[str, str]):
@@ -137,7 +141,13 @@ def test_secrets_reach_neither_the_model_nor_the_session(run):
     ]
     assert "bulky" not in json.dumps(result.details)
     loose = host.call("loose")
-    assert json.loads(loose.text) == {"value": "[REDACTED]", "max_tokens": 5}
+    assert json.loads(loose.text) == {
+        "value": "[REDACTED]",
+        "cvv": "[REDACTED]",
+        "max_tokens": 5,
+        "token": "[REDACTED]",
+        "url": "/a?t=[REDACTED]",
+    }
     assert host.updates
     assert "s3cret" not in "".join(r.model_dump_json() for r in [result, loose, *host.updates])
     for settings in ({"key": "[REDACTED]"}, '{"key": "[REDACTED]"}'):

@@ -27,8 +27,11 @@ def test_every_event_of_a_run_arrives_typed_and_in_order(each_pi, extension, not
     pi.call("work")
     pi.request("new_session")
     order = list(dict.fromkeys(notes()))
-    expected = ["session_start", "input", "before_agent_start", "agent_start", "turn_start", "message_start", "message_end", "context", "message_update", "tool_execution_start", "tool_call", "tool_result", "tool_execution_end", "turn_end", "agent_end", "agent_settled", "session_before_switch", "session_shutdown"]
-    classes = [EVENTS[name].__name__ for name in expected]
+    expected = """session_start input before_agent_start agent_start turn_start message_start
+        message_end context message_update tool_execution_start tool_call tool_result
+        tool_execution_end turn_end agent_end agent_settled session_before_switch
+        session_shutdown"""
+    classes = [EVENTS[name].__name__ for name in expected.split()]
     assert [name for name in order if name in classes] == classes
     assert {"ToolExecutionUpdateEvent", "UIPromptStartEvent", "UIPromptEndEvent"} <= set(order)
     if "AgentBeforeSettleEvent" in order:
