@@ -98,10 +98,11 @@ class Extension:
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Make a function a tool. Its signature and docstring are the schema."""
         caller = sys._getframe(1)
-        # Postponed annotations may name classes that are local to the caller.
-        scope = {} if caller.f_locals is caller.f_globals else caller.f_locals
 
         def register(function: F) -> F:
+            # Postponed annotations may name classes that are local to the caller.
+            words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
+            scope = {name: caller.f_locals[name] for name in words if name in caller.f_locals}
             tool = Tool(self, function, options, scope)
             self._add_tool(tool)
             with contextlib.suppress(AttributeError):  # a bound method takes no attributes
