@@ -74,6 +74,12 @@ def matches(pattern, line):
     return line == pattern or line.startswith(pattern + " ")
 
 
+async def ticks(count):
+    """In JavaScript every `await` yields, which decides how parallel calls that never wait mix."""
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
 def snake(name):
     return re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), name)
 
@@ -113,12 +119,14 @@ class Replay:
             self.written.clear()
             await self.written.wait()
 
-    def hook(self, name, subject, *_):
+    async def hook(self, name, subject, *_):
         call = [subject.tool_call_id] if name.endswith("ToolCall") else []
         self.write("hook", name, *call)
         self.firings[name] += 1
+        nth = self.firings[name]
+        await ticks(2)
         for rule in self.scenario["hooks"][name]:
-            if rule.get("call") in (None, *call) and rule.get("nth") in (None, self.firings[name]):
+            if rule.get("call") in (None, *call) and rule.get("nth") in (None, nth):
                 if "throw" in rule:
                     raise RuntimeError(rule["throw"])
                 answer = rule.get("return")
@@ -241,6 +249,7 @@ class RecordedTool:
             await self.replay.wait_for(behaviour["waitFor"])
         for update in behaviour.get("updates", ()):
             await on_update(ToolResult(content=[TextContent(text=update)]))
+        await ticks(1 if behaviour.get("updates") else 0)
         if "throw" in behaviour:
             raise RuntimeError(behaviour["throw"])
         names = behaviour.keys() & {"details", "structuredContent", "isError", "terminate"}
@@ -262,7 +271,7 @@ def coerce(value, schema, root):
         members = schema.get("enum", [schema.get("const")])
         branches = [{"type": KINDS.get(type(member))} for member in members]
     elif isinstance(kinds, list) and kinds:
-        branches = [schema | {"type": kind} for kind in kinds]
+        branches = [schema | {"type": kind} for kind in kinds if gently(value, kind)]
     else:
         branches = schema.get("anyOf") or schema.get("oneOf")
     if branches:
@@ -313,9 +322,20 @@ def coerce_scalar(value, kind):
     return value
 
 
+def gently(value, kind):
+    """Under a list of types, Pi neither truncates, wraps nor folds letter case."""
+    if isinstance(value, dict | list) or kind == "array":
+        return kind == KINDS.get(type(value))
+    if kind in ("number", "integer"):
+        whole = coerce_scalar(value, kind) == coerce_scalar(value, "number")
+        return whole and (not isinstance(value, str) or value[-1:].isdigit())
+    return kind == "string" or value in (None, "true", "false", "", 0, 1)
+
+
 def fits(value, schema, root):
     shared = {key: root[key] for key in ("$defs", "definitions") if key in root}
     return jsonschema_rs.is_valid({"allOf": [schema], **shared}, value)
 
 
 KINDS = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
+KINDS |= {list: "array", dict: "object"}

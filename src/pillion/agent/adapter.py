@@ -46,17 +46,20 @@ from pillion.messages import (
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.operations.values import encode
 
+_TOOL_HOOKS = ("before_tool_call", "after_tool_call")
+
 
 class PipelineTool:
     """An extension's tool, as the loop sees it."""
 
-    def __init__(self, runtime: Runtime, tool: ExtensionTool) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, tool: ExtensionTool, watched: bool = True) -> None:
+        self._runtime, self._watched = runtime, watched
         self.name, self.description = tool.name, tool.description
         self.parameters, self.sequential = tool.parameters, tool.sequential
 
     def prepare(self, call: ToolCall) -> ToolResult | None:
-        return self._runtime.explain(call)
+        # The pipeline validates every call. To do so early as well only matters to an onlooker.
+        return self._runtime.explain(call) if self._watched else None
 
     async def execute(self, call: ToolCall, signal: Signal, on_update: OnUpdate) -> ToolResult:
         updates: list[asyncio.Future[None]] = []
@@ -177,7 +180,9 @@ class AgentHost(Host):
             if self._stale:
                 self._stale = False
                 active = [runtime.tools[name] for name in await Host.get_active_tools(self)]
-                context.tools = [*(PipelineTool(runtime, t) for t in active), *self._own.values()]
+                watched = bool(self._run.listeners() or hooks.keys() & _TOOL_HOOKS)
+                context.tools = [PipelineTool(runtime, tool, watched) for tool in active]
+                context.tools += self._own.values()
             return await consult(hooks.get("prepare_request"), context)
 
         async def transform_context(messages: list[Message]) -> Sequence[Message] | None:
@@ -189,30 +194,35 @@ class AgentHost(Host):
             return messages if changed is None else changed
 
         async def before_tool_call(call: ToolCall) -> Block | None:
-            if hook := hooks.get("before_tool_call"):
-                # The hook judges what the function would get. Only an edit is kept, or
-                # validators would work on their own output.
-                view = dataclasses.replace(
-                    call, input=runtime.normalize(call.tool_name, call.input)
-                )
-                before = encode(view.input)
-                if (block := await consult(hook, view)) is not None:
-                    return block
-                if encode(view.input) != before:
-                    call.input = view.input
-            return await runtime.guard(call, signal)  # last, so that guards judge the final input
+            hook = hooks.get("before_tool_call")
+            if hook and call.tool_name in runtime.tools:
+                block = await self._judge_decoded(hook, call)
+            else:
+                block = await consult(hook, call)
+            # Guards come last, so that they judge the final input.
+            return await runtime.guard(call, signal) if block is None else block
 
         async def after_tool_call(call: ToolCall, result: ToolResult) -> ToolResult:
             result = await sequence.patch(runtime, call, result, signal)
             return patched(result, await consult(hooks.get("after_tool_call"), call, result))
 
         joined: Hooks = {**hooks, "prepare_request": prepare_request}
-        if runtime.tools or self.listeners:
+        if self.listeners or hooks.get("before_tool_call"):
             joined["before_tool_call"] = before_tool_call
         if self.listeners:
             joined["transform_context"] = transform_context
             joined["after_tool_call"] = after_tool_call
         return joined
+
+    async def _judge_decoded(self, hook: Callable[..., Any], call: ToolCall) -> Any:
+        """The hook sees what the function would get. Only an edit is kept, or validators would
+        work on their own output."""
+        view = dataclasses.replace(call, input=self.runtime.normalize(call.tool_name, call.input))
+        before = encode(view.input)
+        block = await consult(hook, view)
+        if encode(view.input) != before:
+            call.input = view.input
+        return block
 
     # What `ctx` asks of its host
 

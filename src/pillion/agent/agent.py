@@ -67,7 +67,7 @@ class Agent:
         require_one_of("steering_mode", steering_mode, QueueMode)
         require_one_of("follow_up_mode", follow_up_mode, QueueMode)
         _check_hooks(hooks, approve)
-        self.model, self.thinking_level = model_of(model), thinking_level
+        self.model, self.thinking_level = model_of(model, hooks), thinking_level
         self.hooks, self.state, self.tool_execution = hooks, state, tool_execution
         self.messages = read_transcript(messages, system)
         self.steering, self.follow_ups = Queue(), Queue()
@@ -176,7 +176,7 @@ class Agent:
                 "This agent is in a run. Queue the message with steer() or follow_up(), wait for "
                 "the run to end, or close its stream with aclose()."
             )
-        self.model = model_of(self.model)
+        self.model = model_of(self.model, self.hooks)
         self.messages += unanswered(self.messages, {})
         prompts, poll = self._continuation() if prompt is None else (read_prompt(prompt), True)
         own = (listener,) if listener else ()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from pillion.agent import tracing
 from pillion.agent.run import Run, consult
@@ -111,7 +111,7 @@ async def _prepare(
     if asked.arguments_error is not None:
         return error_result(f"Invalid arguments for {asked.name}: {asked.arguments_error}")
     try:
-        call.input = copy.deepcopy(asked.arguments)  # the transcript keeps what the model wrote
+        call.input = _copy(asked.arguments)  # the transcript keeps what the model wrote
         if result := tool.prepare(call):
             return result
     except Exception as error:
@@ -125,6 +125,12 @@ async def _prepare(
     if run.signal.aborted:
         return error_result(STOPPED)
     return error_result(block.reason or Block().reason, block.terminate) if block else None
+
+
+def _copy(data: Any) -> Any:
+    if type(data) is dict:
+        return {key: _copy(value) for key, value in data.items()}
+    return [_copy(value) for value in data] if type(data) is list else data
 
 
 async def _execute(
@@ -151,16 +157,13 @@ async def _execute(
     listening = False
     if faults:
         raise faults[0]
-    # Calls that run together keep in step, as in Pi: each body starts before any call ends.
-    if together:
+    if together:  # as in Pi, every body starts before any call ends
         await asyncio.sleep(0)
     if hook := run.hooks.get("after_tool_call"):
         try:
             result = patched(result, await consult(hook, call, result))
         except Exception as error:
             result = _hook_failed("after_tool_call", error)
-    if together:
-        await asyncio.sleep(0)
     return result
 
 

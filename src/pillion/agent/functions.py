@@ -58,8 +58,6 @@ def _build(function: Callable[..., Any]) -> Tool:
         options["sequential"] = inner.sequential
         extension.permissions = inner.extension.permissions
         extension.operations.middleware = inner.extension.operations.middleware
-    elif isinstance(function, functools.partial):
-        options["description"] = inspect.getdoc(function.func) or "A tool."
     tool = Tool(extension, function, options, _callers_names(function))
     extension.operations.register(tool.operation)
     return tool
@@ -75,9 +73,10 @@ def _decorated(function: Any) -> Tool | None:
 
 def _callers_names(function: Callable[..., Any]) -> Mapping[str, Any]:
     """Postponed annotations may name classes that are local to the caller."""
-    if not any(isinstance(hint, str) for hint in getattr(function, "__annotations__", {}).values()):
+    if "<locals>" not in getattr(function, "__qualname__", ""):
         return {}
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return {} if frame.f_locals is frame.f_globals else frame.f_locals
+    hints = str(getattr(function, "__annotations__", ""))
+    return {name: value for name, value in frame.f_locals.items() if name in hints}

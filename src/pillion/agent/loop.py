@@ -85,7 +85,7 @@ def _apply(run: Run, update: Update | None) -> list[Message]:
     if update is None:
         return []
     context = run.context
-    context.model = model_of(update.model or context.model)
+    context.model = model_of(update.model or context.model, run.hooks)
     context.thinking_level = update.thinking_level or context.thinking_level
     if update.messages is not None:
         context.messages = list(update.messages)

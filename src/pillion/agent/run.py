@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar, cast
 
+from pillion import models
 from pillion.abort import Signal
 from pillion.agent.types import AgentContext, Answer, Hooks, Listener
+from pillion.errors import UsageError
 from pillion.events import Event, MessageEndEvent, MessageStartEvent
 from pillion.messages import Message, ToolResult
 from pillion.models.protocol import Model
@@ -64,15 +66,17 @@ class Run:
 
 async def consult(hook: Callable[..., Answer[T]] | None, *arguments: Any) -> T | None:
     """A plain or async hook's answer. None if there is no hook."""
-    if hook is None:
+    if hook is None or (answer := hook(*arguments)) is None:
         return None
-    answer = hook(*arguments)
     return cast(T, await answer if inspect.isawaitable(answer) else answer)
 
 
-def model_of(model: Model | str) -> Model:
-    if not isinstance(model, str):
+def model_of(model: Model | str, hooks: Hooks) -> Model:
+    if not isinstance(model, str) and hasattr(model, "stream"):
         return model
-    from pillion.models import resolve  # an agent with its own model needs no HTTP client
-
-    return resolve(model)
+    try:
+        return models.resolve(model)
+    except UsageError:
+        if not hooks.get("get_api_key"):
+            raise
+        return models.resolve(model, api_key="")  # each request brings its own

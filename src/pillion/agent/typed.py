@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
+from dataclasses import dataclass, make_dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -97,7 +97,7 @@ class _Form:
 
     def parse(self, arguments: Json) -> Any:
         value = self.adapter.validate_json(encode(self.shape.decode(arguments)))
-        return value["value"] if self.wrapped else value
+        return value.value if self.wrapped else value
 
 
 def _form_of(result: Any) -> _Form:
@@ -115,8 +115,7 @@ def _build_form(result: Any) -> _Form:
             raise TypeError("the prompt comes after the type")
         adapter, schema = adapt(result, "validation")
         if wrapped := "properties" not in portable(schema):
-            answer = TypedDict("answer", {"value": result})  # noqa: UP013
-            adapter, schema = adapt(answer, "validation")
+            adapter, schema = adapt(make_dataclass("Answer", [("value", result)]), "validation")
     except Exception as error:
         reason = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
         raise UsageError(
