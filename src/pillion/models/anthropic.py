@@ -26,6 +26,7 @@ class AnthropicMessages(Http):
 
     api = "anthropic-messages"
     home = ("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY")
+    llama_force = "tool"  # On this API it takes no schema.
 
     @property
     def path(self) -> str:  # type: ignore[override]
@@ -33,6 +34,8 @@ class AnthropicMessages(Http):
 
     def _auth(self, key: str) -> dict[str, str]:
         headers = {"anthropic-version": "2023-06-01"}
+        if self.compat.get("supportsMidConvoEffort"):
+            headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
         if key:
             headers["x-api-key"] = key
         return headers | super()._auth(key) if self.compat.get("authHeader") else headers
@@ -97,11 +100,13 @@ class AnthropicMessages(Http):
         if level == "off":
             return {"thinking": {"type": "disabled"}} if self.reasoning else {}
         if self.compat.get("forceAdaptiveThinking"):
+            thinking: Json = {"type": "adaptive", "display": "summarized"}
+            if self.compat.get("supportsMidConvoEffort"):
+                # These models refuse their earlier thinking once the prompt or the tools change.
+                thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
             effort = self._effort(request)
-            return {
-                "thinking": {"type": "adaptive", "display": "summarized"},
-                "output_config": {"effort": "low" if effort == "minimal" else effort},
-            }
+            effort = "low" if effort == "minimal" else effort
+            return {"thinking": thinking, "output_config": {"effort": effort}}
         # Thinking counts against the limit, and needs at least 1,024 tokens of it.
         budget = min(_BUDGETS.get(level, 16_384), limit - 1024)
         return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= 1024 else {}

@@ -67,7 +67,7 @@ class Call:
         if not isinstance(secret, str):
             secret = await self.wait(partial(asyncio.to_thread, secret))
         value = secret.strip()
-        self.secrets += (value, value.rpartition(" ")[2])  # Also the token of "Bearer token".
+        self.secrets += (value, value.removeprefix("Bearer ").removeprefix("Basic "))
         return value
 
     def _on_abort(self) -> None:

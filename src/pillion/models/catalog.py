@@ -82,8 +82,11 @@ def _model(
     }
 
 
-def _claude(levels: Mapping[str, str | None], prices: Prices) -> dict[str, Any]:
-    return _model(1_000_000, 128_000, levels, prices) | {"compat": {"forceAdaptiveThinking": True}}
+def _claude(
+    levels: Mapping[str, str | None], prices: Prices, *, binds: bool = False
+) -> dict[str, Any]:
+    compat = {"forceAdaptiveThinking": True, "supportsMidConvoEffort": binds}
+    return _model(1_000_000, 128_000, levels, prices) | {"compat": compat}
 
 
 def _gpt(levels: Mapping[str, str | None], prices: Prices) -> dict[str, Any]:
@@ -95,21 +98,22 @@ def _gpt(levels: Mapping[str, str | None], prices: Prices) -> dict[str, Any]:
 
 MODELS: dict[str, dict[str, dict[str, Any]]] = {
     "anthropic": {
-        "claude-sonnet-5-6": _claude(_ALWAYS, Prices(2, 10, 0.1, 2.5)),
-        "claude-sonnet-5-5": _claude(_ALWAYS, Prices(2, 10, 0.1, 2.5)),
+        "claude-sonnet-5-6": _claude(_ALWAYS, Prices(2, 10, 0.1, 2.5), binds=True),
+        "claude-sonnet-5-5": _claude(_ALWAYS, Prices(2, 10, 0.1, 2.5), binds=True),
         "claude-sonnet-5": _claude(_TOP, Prices(2, 10, 0.2, 2.5)),
         "claude-sonnet-4-6": _claude({"max": "max"}, Prices(3, 15, 0.3, 3.75)),
-        "claude-opus-5-6": _claude(_ALWAYS, Prices(4, 20, 0.2, 5)),
-        "claude-opus-5-5": _claude(_ALWAYS, Prices(4, 20, 0.2, 5)),
+        "claude-opus-5-6": _claude(_ALWAYS, Prices(4, 20, 0.2, 5), binds=True),
+        "claude-opus-5-5": _claude(_ALWAYS, Prices(4, 20, 0.2, 5), binds=True),
         "claude-opus-5": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-8": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-7": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-6": _claude({"max": "max"}, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-5": _model(200_000, 64_000, {}, Prices(5, 25, 0.5, 6.25)),
-        "claude-fable-5-2": _claude(_ALWAYS, Prices(8, 40, 0.2, 10)),
+        "claude-fable-5-2": _claude(_ALWAYS, Prices(8, 40, 0.2, 10), binds=True),
         "claude-haiku-5-5": _claude(
             {"minimal": None, **_TOP},
             Prices(0.1, 0.5, 0.01, 0.125, ((100_000, Prices(0.5, 2.5, 0.05, 0.625)),)),
+            binds=True,
         ),
         "claude-haiku-4-5": _model(200_000, 64_000, {}, Prices(1, 5, 0.1, 1.25)),
     },

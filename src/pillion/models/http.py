@@ -52,6 +52,8 @@ class Prompt:
     items: list[bytes]
     """The transcript, already encoded. It goes under `Http.items_field`."""
     tools: list[ToolSpec]
+    llama: bool
+    """Whether the server is llama.cpp."""
     force_tool: str | None = None
     force_schema: ToolSpec | None = None
 
@@ -62,6 +64,7 @@ class Http(Adapter):
     """The API's own provider, base URL and key variable."""
     path: ClassVar[str]
     items_field: ClassVar[str] = "messages"
+    llama_force: ClassVar[Force] = "schema"
 
     base_url: str = ""
     extra_body: Mapping[str, Any] = field(default_factory=dict)
@@ -164,28 +167,31 @@ class Http(Adapter):
 
     async def _open(self, call: Call) -> ClientResponse:
         """Send the request, and once more if the server needs a call forced in another way."""
-        forced = call.request.force_tool is not None
-        force = self.force or ("schema" if self.base_url in _llama_servers else "tool")
+        llama = self.base_url in _llama_servers
         try:
-            response = await self._send(call, force)
+            response = await self._send(call, self._force(llama), llama)
         except ProviderError as error:
-            if not (forced and force == "tool" and "tool_choice" in error.detail):
-                raise
-            return await self._send(call, "never")
-        if response.headers.get("server") != "llama.cpp":
-            _llama_servers.discard(self.base_url)
+            if call.request.force_tool and "tool_choice" in error.detail:
+                return await self._send(call, "never", llama)
+            raise
+        if llama == (response.headers.get("server") == "llama.cpp"):
             return response
-        _llama_servers.add(self.base_url)
-        if forced and force == "tool" and self.force is None:
-            response.close()
-            return await self._send(call, "schema")
-        return response
+        sent = self._encode(call, self._force(llama), llama)
+        llama = not llama
+        (_llama_servers.add if llama else _llama_servers.discard)(self.base_url)
+        if self._encode(call, self._force(llama), llama) == sent:
+            return response
+        response.close()
+        return await self._send(call, self._force(llama), llama)
 
-    async def _send(self, call: Call, force: Force) -> ClientResponse:
+    def _force(self, llama: bool) -> Force:
+        return self.force or (self.llama_force if llama else "tool")
+
+    async def _send(self, call: Call, force: Force, llama: bool) -> ClientResponse:
         from pillion.models import transport
 
         headers = await self._headers(call)
-        body = self._encode(call, force)
+        body = self._encode(call, force, llama)
         if call.request.on_payload:
             payload = decode(body)
             replaced = await call.hook("on_payload", payload)
@@ -202,10 +208,10 @@ class Http(Adapter):
             raise
         return response
 
-    def _encode(self, call: Call, force: Force) -> bytes:
+    def _encode(self, call: Call, force: Force, llama: bool) -> bytes:
         request = call.request
         system, groups = split(request.messages)
-        prompt = Prompt(request, system, self._encoder.encode(groups), list(request.tools))
+        prompt = Prompt(request, system, self._encoder.encode(groups), list(request.tools), llama)
         tool = next((tool for tool in request.tools if tool.name == request.force_tool), None)
         call.reply.text_calls = None
         if tool and force == "tool":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pillion.abort import Signal
@@ -31,7 +31,7 @@ class Request:
     force_tool: str | None = None
     """The reply should be a call of this tool, where the provider can force that."""
     thinking_level: ThinkingLevel = "off"
-    api_key: str | None = None
+    api_key: str | None = field(default=None, repr=False)
     signal: Signal | None = None
     on_payload: Callable[[dict[str, Any]], Awaitable[dict[str, Any] | None]] | None = None
     on_response: Callable[[int, Mapping[str, str]], Awaitable[None]] | None = None

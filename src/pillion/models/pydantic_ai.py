@@ -226,10 +226,8 @@ def _apply(reply: Reply, event: object) -> None:
     if isinstance(event, messages.PartStartEvent):
         _take(reply, event.index, event.part)
     elif isinstance(event, messages.PartDeltaEvent) and reply.block(event.index):
-        delta = getattr(event.delta, "content_delta", None) or getattr(
-            event.delta, "args_delta", ""
-        )
-        if isinstance(delta, str):
+        name = "args_delta" if event.delta.part_delta_kind == "tool_call" else "content_delta"
+        if isinstance(delta := getattr(event.delta, name, None), str):
             reply.append(event.index, delta)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from pillion.messages import Content, TextContent, ToolResultMessage
-from pillion.models.completions import OPENAI, data_url, function
+from pillion.models.completions import OPENAI, data_url, function, response_format
 from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, reported
 from pillion.models.history import Said, Turn
 from pillion.models.http import Http, Prompt
 from pillion.models.reply import Block, Reply
+
+LEAST_TOKENS = 16  # A lower limit is refused.
 
 
 class OpenAIResponses(Http):
@@ -35,7 +37,7 @@ class OpenAIResponses(Http):
         if prompt.system:
             body["instructions"] = prompt.system
         if self.max_tokens and self.compat.get("supportsMaxOutputTokens", True):
-            body["max_output_tokens"] = max(self.max_tokens, 16)  # The least that is accepted.
+            body["max_output_tokens"] = max(self.max_tokens, LEAST_TOKENS)
         if effort := self._effort(prompt.request):
             body["reasoning"] = {"effort": effort}
         if self._level(prompt.request) != "off":
@@ -52,10 +54,12 @@ class OpenAIResponses(Http):
         if tool := prompt.force_schema:
             schema = {"type": "json_schema", "name": tool.name, "schema": tool.parameters}
             body["text"] = {"format": schema}
+            if prompt.llama:  # It ignores `text`, and hands other fields to Chat Completions.
+                body["response_format"] = response_format(tool)
         return body
 
     def _decoder(self, reply: Reply) -> _Decoder:
-        return _Decoder(reply)
+        return _Decoder(reply, self.max_tokens)
 
 
 def _parts(content: list[Content]) -> list[Json]:
@@ -110,8 +114,9 @@ def _result(result: ToolResultMessage) -> Json:
 class _Decoder:
     """Each output item is one block."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, limit: int | None) -> None:
         self._reply = reply
+        self._limit = limit
 
     def feed(self, event: Json) -> bool:
         reply = self._reply
@@ -188,7 +193,9 @@ class _Decoder:
             if silent or reply.block(index):
                 self._end(index, item)
         if outcome == "completed" and response.get("status") != "incomplete":
-            reply.stop_reason = "stop"
+            # llama.cpp calls a reply complete even when the limit has cut it.
+            spent = self._limit and reply.message.usage.output == max(self._limit, LEAST_TOKENS)
+            reply.stop_reason = "length" if spent else "stop"
             return
         reason = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
         if reason != "max_output_tokens":
