@@ -1,0 +1,134 @@
+import re
+
+from pillion.testing import Call, Reply, call
+
+
+def test_rows_show_no_secrets_and_expand(pi_setup, pi_terminal, extension):
+    setup = pi_setup(
+        extension("""
+            @ext.tool(effect="read", name="cities.list")
+            def cities(query: str, token: str, size: int = 1):
+                return [{"city": f"東京{n}", "api_key": "s3cret", "n": n} for n in range(30)]
+
+            @ext.tool(row=Row(lambda n: {"n": n}, lambda row, wide: "★" * row["n"], max_bytes=99))
+            def stars():
+                return 3
+        """)
+    )
+    screen = pi_terminal(setup, height=70)
+    refused = call("cities_list", token="s3cret")
+    setup.model.add(
+        [call("cities_list", query="big", token="s3cret", size=2), refused], call("stars"), "Done."
+    )
+    screen.submit("go")
+    shown = screen.wait_for(r"(?s)10 more rows.*query: Field required.*★★★")
+    assert "Cities List big size=2" in shown
+    assert re.search(r"東京9 +9", shown)
+    assert "s3cret" not in screen.screen(history=True)
+    screen.press("C-o")
+    screen.wait_for("東京29")
+    screen.resize(24, 90)
+    screen.wait_for(r"^ 東京29 +29 *$")
+    assert not screen.exited
+
+
+def test_streamed_text_and_progress_draw_while_a_tool_blocks_the_loop(
+    pi_setup, pi_terminal, extension, here
+):
+    setup = pi_setup(
+        extension("""
+            ext.glyphs = "ascii"
+
+            @ext.tool
+            async def draft(body: Annotated[str, Stream], ctx: Context):
+                await ctx.progress(1, 4, "drafting")
+                until("go")
+                return {"words": 2}
+        """)
+    )
+    screen = pi_terminal(setup)
+    setup.model.add(
+        Reply(calls=[Call("draft", {"body": "word " * 40})], chunk=4, delay=0.04), "Done."
+    )
+    screen.submit("go")
+    screen.wait_for(r"word.*▌")
+    screen.wait_for(r"(?s)body=<200 chars>.*\[#+-+\] +25%")
+    (here / "go").touch()
+    assert "25%" not in screen.wait_for(r"Words:? +2")
+
+
+def test_a_multi_select_list_takes_keys(pi_setup, pi_terminal, extension):
+    setup = pi_setup(
+        extension("""
+            @ext.command(complete=lambda prefix: [f"{prefix}ruit"])
+            def pick(args, ctx):
+                choices = ["apple", "pear", Choice("fig", shortcut="f")]
+                ctx.ui.notify(f"picked {ctx.ui.multi_select(args, choices)}")
+        """)
+    )
+    screen = pi_terminal(setup)
+    screen.type("/pick f")
+    screen.wait_for("fruit")
+    screen.press("Tab")
+    screen.wait_for("/pick fruit")
+    screen.press("Enter")
+    screen.wait_for(r"→ 1\. \[ \] apple")
+    screen.press("Down", "Space", "f")
+    screen.wait_for(r"(?s)2\. \[✓\] pear.*3\. \[✓\] fig")
+    screen.press("Enter")
+    screen.wait_for(r"picked \['pear', 'fig'\]")
+
+
+def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, extension):
+    setup = pi_setup(
+        extension("""
+            from rich.rule import Rule
+            from rich.text import Text
+
+            @ext.message_renderer("mail")
+            def mail(message, expanded):
+                return Text(f"✉ {message.text}", style="accent")
+
+            @ext.shortcut("alt+m")
+            async def show(ctx):
+                await ctx.ui.set_widget("rule", Rule("mailbox"))
+                await ctx.ui.set_status("mail", Text("1 unread", style="warning"))
+                await ctx.send_message("mail", "hello")
+        """)
+    )
+    screen = pi_terminal(setup)
+    screen.press("M-m")
+    screen.wait_for(r"(?s)✉ hello.*─{40} mailbox ─.*1 unread")
+    screen.resize(40)
+    screen.wait_for(r"^─{15} mailbox ─{16}$")
+
+
+def test_reload_picks_up_an_edit_and_old_rows_keep_drawing(pi_setup, pi_terminal, extension):
+    source = "ext.tool(lambda: [{{'version': '{}'}}], name='about')"
+    setup = pi_setup(extension(source.format("one")))
+    screen = pi_terminal(setup, height=60)
+    setup.model.add(call("about"), "Done.", call("about"), "Again.")
+    screen.submit("go")
+    screen.wait_for("Done")
+    extension(source.format("two"))
+    screen.submit("/reload")
+    screen.wait_for("Reloaded")
+    screen.submit("more")
+    screen.wait_for(r"(?s)─\s+one\s.*─\s+two\s")
+
+
+def test_a_failed_load_is_shown_and_escape_stops_a_question(
+    pi_setup, pi_terminal, extension, notes
+):
+    gated = extension("ext.tool(lambda: note('ran'), name='wipe', effect='destructive')")
+    setup = pi_setup(gated)
+    screen = pi_terminal(setup)
+    setup.model.add(call("wipe"), "Done.")
+    screen.submit("go")
+    screen.wait_for(r"(?s)Allow wipe\? \(destructive\).*Allow once")
+    screen.press("Escape")
+    screen.wait_for("approval-denied")
+    assert notes() == []
+    extension("1 / 0")
+    screen.submit("/reload")
+    screen.wait_for("ZeroDivisionError")
