@@ -1,0 +1,90 @@
+"""What the client remembers under `$TANDRY_HOME`: tokens, and which conversation is in which room.
+
+Each file has Tandry's fields, for the Hub used last, and keeps the other Hubs' under `others`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pillion.errors import UsageError
+from pillion.home import read_json
+from pillion.rooms.protocol import Address, RoomId, Shape
+
+FORMAT = 1
+
+
+class Membership(Shape):
+    """A conversation's place in a room, as it was last told."""
+
+    room: RoomId
+    room_name: str
+    code: str
+    member: Address
+
+
+def state_directory() -> Path:
+    return Path(os.environ.get("TANDRY_HOME") or "~/.tandry").expanduser().absolute()
+
+
+class Saved:
+    """One Hub's entry in a file that only its owner can read."""
+
+    def __init__(self, home: Path, hub: str, *names: str) -> None:
+        self._home, self._hub = home, hub
+        self.path = home.joinpath(*map(_file_name, names))
+
+    def read(self) -> dict[str, Any] | None:
+        return self._entries().get(self._hub)
+
+    def write(self, entry: dict[str, Any] | None) -> None:
+        """Replace this Hub's entry, or with None remove it. The last removal takes the file."""
+        from filelock import FileLock
+
+        if entry is None and not self.path.exists():
+            return
+        for directory in reversed(self.path.relative_to(self._home).parents):
+            (self._home / directory).mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(self._home / ".lock", mode=0o600):
+            entries = self._entries()
+            entries.pop(self._hub, None)
+            if entry is not None:
+                entries[self._hub] = entry
+            if not entries:
+                self.path.unlink(missing_ok=True)
+                return
+            hub, latest = entries.popitem()
+            self._replace({"version": FORMAT, "hub": hub, **latest, "others": entries})
+
+    def _entries(self) -> dict[str, dict[str, Any]]:
+        data = read_json(self.path)
+        version, others = data.pop("version", FORMAT), data.pop("others", {})
+        if version != FORMAT or not isinstance(others, dict):
+            raise UsageError(f"{self.path} has an unknown format. Update Pillion, or delete it.")
+        # Tandry's own markers name no Hub.
+        entries = {**others, str(data.pop("hub", self._hub)): data}
+        return {hub: entry for hub, entry in entries.items() if entry and isinstance(entry, dict)}
+
+    def _replace(self, data: dict[str, Any]) -> None:
+        descriptor, name = tempfile.mkstemp(dir=self.path.parent, prefix=".draft-")
+        try:
+            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+                json.dump(data, file, indent=2)
+                file.flush()
+                os.fsync(descriptor)
+            Path(name).replace(self.path)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+def _file_name(name: str) -> str:
+    encoded = quote(name, safe="")
+    if len(encoded) > 255 or not encoded.strip("."):  # no file system takes these
+        return hashlib.sha256(encoded.encode()).hexdigest()
+    return encoded

@@ -1,0 +1,276 @@
+"""One conversation's membership of a room, and its mail."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from pillion.errors import Failure, UsageError
+from pillion.rooms.account import Membership, Saved
+from pillion.rooms.link import Link
+from pillion.rooms.protocol import (
+    CONVERSATION,
+    EVERYONE,
+    INBOX_PAGE,
+    NO_WAKE,
+    FileRef,
+    Inbox,
+    Joined,
+    Message,
+    Room,
+    Sent,
+    Unread,
+    Workspace,
+    failure,
+    fitting,
+    new_id,
+    plain_code,
+)
+from pillion.rooms.transport import Headers, Transport, parse
+from pillion.rooms.view import RoomView
+from pillion.rooms.workspace import workspace_of
+
+
+class Conversation(RoomView):
+    """A conversation, from `Client.conversation`. It is in one room at a time, or in none.
+
+    Outside a room, every call but `join` fails with `not_in_room` and makes no request. When the
+    Hub says that the membership is over, it is forgotten here too.
+    """
+
+    def __init__(self, transport: Transport, id: str | None, host: str) -> None:
+        self.id, self.host = id or new_id("c"), host
+        if not re.fullmatch(CONVERSATION, self.id):
+            raise UsageError("A conversation's id is 1 to 200 ASCII characters, with no spaces.")
+        self._transport = transport
+        self._saved = Saved(transport.home, transport.hub, "joined", host, id) if id else None
+        self._membership: Membership | None = None
+        self._unconfirmed: dict[bytes, str] = {}
+
+    @property
+    def membership(self) -> Membership | None:
+        """The room that this conversation has joined. This reads one file, and opens nothing."""
+        if self._membership is None and self._saved and (entry := self._saved.read()):
+            with contextlib.suppress(ValidationError):  # joining again mends a damaged file
+                self._membership = Membership.model_validate(entry)
+        return self._membership
+
+    async def join(
+        self,
+        code: str,
+        *,
+        intro: str,
+        name: str | None = None,
+        continues: str | None = None,
+        workspace: Workspace | None = None,
+        max_bytes: int | None = None,
+    ) -> Joined:
+        """Join the room that has this code. Joining it again changes nothing.
+
+        Args:
+            intro: What this conversation works on, for the other members.
+            name: The member's name. By default, the repository's.
+            continues: The name of a member of this account to take over, with its unread mail.
+            workspace: By default, `workspace_of(".")`.
+            max_bytes: A budget for the bodies in the result's `history`.
+        """
+        if self.membership and self.membership.code != plain_code(code):
+            raise failure("already_in_room", "This conversation is in a room with another code.")
+        fields = {
+            "code": code,
+            "intro": intro,
+            "name": name,
+            "as": continues,
+            "workspace": (workspace or workspace_of()).model_dump(),
+            "maxBytes": max_bytes,
+        }
+        joined = parse(Joined, await self._transport.call("join", fields, self._identity()))
+        room, history = joined.room, joined.history
+        self._remember(
+            Membership(
+                room=room.id, room_name=room.name, code=plain_code(code), member=joined.member
+            )
+        )
+        count = fitting([message.body for message in reversed(history)], max_bytes)
+        return joined.model_copy(update={"history": history[len(history) - count :]})
+
+    async def leave(self) -> None:
+        """Leave the room, abandoning unread mail. Having been removed already is no error."""
+        self._headers()
+        try:
+            await self._call("leave")
+        except Failure as error:
+            if error.code != "not_in_room":
+                raise
+        self._remember(None)
+
+    async def rename(self, name: str, *, member: str | None = None) -> str:
+        """Rename this member, or another of its account, and return the new address."""
+        address = await super().rename(name, member=member)
+        if (current := self.membership) and member in (None, current.member):
+            self._remember(current.model_copy(update={"member": address}))
+        return address
+
+    def refresh(self, room: Room) -> None:
+        """Save the room's new name and code, as `update_room` or `status` gave them."""
+        if (current := self.membership) and current.room == room.id:
+            code = plain_code(room.code or current.code)
+            self._remember(current.model_copy(update={"room_name": room.name, "code": code}))
+
+    async def send(
+        self,
+        to: str | Sequence[str],
+        body: str,
+        *,
+        dm: bool = False,
+        reply_to: str | None = None,
+        wake: bool = True,
+        files: Iterable[FileRef] = (),
+        meta: Mapping[str, str] | None = None,
+        id: str | None = None,
+    ) -> Sent:
+        """Send a message. It is stored for good when this returns.
+
+        After an `unavailable` failure or a cancellation, it may or may not be stored. The same
+        call made again reuses the message's id, so it is never stored twice.
+
+        Args:
+            to: Who is told: an address, several, or `"@room"`. For a reply, `[]` means the
+                original's sender, or everyone in a DM.
+            dm: Whether only they may read it. A private reply to a public message is refused.
+            wake: With False, the mail waits for its reader's next turn.
+            files: References, from `file_ref`. Each takes one of the eight pairs of `meta`.
+            id: The message's id, for a caller whose own retries outlive this object.
+        """
+        headers = self._headers()
+        if dm and reply_to and (await self.message(reply_to)).visibility != "dm":
+            raise failure(
+                "invalid_input",
+                "A reply to a room message is public, so it cannot be a DM. Nothing was sent.",
+                recovery="Send the DM without replying to that message, or reply in public.",
+            )
+        pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
+        addresses = [to] if isinstance(to, str) else list(to)
+        fields = {
+            "to": EVERYONE if addresses == [EVERYONE] else addresses,
+            "body": body,
+            "dm": dm or None,
+            "replyTo": reply_to,
+            "meta": {**(meta or {}), **pairs, **({} if wake else NO_WAKE)} or None,
+        }
+        key = hashlib.sha256(ascii((headers, fields)).encode()).digest()
+        earlier = None if id else self._unconfirmed.pop(key, None)
+        id = id or earlier or new_id("m")
+        try:
+            return parse(Sent, await self._call("send", id=id, **fields))
+        except asyncio.CancelledError:
+            self._unconfirmed[key] = id
+            raise
+        except Failure as error:
+            if earlier or error.code == "unavailable":
+                self._unconfirmed[key] = id
+            if error.code == "unavailable":
+                error.message += " The message is not confirmed as sent."
+                error.recovery = "Send the same message again later. It will not arrive twice."
+                error.details = {"id": id}
+            raise
+
+    async def wait_for_reply(self, sent: Sent, timeout: float | None = None) -> Message | None:
+        """The first reply to a message from someone else, or None after `timeout` seconds.
+
+        The reply stays unread in the inbox, in its place among the other mail.
+        """
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout), contextlib.aclosing(self.follow(sent.seq)) as new:
+                async for message in new:
+                    answers = message.reply_to == sent.id and message.deleted_at is None
+                    if answers and message.sender != await self._address():
+                        return message
+        return None
+
+    async def ask(
+        self, to: str | Sequence[str], body: str, *, timeout: float | None = 120, dm: bool = False
+    ) -> Message | None:
+        """`send`, then `wait_for_reply`."""
+        return await self.wait_for_reply(await self.send(to, body, dm=dm), timeout)
+
+    async def inbox(self, *, after: int = 0, max_bytes: int | None = None) -> Inbox:
+        """The oldest 20 unread messages. They stay unread until `acknowledge`.
+
+        Args:
+            after: Skip mail up to this `seq`: what was handed over but is not acknowledged yet.
+            max_bytes: End the batch where the bodies would pass this. It holds at least one.
+        """
+        inbox = parse(Inbox, await self._call("inbox", after=after, maxBytes=max_bytes, peek=True))
+        # A Hub without our additions ignores those fields.
+        mail, rest = [each for each in inbox.messages if each.seq > after], inbox.remaining
+        if rest and len(mail) < len(inbox.messages):
+            me = await self._address()
+            later = [each async for each in self._backwards(max(after, inbox.up_to))]
+            mail += [each for each in reversed(later) if me in each.to and not each.deleted_at]
+            rest = None
+        count = min(INBOX_PAGE, fitting([each.body for each in mail], max_bytes))
+        return Inbox(
+            messages=mail[:count],
+            up_to=mail[count - 1].seq if count else 0,
+            remaining=_unread(mail[count:], rest),
+            expired=inbox.expired,
+        )
+
+    async def acknowledge(self, up_to: int) -> int:
+        """Mark mail up to this `seq` as read, once it is safely kept. Returns the read position."""
+        return int((await self._call("read", upTo=up_to)).get("readSeq", up_to))
+
+    def link(self, *, wakeable: bool, busy: bool = False, reason: str | None = None) -> Link:
+        """The live connection that tells of mail. See `Link`. Others see `reason` as it is."""
+        return Link(self, wakeable=wakeable, busy=busy, reason=reason)
+
+    def _identity(self) -> Headers:
+        return {"Tandry-Host": self.host, "Tandry-Conversation": self.id}
+
+    def _headers(self) -> Headers:
+        if self.membership is None:
+            raise failure("not_in_room", "This conversation has not joined a room.")
+        return {**self._identity(), "Tandry-Room": self.membership.room}
+
+    async def _call(self, name: str, /, **fields: Any) -> dict[str, Any]:
+        asked_as = self.membership
+        try:
+            return await super()._call(name, **fields)
+        except Failure as error:
+            if error.code == "not_in_room":
+                self._forget(asked_as)
+            raise
+
+    async def _address(self) -> str | None:
+        # Asked afresh, since the owner can rename a member from elsewhere.
+        return next((member.address for member in await self.members() if member.me), None)
+
+    def _forget(self, membership: Membership | None) -> None:
+        """End this membership, and not a later one: news of its end can come late."""
+        if membership and membership is self._membership:
+            self._remember(None)
+
+    def _remember(self, membership: Membership | None) -> None:
+        self._membership = membership
+        if self._saved:
+            self._saved.write(membership.model_dump(by_alias=True) if membership else None)
+
+
+def _unread(mail: list[Message], rest: Unread | None) -> Unread | None:
+    """A summary of these messages and of the rest that follow them."""
+    if not mail:
+        return rest
+    waking = max((each.seq for each in mail if each.wakes), default=0)
+    count, newest, senders = len(mail), mail[-1].seq, [each.sender for each in mail]
+    if rest:
+        count, newest, senders = count + rest.unread, rest.up_to, senders + rest.senders
+        waking = max(waking, newest if rest.wake_up_to is None else rest.wake_up_to)
+    summary = {"unread": count, "upTo": newest, "from": list(dict.fromkeys(senders))}
+    return parse(Unread, {**summary, "wakeUpTo": waking})
