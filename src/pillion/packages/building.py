@@ -83,14 +83,15 @@ class Builder:
         self.say(public(f"Building an environment for {self.label}"))
         fits = requirements.python_fits(requires_python)
         request = sys.executable if fits else f">=3.11,{requires_python}"
-        self._uv("venv", "--no-project", "--python", request, "venv")
+        advice = f"Get a Python {request} with `uv python install`"
+        self._uv("venv", "--no-project", "--python", request, "venv", advice=advice)
         python = self.folder / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
         return str(python), Path(_probe(str(python))[2])
 
     def _overlay(self, recipe: Recipe) -> Environment:
         """Put what the user's interpreter lacks in a folder of ours."""
-        found = self._uv("python", "find", "--no-project", "--system", recipe.python).strip()
-        prefix, python, theirs = _probe(found)
+        find = ("python", "find", "--no-project", "--system", recipe.python)
+        prefix, python, theirs = _probe(self._uv(*find, advice="Install that Python").strip())
         if prefix == sys.prefix and not recipe.distribution:
             return Environment([], [], {})
         self.say(f"Adding Pillion's libraries beside {python}")
@@ -138,7 +139,12 @@ class Builder:
             stdin="\n".join(wanted),
         )
 
-    def _uv(self, *arguments: str, stdin: str = "") -> str:
+    def _uv(
+        self,
+        *arguments: str,
+        stdin: str = "",
+        advice: str = "Check its requirements and the network",
+    ) -> str:
         # Not in the user's directory: an untrusted project's uv.toml must not choose the index.
         done = subprocess.run(
             [find_uv_bin(), "--color", "never", *arguments],
@@ -152,7 +158,7 @@ class Builder:
         if done.returncode:
             raise UsageError(
                 f"Cannot build an environment for {self.label}: {_reason(done.stderr)}. "
-                "Check its requirements and your network, or name an interpreter with --python."
+                f"{advice}, or name an interpreter with --python."
             )
         if "--compile-bytecode" in arguments:
             for line in re.findall(r"^Installed .*", done.stderr, re.MULTILINE):
