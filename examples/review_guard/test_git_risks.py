@@ -2,7 +2,9 @@
 
 import os
 import random
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from git_risks import CLEAN, FORCE_PUSH, HARD_RESET, UNCLEAR, find_risk
@@ -225,3 +227,14 @@ def test_no_disguise_that_bash_sees_through_gets_past(tmp_path):
             forced += 1
             assert find_risk(line, tmp_path), line
     assert forced > 20
+
+
+def test_the_manual_tells_the_truth(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "review-guard.md").read_text()
+    outcomes = {risk.what: risk for risk in (FORCE_PUSH, HARD_RESET, CLEAN)}
+    outcomes |= {"unclear": UNCLEAR, "passes": None}
+    rows = re.findall(rf"^\| (.*) \| ({'|'.join(outcomes)}) \|$", manual, re.MULTILINE)
+    assert {outcome for _, outcome in rows} == set(outcomes)
+    for lines, outcome in rows:
+        for line in re.findall("`(.*?)`", lines):
+            assert find_risk(line, tmp_path) == outcomes[outcome], line

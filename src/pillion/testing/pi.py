@@ -84,9 +84,8 @@ class Pi(Driver):
     def prompt(self, text: str) -> str:
         """Say something to the model, and return its last words once the run has settled."""
         self._wait_until_idle()
-        mark = len(self.events)
         self.request("prompt", message=text)
-        self.wait_for(lambda: self._settled_at > mark, what="the run to settle")
+        self._wait_until_idle()
         return str(self.request("get_last_assistant_text").get("text") or "")
 
     def run(self, *args: Source) -> subprocess.CompletedProcess[str]:
@@ -123,7 +122,8 @@ class Pi(Driver):
         if self._ui:
             self._wait_until_idle()
         mark, asked = len(self.events), len(self.model.requests)
-        self.model.add([dataclasses.replace(c, id=id) for c, id in zip(calls, ids, strict=True)])
+        turn = [dataclasses.replace(call, id=id) for call, id in zip(calls, ids, strict=True)]
+        self.model.add(turn, first=True)  # turns that the test added are for what follows
         if self._ui:
             self.request("prompt", message="Go on.")
         self.wait_for(lambda: self._find(mark, "tool_execution_start"), what="the model's calls")
@@ -174,6 +174,10 @@ class Pi(Driver):
     # The pipes
 
     def _wait_until_idle(self) -> None:
+        mark = self._settled_at
+        # Pi is asked, since a run that it has just accepted has sent no event yet.
+        if self.request("get_state")["isStreaming"]:
+            self.wait_for(lambda: self._settled_at > mark, what="the run to settle")
         self.wait_for(lambda: not self._running, what="Pi to be idle")
 
     def _find(self, mark: int, type: str) -> list[Json]:

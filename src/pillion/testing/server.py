@@ -37,9 +37,11 @@ class ModelServer:
         self._thread = threading.Thread(target=self._serve, name="scripted model", daemon=True)
         self._thread.start()
 
-    def add(self, *turns: Turn) -> None:
+    def add(self, *turns: Turn, first: bool = False) -> None:
+        """Script more turns, after those that are waiting or, if `first`, ahead of them."""
+        replies = [reply_of(turn) for turn in turns]
         with self._changed:
-            self._turns.extend(map(reply_of, turns))
+            self._turns = deque([*replies, *self._turns] if first else [*self._turns, *replies])
             self._changed.notify_all()
 
     def pause(self, paused: bool = True) -> None:
