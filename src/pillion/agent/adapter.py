@@ -46,22 +46,24 @@ from pillion.messages import (
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.operations.values import encode
 
-_TOOL_HOOKS = ("before_tool_call", "after_tool_call")
-
 
 class PipelineTool:
-    """An extension's tool, as the loop sees it."""
+    """An extension's tool, as the loop sees it. `watched` says if a hook or listener looks on."""
 
-    def __init__(self, runtime: Runtime, tool: ExtensionTool, watched: bool = True) -> None:
+    def __init__(
+        self, runtime: Runtime, tool: ExtensionTool, watched: Callable[[], bool] = lambda: True
+    ) -> None:
         self._runtime, self._watched = runtime, watched
         self.name, self.description = tool.name, tool.description
         self.parameters, self.sequential = tool.parameters, tool.sequential
 
     def prepare(self, call: ToolCall) -> ToolResult | None:
         # The pipeline validates every call. To do so early as well only matters to an onlooker.
-        return self._runtime.explain(call) if self._watched else None
+        return self._runtime.explain(call) if self._watched() else None
 
     async def execute(self, call: ToolCall, signal: Signal, on_update: OnUpdate) -> ToolResult:
+        if not self._watched():
+            return await self._runtime.execute(call, signal=signal)
         updates: list[asyncio.Future[None]] = []
 
         async def send(partial: ToolResult, earlier: Sequence[Awaitable[None]]) -> None:
@@ -176,11 +178,14 @@ class AgentHost(Host):
         """The caller's hooks, each joined by the extensions' part at that point."""
         hooks, runtime = self._hooks, self.runtime
 
+        def watched() -> bool:
+            hooked = "before_tool_call" in hooks or "after_tool_call" in hooks
+            return hooked or bool(self._run.listeners())
+
         async def prepare_request(context: AgentContext) -> Update | None:
             if self._stale:
                 self._stale = False
                 active = [runtime.tools[name] for name in await Host.get_active_tools(self)]
-                watched = bool(self._run.listeners() or hooks.keys() & _TOOL_HOOKS)
                 context.tools = [PipelineTool(runtime, tool, watched) for tool in active]
                 context.tools += self._own.values()
             return await consult(hooks.get("prepare_request"), context)

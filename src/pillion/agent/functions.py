@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -78,5 +79,5 @@ def _callers_names(function: Callable[..., Any]) -> Mapping[str, Any]:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    hints = str(getattr(function, "__annotations__", ""))
-    return {name: value for name, value in frame.f_locals.items() if name in hints}
+    words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
+    return {name: frame.f_locals[name] for name in words if name in frame.f_locals}

@@ -27,8 +27,9 @@ class Queue(deque[Message]):
     mode: QueueMode = "one-at-a-time"
 
     def drain(self) -> list[Message]:
-        count = len(self) if self.mode == "all" else min(len(self), 1)
-        return [self.popleft() for _ in range(count)]
+        if not self:
+            return []
+        return [self.popleft() for _ in range(len(self) if self.mode == "all" else 1)]
 
 
 @dataclass(slots=True)
