@@ -21,6 +21,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PILLION_HOME", str(tmp_path))
     monkeypatch.setattr(adapter, "FIRST_DELAY", 0)
+    monkeypatch.setattr("pillion.models.http._llama_servers", set())
     return tmp_path
 
 

@@ -69,7 +69,7 @@ def azure(apis):
 
 
 VENDORS = {
-    "google/gemini-2.5-flash": gemini,
+    "google/gemini-flash-latest": gemini,
     "amazon-bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0": bedrock,
     "azure/gpt-5": azure,
 }

@@ -123,10 +123,9 @@ def test_the_file_changes_a_built_in_provider_at_once(configure):
         )
 
 
-def test_the_key_can_be_left_to_each_request(monkeypatch):
-    assert resolve("openai/gpt-4o", require_key=False).api_key == ""
-    monkeypatch.setenv("OPENAI_API_KEY", "k")
-    assert resolve("openai/gpt-4o", require_key=False).api_key == "k"
+def test_the_key_can_be_left_to_each_request(configure):
+    configure(local=local(apiKey="$UNSET_API_KEY"))
+    assert all(resolve(name, api_key="").api_key == "" for name in ("openai/gpt-4o", "local/a/b"))
 
 
 def test_the_usual_key_goes_only_to_the_usual_server(configure, monkeypatch):

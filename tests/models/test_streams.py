@@ -1,7 +1,9 @@
 import json
+from contextlib import suppress
 
 import pytest
 
+from pillion import Agent, PillionError
 from pillion.messages import UserMessage, dump_messages
 from pillion.models import Prices, Request, is_overflow, is_transient, sse
 from pillion.models import reply as builder
@@ -242,3 +244,19 @@ async def test_a_reply_is_bounded(api, reply, monkeypatch, module, limit, said):
 async def test_an_endless_event_is_refused(chat, reply, line):
     chat.server.answer(*[line] * (sse.MAX_EVENT // 2**20 + 1), then="stall")
     assert "over 32 MiB" in (await reply(chat.model())).error_message
+
+
+async def test_an_agent_runs_only_the_calls_that_arrived_whole(api):
+    asked = []
+
+    async def weather(city: str = "nowhere") -> str:
+        """Look up the weather."""
+        asked.append(city)
+        return "Sunny"
+
+    api.says(calls=[CALL, ("c1", "weather", '{"city": "Ro')])
+    api.server.answer(api.stream(calls=[("c2", "weather", '{"city": "Rome"}')])[:-30])
+    with suppress(PillionError):
+        await Agent(api.model(), tools=[weather]).run("Hi")
+    assert asked == ["Oslo"]
+    assert "Sunny" in str(api.server.body) and "valid JSON" in str(api.server.body)

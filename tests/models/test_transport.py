@@ -294,3 +294,19 @@ def test_failures_are_sorted_by_what_may_help(text, kind):
 def test_a_silent_overflow_shows_in_the_usage():
     message = AssistantMessage(stop_reason="stop", usage=Usage(input=60, cache_read=41, output=1))
     assert [is_overflow(message, window) for window in (100, 101, None)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": "Why"}},
+        {"error": "Bad Request", "message": "Why"},
+        {"error": {"message": "Provider returned error", "metadata": {"raw": "Why"}}},
+        [{"error": {"message": "Why"}}],
+        {"detail": [{"msg": "Why"}]},
+        "Why",
+    ],
+)
+async def test_the_reason_is_found_in_any_shape_of_error(chat, reply, body):
+    chat.server.refuse(400, body)
+    assert "Why" in (await reply(chat.model())).error_message

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pillion.models.adapter import Adapter
     from pillion.models.anthropic import AnthropicMessages
     from pillion.models.completions import OpenAICompletions
     from pillion.models.failures import is_overflow, is_transient
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pillion.models.responses import OpenAIResponses
 
 __all__ = [
+    "Adapter",
     "AnthropicMessages",
     "Model",
     "OpenAICompletions",
@@ -31,6 +33,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Adapter": "adapter",
     "AnthropicMessages": "anthropic",
     "Model": "protocol",
     "OpenAICompletions": "completions",

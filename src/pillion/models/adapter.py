@@ -28,6 +28,8 @@ LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Adapter(ABC):
+    """A provider's model. `resolve` gives one of these for every name."""
+
     api: ClassVar[str]
 
     id: str
@@ -82,7 +84,7 @@ class Adapter(ABC):
                 except ProviderError as error:
                     if attempt == self.retries or not _may_retry(error, call):
                         raise
-                    reply.stop_reason = None
+                    reply.stop_reason = reply.message.response_id = None
                     await _back_off(call, attempt, error.retry_after)
         except Aborted:
             reply.fail("aborted", "The request was aborted.")

@@ -104,7 +104,7 @@ MODELS: dict[str, dict[str, dict[str, Any]]] = {
         "claude-sonnet-4-6": _claude({"max": "max"}, Prices(3, 15, 0.3, 3.75)),
         "claude-opus-5-6": _claude(_ALWAYS, Prices(4, 20, 0.2, 5), binds=True),
         "claude-opus-5-5": _claude(_ALWAYS, Prices(4, 20, 0.2, 5), binds=True),
-        "claude-opus-5": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
+        "claude-opus-5": _claude(_TOP, Prices(5, 25, 0.5, 6.25), binds=True),
         "claude-opus-4-8": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-7": _claude(_TOP, Prices(5, 25, 0.5, 6.25)),
         "claude-opus-4-6": _claude({"max": "max"}, Prices(5, 25, 0.5, 6.25)),

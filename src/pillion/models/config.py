@@ -19,10 +19,6 @@ from pillion.models.prices import Prices
 COMMAND_TIMEOUT = 30
 
 
-class MissingKey(UsageError):
-    """A key, or the variable that should hold one, is not set."""
-
-
 class _Rates(Wire):
     input: float | None = None
     output: float | None = None
@@ -128,7 +124,7 @@ class Config:
                 return escaped
             name = found[2] or found[3]
             if not os.environ.get(name):
-                raise MissingKey(f"{self.path} needs the variable {name}, which is empty. Set it.")
+                raise UsageError(f"{self.path} needs the variable {name}, which is empty. Set it.")
             return os.environ[name]
 
         return re.sub(r"\$(?:([$!])|\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))", expand, value)

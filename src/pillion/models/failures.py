@@ -87,12 +87,15 @@ def explain(error: Any) -> str:
         error = error[0]
     if not isinstance(error, dict):
         return str(error)
-    if inner := error.get("error"):
+    inner = error.get("error") or error.get("Error")  # AWS uses capitals.
+    message = error.get("message") or error.get("Message") or error.get("detail")
+    if inner and not (message and isinstance(inner, str)):
         return explain(inner)
-    message = error.get("message") or error.get("detail") or json.dumps(error)
+    message = message or json.dumps(error)
     if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):
         message = f"{message}: {metadata['raw']}"  # OpenRouter keeps the upstream's words here.
-    codes = dict.fromkeys(str(error[key]) for key in ("type", "code", "status") if error.get(key))
+    names = ("error", "type", "code", "Code", "status")
+    codes = dict.fromkeys(str(error[name]) for name in names if error.get(name))
     return f"{message} ({', '.join(codes)})" if codes else str(message)
 
 

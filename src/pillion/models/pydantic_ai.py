@@ -33,7 +33,7 @@ except ImportError as missing:
 _KEPT = ("id", "signature", "provider_name", "provider_details")
 _SECRET_VARIABLES = ("_KEY", "_TOKEN", "_SECRET", "_TOKEN_BEDROCK")
 
-_closing: set[asyncio.Task[None]] = set()
+_running: set[asyncio.Task[None]] = set()
 
 
 class PydanticAI(Adapter):
@@ -62,14 +62,14 @@ class PydanticAI(Adapter):
         if not isinstance(model, Model):
             model = await call.wait(partial(asyncio.to_thread, model, key))
         call.secrets += _keys_of(model)
-        payload = await self._payload(call)
+        payload = await self._payload(call, model)
 
         # The SDKs' cancel scopes must be left in the task that entered them, and some take their
         # time to stop. So they get a task of their own.
         events: asyncio.Queue[object] = asyncio.Queue(1)
         task = asyncio.create_task(_pump(model, payload, self._parameters(call), events))
-        _closing.add(task)
-        task.add_done_callback(_closing.discard)
+        _running.add(task)
+        task.add_done_callback(_running.discard)
         try:
             while True:
                 event = await self._wait(call, events.get)
@@ -88,9 +88,11 @@ class PydanticAI(Adapter):
         finally:
             task.cancel()
 
-    async def _payload(self, call: Call) -> Json:
+    async def _payload(self, call: Call, model: Model) -> Json:
         request = call.request
-        settings: Json = {"max_retries": 0, "cache": True}
+        settings: Json = {"cache": True}
+        if model.system != "bedrock":  # It would warn that it ignores this.
+            settings["max_retries"] = 0
         if self.headers:
             settings["extra_headers"] = await self._extra_headers(call)
         if self.max_tokens:

@@ -10,7 +10,7 @@ from typing import Any
 from pillion import models
 from pillion.errors import UsageError
 from pillion.models import catalog
-from pillion.models.config import Config, MissingKey, ProviderEntry
+from pillion.models.config import Config, ProviderEntry
 from pillion.models.protocol import Model
 
 _ADAPTERS = {
@@ -21,11 +21,11 @@ _ADAPTERS = {
 _MERGED = ("headers", "compat", "thinking_levels", "extra_body")
 
 
-def resolve(model: str | Model, *, require_key: bool = True, **settings: Any) -> Model:
+def resolve(model: str | Model, **settings: Any) -> Model:
     """The model that "provider/id" names. A model object comes back as it is.
 
     `settings` are adapter arguments, such as `retries=0`, and win over `models.json`.
-    Turn off `require_key` if requests may bring their own.
+    With `api_key=""` no key is needed yet: each request can bring its own.
     """
     if not isinstance(model, str):
         if not callable(getattr(model, "stream", None)):
@@ -40,12 +40,7 @@ def resolve(model: str | Model, *, require_key: bool = True, **settings: Any) ->
         named = [name for name in _names(config) if name.partition("/")[2] == model]
         example = named[0] if named else "anthropic/claude-haiku-4-5"
         raise UsageError(f'Name the model as "provider/id", such as "{example}", not {model!r}.')
-    try:
-        return _build(config, provider, model_id, settings)
-    except MissingKey:
-        if require_key:
-            raise
-        return _build(config, provider, model_id, {**settings, "api_key": ""})
+    return _build(config, provider, model_id, settings)
 
 
 def available() -> list[Model]:
@@ -91,7 +86,7 @@ def _build(config: Config, provider: str, model_id: str, given: Mapping[str, Any
     if "api_key" not in settings and built_in and (variable := built_in.key_variable):
         settings["api_key"] = os.environ.get(variable, "").strip()
         if not settings["api_key"]:
-            raise MissingKey(
+            raise UsageError(
                 f'No API key for {provider}. Set {variable}, or "apiKey" in {config.path}.'
             )
     settings.setdefault("api_key", "")

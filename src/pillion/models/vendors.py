@@ -79,4 +79,10 @@ def _make(name: str, model_id: str, arguments: Mapping[str, str], key: str) -> A
     from pydantic_ai.providers import infer_provider_class
 
     arguments = {**arguments, "api_key": key} if key else arguments
-    return infer_model(f"{name}:{model_id}", lambda kind: infer_provider_class(kind)(**arguments))
+    model: Any = infer_model(f"{name}:{model_id}", lambda k: infer_provider_class(k)(**arguments))
+    if name == "bedrock":
+        # The adapter does the retrying, and pydantic-ai has no setting to stop botocore's.
+        model.client.meta.events.unregister(
+            "needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime"
+        )
+    return model
