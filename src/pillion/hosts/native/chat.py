@@ -1,0 +1,335 @@
+"""`Chat`: what a front end drives. It outlives the sessions that it opens."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pillion import events
+from pillion.abort import Signal
+from pillion.errors import UsageError
+from pillion.events import Event, Json
+from pillion.extension import faults
+from pillion.extension.host import ContextUsage
+from pillion.extension.runtime import Runtime
+from pillion.home import allowed_tools
+from pillion.hosts.native import choice, opening
+from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.environment import Environment
+from pillion.hosts.native.flags import read_flags
+from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
+from pillion.hosts.native.host import NativeHost
+from pillion.hosts.native.loading import Loader
+from pillion.hosts.native.loadout import Loadout
+from pillion.hosts.native.options import Options
+from pillion.hosts.native.project import Project
+from pillion.hosts.native.runner import Behavior, Disposition, Runner, in_command, split_command
+from pillion.hosts.native.settings import changed
+from pillion.hosts.native.tree import move
+from pillion.messages import ImageContent, Message, Usage
+from pillion.models.protocol import Model, ThinkingLevel
+from pillion.sessions import Listing, Session, listings, usage
+
+Reason = Literal["new", "resume", "fork", "reload"]
+
+
+class Chat:
+    """Call `load`, `subscribe`, `start`, and at last `close`, all on one event loop.
+
+    What a user can mend raises `UsageError`, and leaves the chat as it was. The methods that
+    change the session return False if an extension cancels that.
+    """
+
+    runner: Runner
+
+    def __init__(self, options: Options, session: Session | None = None) -> None:
+        self.options, self.front = options, FrontEnd()
+        self.environment = Environment()
+        self.log: Path | None = None
+        """Where extensions' tracebacks and prints go."""
+        self.prompts: list[str] = []
+        """The command line's prompts, known after `load`."""
+        self._first = session or opening.first_session(options)
+        self._approved, self._overrides = self._first.cwd, list[Json]()
+        self.project = self._project(self._first.cwd)
+        self._loader, self._changing = Loader(), asyncio.Lock()
+        self._listeners: dict[object, Listener] = {}
+        self._flags: dict[str, bool | str | None] = {}
+        self._warnings: list[str] = []
+
+    # Life
+
+    async def load(self, front: FrontEnd) -> None:
+        """Import the extensions. It raises if one fails. No handler runs yet."""
+        options, self.front = self.options, front
+        model = choice.find_model(options.model, options.api_key) if options.model else None
+        self.runner = await self._prepare(self._first, self.project)
+        self._flags, self.prompts = read_flags(options.words, self.runtime.extensions)
+        self._warnings += opening.choose_model(self.talk, model, options.thinking, None)
+        del self._first
+
+    async def start(self) -> None:
+        """Open the lifespans and run the `session_start` handlers, which may show dialogs."""
+        async with self._changing:
+            if self.options.name:
+                self.talk.set_name(self.options.name)
+            await self._start(events.SessionStartEvent())
+
+    async def close(self) -> None:
+        await self._stop(events.SessionShutdownEvent())
+
+    def subscribe(self, listener: Listener) -> Callable[[], object]:
+        """Hear the loop's events and `SessionEvent`s, in Pi's order. Returns an unsubscriber."""
+        key = object()
+        self._listeners[key] = listener
+        return lambda: self._listeners.pop(key, None)
+
+    # State
+
+    @property
+    def talk(self) -> Conversation:
+        return self.runner.talk
+
+    @property
+    def session(self) -> Session:
+        return self.talk.session
+
+    @property
+    def runtime(self) -> Runtime:
+        """For tools' rows, message renderers, `complete` and the names of shortcuts."""
+        return self.talk.runtime
+
+    @property
+    def busy(self) -> bool:
+        return self.runner.busy
+
+    @property
+    def messages(self) -> list[Message]:
+        return [item.message for item in self.session.context()]
+
+    @property
+    def model(self) -> Model | None:
+        return self.talk.model
+
+    @property
+    def thinking_level(self) -> ThinkingLevel:
+        return self.talk.thinking_level
+
+    def usage(self) -> Usage:
+        """All that the session has used. It reads every entry, so ask once a turn."""
+        return usage.used(self.session)
+
+    def context_usage(self) -> ContextUsage | None:
+        return self.talk.context_usage()
+
+    def commands(self) -> dict[str, str]:
+        """Extensions' commands and `skill:name`s, with their descriptions."""
+        own = {name: handler.description for name, handler in self.runtime.commands.items()}
+        return own | {f"skill:{name}": s.description for name, s in self.project.skills.items()}
+
+    def sessions(self) -> list[Listing]:
+        """This project's saved sessions, latest first."""
+        cwd = self.project.cwd
+        return list(listings(opening.folder(self.options, cwd), cwd))
+
+    # Talking
+
+    async def prompt(
+        self,
+        text: str,
+        images: Sequence[ImageContent] = (),
+        behavior: Behavior | None = None,
+        *,
+        start: bool = True,
+    ) -> Disposition:
+        """Start a run and return at once, or run an extension's `/command` to its end.
+
+        While the agent is busy, `behavior` says when the text is to reach it.
+        """
+        async with self._changing:
+            name, args = split_command(text)
+        if name in self.runtime.commands:
+            if not start:
+                raise UsageError(f"/{name} is a command, which cannot be queued. Use prompt.")
+            await _by_person(self.runtime.command(name, args))
+            return "handled"
+        source = "rpc" if self.options.mode == "rpc" else "interactive"
+        return await self.runner.prompt(text, images, behavior, source=source, start=start)
+
+    async def steer(self, text: str, images: Sequence[ImageContent] = ()) -> Disposition:
+        """Queue a message for when this turn's calls have ended. It starts no run."""
+        return await self.prompt(text, images, "steer", start=False)
+
+    async def follow_up(self, text: str, images: Sequence[ImageContent] = ()) -> Disposition:
+        """Queue a message for when the run would otherwise end. It starts no run."""
+        return await self.prompt(text, images, "followUp", start=False)
+
+    async def shortcut(self, key: str) -> None:
+        await _by_person(self.runtime.shortcut(key))
+
+    def clear_queue(self) -> Json:
+        """Take back what is queued: `{"steering": [text], "followUp": [text]}`."""
+        return self.runner.inbox.clear()
+
+    async def abort(self) -> None:
+        """Stop the run, retry or compaction, and wait for that. Queued messages are kept."""
+        await self.runner.abort()
+
+    async def wait_for_idle(self) -> None:
+        await self.runner.wait_for_idle()
+
+    async def set_model(self, model: Model | str) -> None:
+        """`pillion.models.available()` has the choices."""
+        await self.talk.set_model(choice.find_model(model))
+
+    def set_thinking_level(self, level: str) -> None:
+        self.talk.set_thinking_level(level)
+
+    def set_name(self, name: str) -> None:
+        self.talk.set_name(name)
+
+    def override(self, changes: Json) -> None:
+        """Change settings, as `settings.json` spells them, until the process ends."""
+        self.project.settings = changed(self.project.settings, changes)
+        self._overrides.append(changes)
+        self.runner.inbox.follow_settings()
+
+    async def compact(self, instructions: str | None = None) -> Json:
+        return await self.runner.compact(instructions)
+
+    # Other sessions
+
+    async def new(self, parent: Path | None = None) -> bool:
+        def create() -> Session:
+            cwd = self.project.cwd
+            return Session.create(cwd, opening.saved_in(self.options, cwd), parent=parent)
+
+        return await self._switch("new", events.SessionBeforeSwitchEvent("new"), create)
+
+    async def resume(self, path: Path) -> bool:
+        ask = events.SessionBeforeSwitchEvent("resume", str(path))
+        return await self._switch("resume", ask, lambda: opening.open_session(self.options, path))
+
+    async def fork(self, entry_id: str, *, keep: bool = False) -> bool:
+        """Go on in a new session that ends just before this entry or, with `keep`, at it."""
+        leaf_id = self.session.entry(entry_id).get("id" if keep else "parentId")
+
+        def create() -> Session:
+            cwd = self.project.cwd
+            return self.session.fork(leaf_id, cwd, opening.saved_in(self.options, cwd))
+
+        return await self._switch("fork", events.SessionBeforeForkEvent(entry_id), create)
+
+    async def reload(self) -> None:
+        """Read extensions, skills and settings anew. If one fails, the old ones all stay."""
+        if self.busy:
+            raise UsageError("Wait for the agent, or stop it, before reloading.")
+        await self._switch("reload", None, lambda: self.session)
+
+    async def move(self, entry_id: str | None, *, summarize: bool = False) -> bool:
+        """Go on from another entry of this session, perhaps with a summary of what is left."""
+
+        async def work(signal: Signal) -> bool:
+            return await move(self.talk, self.runner.recovery, entry_id, summarize, signal)
+
+        return await self.runner.alone(work)
+
+    async def _switch(self, reason: Reason, ask: Any, open: Callable[[], Session]) -> bool:
+        token = in_command.set(False)
+        try:
+            async with self._changing:
+                if ask:
+                    await self.runtime.emit(ask)
+                    if ask.cancel:
+                        return False
+                await self.abort()
+                await self._replace(reason, open())
+                return True
+        finally:
+            in_command.reset(token)
+
+    async def _replace(self, reason: Reason, session: Session) -> None:
+        """All that can fail comes first, so the old guards are on duty until the new ones are."""
+        old = self.talk
+        try:
+            project = self._project(session.cwd)
+            runner = await self._prepare(session, project)
+        except UsageError as error:
+            os.chdir(old.project.cwd)
+            raise UsageError(f"{error} The session and its extensions stay as they were.") from None
+        carried = reason != "resume"
+        given, level = (old.model, old.thinking_level) if carried else (None, None)
+        self._warnings += opening.choose_model(runner.talk, given, level, old.model)
+        if reason == "reload":
+            runner.talk.loadout.chosen |= old.loadout.chosen
+            runner.talk.runtime.allowed |= old.runtime.allowed
+        files = [None if reason == "reload" else s.path for s in (old.session, session)]
+        previous, target = (str(path) if path else None for path in files)
+        os.chdir(old.project.cwd if old.project.cwd.is_dir() else project.cwd)
+        await self._stop(events.SessionShutdownEvent(reason, target))
+        self.runner, self.project = runner, project
+        await self._start(events.SessionStartEvent(reason, previous))
+
+    def _project(self, cwd: Path) -> Project:
+        """`--approve` is for the project that the user started in."""
+        approve = self.options.approve
+        project = Project(cwd, self.options, None if approve and cwd != self._approved else approve)
+        project.settings = functools.reduce(changed, self._overrides, project.settings)
+        return project
+
+    async def _prepare(self, session: Session, project: Project) -> Runner:
+        host = NativeHost(self)
+        host.cwd, host.log = project.cwd, self.log
+        host.session_id, host.session_file = session.id, session.path
+        runtime = Runtime([], host, {*allowed_tools(), *self.options.allow})
+        targets = self.environment.targets(project.extensions)
+        os.chdir(project.cwd)
+        loadout = Loadout(runtime, await self._loader.load(runtime, targets), self.options)
+        loadout.restore(session.branch(), project.settings.default_tools)
+        talk = Conversation(session, project, runtime, loadout, self.front, self._publish)
+        host.runner = Runner(talk)
+        return host.runner
+
+    async def _start(self, event: events.SessionStartEvent) -> None:
+        talk = self.talk
+        os.chdir(self.project.cwd)
+        talk.runtime.host.flags = self._flags
+        self.front.opened(event.reason)
+        if lines := ", ".join(map(str, talk.session.damaged[:10])):
+            talk.warn(f"{talk.session.path} is damaged at line {lines}. The rest was read.")
+        warnings, self._warnings, talk.session.damaged = self._warnings, [], []
+        for warning in (*self.project.warnings, *warnings):
+            talk.warn(warning)
+        await talk.runtime.start(event)
+        for warning in (*talk.runtime.warnings, *talk.loadout.warnings()):
+            talk.warn(warning)
+
+    async def _stop(self, event: events.SessionShutdownEvent) -> None:
+        if self.runner.closed:
+            return
+        self.runner.closed = True
+        await self.abort()
+        try:
+            await self.runtime.stop(event)
+        finally:
+            assert isinstance(self.runtime.host, NativeHost)
+            self.runtime.host.detach()
+
+    def _publish(self, event: Event | SessionEvent) -> None:
+        for listener in list(self._listeners.values()):
+            try:
+                listener(event)
+            except Exception as error:  # a fault in drawing must not end the run
+                faults.log_traceback("A listener failed", error)
+
+
+async def _by_person(work: Any) -> None:
+    token = in_command.set(True)
+    try:
+        await work
+    finally:
+        in_command.reset(token)

@@ -1,0 +1,179 @@
+"""One session with one set of extension instances: what they share, and what they store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from pillion.agent.calls import unanswered
+from pillion.errors import UsageError
+from pillion.events import (
+    Json,
+    MessageEndEvent,
+    MessageStartEvent,
+    ModelSelectEvent,
+    ToolCall,
+)
+from pillion.extension import faults
+from pillion.extension.host import ContextUsage
+from pillion.extension.runtime import Runtime
+from pillion.hosts.native import choice
+from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
+from pillion.hosts.native.loadout import Loadout
+from pillion.hosts.native.project import Project
+from pillion.hosts.native.settings import Settings
+from pillion.messages import AssistantMessage, CustomMessage, Message
+from pillion.models.protocol import Model, ThinkingLevel
+from pillion.presentation.text import clean
+from pillion.sessions import Session, compaction, usage
+
+
+class Conversation:
+    def __init__(
+        self,
+        session: Session,
+        project: Project,
+        runtime: Runtime,
+        loadout: Loadout,
+        front: FrontEnd,
+        publish: Listener,
+    ) -> None:
+        self.session, self.project = session, project
+        self.runtime, self.loadout, self.front, self.publish = runtime, loadout, front, publish
+        self.thinking_level: ThinkingLevel = "off"
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @property
+    def settings(self) -> Settings:
+        return self.project.settings
+
+    def report(self, type: str, **data: Any) -> None:
+        self.publish(SessionEvent(type, {k: v for k, v in data.items() if v is not None}))
+
+    def warn(self, message: str) -> None:
+        self.front.warn(clean(message))
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+        """Work whose fault nobody waits to hear."""
+
+        async def watched() -> None:
+            try:
+                await work
+            except Exception as error:
+                if not isinstance(error, UsageError):
+                    faults.log_traceback("The conversation failed", error)
+                self.warn(faults.summarize(error))
+
+        task = asyncio.create_task(watched())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    # The model
+
+    @property
+    def model(self) -> Model | None:
+        return self.runtime.host.model
+
+    def require_model(self) -> Model:
+        if self.model is None:
+            raise UsageError(choice.NO_MODEL)
+        return self.model
+
+    async def set_model(self, model: Model) -> None:
+        previous = self.model
+        self._note("model_change", provider=model.provider, modelId=model.id)
+        self.runtime.host.model = model
+        self.set_thinking_level(self.thinking_level)
+        if previous is None or choice.name_of(previous) != choice.name_of(model):
+            before = choice.describe(previous) if previous else None
+            await self.runtime.emit(ModelSelectEvent(choice.describe(model), before))
+
+    def set_thinking_level(self, level: str) -> None:
+        if (level := choice.clamp(level, self.model)) != self.thinking_level:
+            self._note("thinking_level_change", thinkingLevel=level)
+            self.thinking_level = level
+            self.report("thinking_level_changed", level=level)
+
+    def context_usage(self) -> ContextUsage | None:
+        if not (window := choice.window_of(self.model)):
+            return None
+        tokens = usage.context_tokens(self.session)
+        return ContextUsage(tokens, window, tokens / window * 100)
+
+    # Storing
+
+    def _note(self, type: str, **fields: Any) -> None:
+        if self.session.entries:  # else `_begin` will, and a session that is never used has no file
+            self.session.append(type, **fields)
+
+    def _begin(self) -> Session:
+        if not self.session.entries:
+            if model := self.model:
+                self.session.append("model_change", provider=model.provider, modelId=model.id)
+            self.session.append("thinking_level_change", thinkingLevel=self.thinking_level)
+        return self.session
+
+    def store(self, type: str, /, **fields: Any) -> Json:
+        return self._begin().append(type, **fields)
+
+    def store_aloud(self, type: str, /, **fields: Any) -> None:
+        self.report("entry_appended", entry=self.store(type, **fields))
+
+    def store_message(self, message: Message) -> Json:
+        return self._begin().append_message(message)
+
+    def add_between_turns(self, message: Message) -> None:
+        """Store a message that no run takes in."""
+        self.answer_interrupted()
+        self._add(message)
+
+    def _add(self, message: Message) -> None:
+        self.store_message(message)
+        if message.role != "bashExecution":
+            self.publish(MessageStartEvent(message))
+            self.publish(MessageEndEvent(message))
+
+    def answer_interrupted(self) -> None:
+        """Give a result to each call that an earlier process left open. None runs again."""
+        items = self.session.context()
+        start = next((i for i in reversed(range(len(items))) if items[i].role != "toolResult"), 0)
+        tail = [item.message for item in items[start:]]
+        for result in unanswered(tail, {}):
+            assert isinstance(tail[0], AssistantMessage)
+            asked = next(c for c in tail[0].tool_calls if c.id == result.tool_call_id)  # type: ignore[union-attr]
+            call = ToolCall(asked.name, asked.arguments, asked.id)
+            self.runtime.keys.unsettled(call, items[start].entry["id"])
+            self.store_message(result)
+
+    def set_name(self, name: str) -> None:
+        self.store("session_info", name=" ".join(name.split()))
+        self.report("session_info_changed", name=self.session.name)
+
+    def commit(self, drafts: Iterable[Json]) -> None:
+        """Store the entries that `turn_end` or `agent_before_settle` handlers proposed."""
+        for draft in drafts:
+            match draft:
+                case {"type": "custom", "customType": str(kind)}:
+                    entry = self.store("custom", customType=kind, data=draft.get("data"))
+                case {"type": "custom_message", "customType": str(), "content": str() | list()}:
+                    fields = {key: value for key, value in draft.items() if key != "type"}
+                    entry = self.store_message(CustomMessage.model_validate(fields))
+                case {
+                    "type": "context_edit",
+                    "targetId": str(id),
+                    "replacement": None | dict(),
+                } if id in self.session.by_id:
+                    entry = self.store(
+                        "context_edit", targetId=id, replacement=draft["replacement"]
+                    )
+                case {"type": "compaction", "summary": str(text)}:
+                    summary = compaction.Summary(text, draft.get("details"), from_extension=True)
+                    entry = compaction.commit(self.session, summary, draft.get("firstKeptEntryId"))
+                case _:
+                    self.warn(
+                        f"A handler's {draft.get('type')!r} entry is not valid, so not stored."
+                    )
+                    continue
+            self.report("entry_appended", entry=entry)

@@ -1,0 +1,222 @@
+"""`ctx` in Pillion's own agent."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from pillion.abort import Signal
+from pillion.errors import Unsupported, UsageError
+from pillion.events import Json, ToolCall, UIPromptEndEvent, UIPromptStartEvent
+from pillion.extension.host import (
+    Component,
+    ContextUsage,
+    Delivery,
+    Host,
+    Level,
+    Placement,
+    ToolInfo,
+)
+from pillion.extension.sequence import refused
+from pillion.hosts.native.choice import find_model
+from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.runner import Runner, in_command
+from pillion.messages import Content, CustomMessage, ImageContent, ToolResult, text_of
+from pillion.presentation.text import clean
+
+if TYPE_CHECKING:
+    from typing import Any
+
+    from rich.console import RenderableType
+
+    from pillion.hosts.native.chat import Chat
+    from pillion.models.protocol import ThinkingLevel
+
+T = TypeVar("T")
+
+
+class NativeHost(Host):
+    runner: Runner
+    """Set once the extensions have loaded."""
+
+    def __init__(self, chat: Chat) -> None:
+        super().__init__()
+        self._chat = chat
+        self.front = chat.front
+        self.mode, self.has_ui = chat.options.mode, chat.front.has_ui
+        self._ended = False
+
+    def detach(self) -> None:
+        """What an old instance still does must not reach the session that follows it."""
+        self._ended, self.has_ui, self.front = True, False, FrontEnd()
+
+    @property
+    def _runner(self) -> Runner:
+        if self._ended:
+            raise Unsupported("This ctx belongs to a session that has ended.")
+        return self.runner
+
+    @property
+    def _talk(self) -> Conversation:
+        return self._runner.talk
+
+    def warn(self, message: str) -> None:
+        super().warn(message)
+        self.front.warn(clean(message))
+
+    # The person
+
+    async def _ask(self, kind: str, title: str | None, show: Callable[[], Awaitable[T]]) -> T:
+        # Not awaited, or a handler's own dialog would wait for this one.
+        talk = self._talk
+        talk.spawn(self.runtime.emit(UIPromptStartEvent(kind, title)))
+        try:
+            return await show()
+        finally:
+            talk.spawn(self.runtime.emit(UIPromptEndEvent(kind, title)))
+
+    async def select(self, title: str, options: list[str]) -> str | None:
+        return await self._ask("select", title, lambda: self.front.select(title, options))
+
+    async def confirm(self, title: str, message: str) -> bool:
+        return await self._ask("confirm", title, lambda: self.front.confirm(title, message))
+
+    async def input(self, title: str, placeholder: str) -> str | None:
+        return await self._ask("input", title, lambda: self.front.input(title, placeholder))
+
+    async def editor(self, title: str, text: str) -> str | None:
+        return await self._ask("editor", title, lambda: self.front.editor(title, text))
+
+    async def custom(self, component: Component) -> None:
+        await self._ask("custom", None, lambda: self.front.custom(component))
+
+    async def notify(self, message: str, level: Level) -> None:
+        self.front.notify(message, level)
+
+    async def set_status(self, key: str, text: RenderableType | None) -> None:
+        self.front.set_status(key, text)
+
+    async def set_widget(
+        self, key: str, content: RenderableType | None, placement: Placement
+    ) -> None:
+        self.front.set_widget(key, content, placement)
+
+    async def set_editor_text(self, text: str) -> None:
+        self.front.set_editor_text(text)
+
+    # Tools
+
+    async def get_all_tools(self) -> list[ToolInfo]:
+        return [tool.info for tool in self._talk.loadout.permitted()]
+
+    async def get_active_tools(self) -> list[str]:
+        return [tool.name for tool in self._talk.loadout.active()]
+
+    async def set_active_tools(self, names: list[str]) -> None:
+        self._talk.loadout.choose(names)
+
+    async def execute_tool(
+        self,
+        parent: ToolCall,
+        name: str,
+        input: Json,
+        signal: Signal,
+        on_update: Callable[[ToolResult], None] | None,
+    ) -> ToolResult:
+        if not (turns := self.runner.turns):
+            return refused(f"{name} did not run, because the run that called for it has ended.")
+        return await turns.call_nested(parent, name, input, signal, on_update)
+
+    # The session
+
+    async def append_entry(self, custom_type: str, data: Any) -> None:
+        self._talk.store_aloud("custom", customType=custom_type, data=data)
+
+    async def get_entries(self, custom_type: str | None) -> list[Json]:
+        return _copies(self._talk.session.entries, custom_type)
+
+    async def get_branch(self, custom_type: str | None) -> list[Json]:
+        return _copies(self._talk.session.branch(), custom_type)
+
+    async def get_leaf_entry(self) -> Json | None:
+        session = self._talk.session
+        return copy.deepcopy(session.by_id.get(session.leaf_id or ""))
+
+    async def set_session_name(self, name: str) -> None:
+        self._talk.set_name(name)
+
+    async def set_label(self, entry_id: str, label: str | None) -> None:
+        self._talk.store("label", targetId=self._talk.session.entry(entry_id)["id"], label=label)
+
+    async def is_project_trusted(self) -> bool:
+        return self._talk.project.trusted
+
+    # The conversation
+
+    async def is_idle(self) -> bool:
+        return not (self._runner.turns or self._runner.recovery.compacting)
+
+    async def has_pending_messages(self) -> bool:
+        return any(self._runner.inbox.texts().values())
+
+    async def get_context_usage(self) -> ContextUsage | None:
+        return self._talk.context_usage()
+
+    async def send_message(
+        self, message: CustomMessage, deliver_as: Delivery, trigger_turn: bool | None
+    ) -> None:
+        await self._runner.send(message, deliver_as, trigger_turn)
+
+    async def send_user_message(self, content: str | list[Content], deliver_as: Delivery) -> None:
+        images = [part for part in content if isinstance(part, ImageContent)]
+        behavior: Any = "steer" if deliver_as == "steer" else "followUp"
+        await self._runner.prompt(text_of(content), images, behavior, source="extension")
+
+    async def abort(self) -> None:
+        self._runner.interrupt()
+
+    async def set_model(self, provider: str, id: str) -> bool:
+        try:
+            model = find_model(f"{provider}/{id}")
+        except UsageError:
+            return False
+        await self._talk.set_model(model)
+        return True
+
+    async def set_thinking_level(self, level: ThinkingLevel) -> None:
+        self._talk.set_thinking_level(level)
+
+    async def compact(self, instructions: str | None) -> None:
+        self._runner.later(lambda: self._runner.compact(instructions))
+
+    async def shutdown(self) -> None:
+        async def when_idle() -> None:
+            await self._chat.wait_for_idle()
+            self._chat.front.shutdown()
+
+        self._talk.spawn(when_idle())
+
+    # Each of these waits for the run, so a tool or a handler would wait for itself.
+
+    async def wait_for_idle(self) -> None:
+        self._require_command("wait_for_idle")
+        await self.runner.wait_for_idle()
+
+    async def new_session(self) -> None:
+        self._require_command("new_session")
+        await asyncio.shield(self._chat.new())
+
+    async def reload(self) -> None:
+        self._require_command("reload")
+        await asyncio.shield(self._chat.reload())
+
+    def _require_command(self, method: str) -> None:
+        if not in_command.get() or self._runner.closed:
+            raise Unsupported(f"ctx.{method} is possible only in a command.")
+
+
+def _copies(entries: Iterable[Json], custom_type: str | None) -> list[Json]:
+    return copy.deepcopy([e for e in entries if custom_type in (None, e.get("customType"))])

@@ -1,0 +1,57 @@
+"""Messages that wait for their point in a run."""
+
+from __future__ import annotations
+
+from pillion.agent.run import Queue
+from pillion.events import Json
+from pillion.hosts.native.conversation import Conversation
+from pillion.messages import Message
+
+
+class Inbox:
+    def __init__(self, talk: Conversation) -> None:
+        self._talk = talk
+        self.steering, self.follow_ups = Queue(), Queue()
+        self.follow_settings()
+        self.next_turn: list[Message] = []
+        """These follow the next prompt."""
+        self.held: list[Message] = []
+        """These cause no request, and wait only so as not to part a call from its result."""
+        self._reported = self.texts()
+
+    def follow_settings(self) -> None:
+        self.steering.mode = self._talk.settings.steering_mode
+        self.follow_ups.mode = self._talk.settings.follow_up_mode
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.steering or self.follow_ups)
+
+    def texts(self) -> Json:
+        """What people have queued."""
+        queues = {"steering": self.steering, "followUp": self.follow_ups}
+        return {name: [m.text for m in queue if m.role == "user"] for name, queue in queues.items()}
+
+    def put(self, message: Message, deliver_as: str) -> None:
+        (self.steering if deliver_as == "steer" else self.follow_ups).append(message)
+        self.report()
+
+    def clear(self) -> Json:
+        texts = self.texts()
+        self.steering.clear()
+        self.follow_ups.clear()
+        self.report()
+        return texts
+
+    def report(self) -> None:
+        if (texts := self.texts()) != self._reported:
+            self._reported = texts
+            self._talk.report("queue_update", **texts)
+
+    def take_next_turn(self) -> list[Message]:
+        messages, self.next_turn = self.next_turn, []
+        return messages
+
+    def flush(self) -> None:
+        while self.held:
+            self._talk.add_between_turns(self.held.pop(0))

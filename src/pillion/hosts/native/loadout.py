@@ -1,0 +1,85 @@
+"""Which tools are declared to the model, and which other tools may call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from pillion.errors import UsageError
+from pillion.events import Json
+from pillion.extension.api import Extension
+from pillion.extension.runtime import Runtime
+from pillion.extension.tool import Tool, suggest
+from pillion.hosts.native.options import Options
+from pillion.sessions.context import is_system, tools_in
+
+
+class Loadout:
+    def __init__(self, runtime: Runtime, built_in: set[Extension], options: Options) -> None:
+        self._runtime, self._options = runtime, options
+        self._built_in = [name for extension in built_in for name in extension.tools]
+        plain, self._changes = _read(options.tools or [])
+        if plain and self._changes:
+            raise UsageError("--tools takes either plain names, or only +name and -name.")
+        self._only = None if options.tools is None or self._changes else plain
+        self.chosen: dict[str, bool] = {}
+        """A tool that is not here is active if its author says so."""
+
+    def restore(self, branch: Iterable[Json], defaults: Sequence[str] | None) -> None:
+        """Lay the settings, then what the branch recorded, then the flags over one another."""
+        plain, changes = _read(defaults or [])
+        if defaults is not None and (plain or not changes):
+            changes = dict.fromkeys(self._built_in, False) | dict.fromkeys(plain, True) | changes
+        for entry in filter(is_system, branch):
+            for tool in tools_in(entry["message"], "toolsRemoved"):
+                if not tool.get("unavailable"):
+                    changes[tool["name"]] = False
+            changes |= {tool["name"]: True for tool in tools_in(entry["message"], "toolsAdded")}
+        if self._options.no_builtin_tools:
+            changes |= dict.fromkeys(self._built_in, False)
+        self.chosen = {} if self._only is not None else changes | self._changes
+
+    def choose(self, names: Sequence[str]) -> None:
+        tools = self._runtime.tools.items()
+        self.chosen |= {name: name in names for name, tool in tools if tool.usable}
+
+    def permitted(self) -> list[Tool]:
+        """The tools that `--tools` and `--exclude-tools` leave. No extension can reach the rest."""
+        only, excluded = self._only, self._options.exclude_tools
+        return [
+            tool
+            for name, tool in self._runtime.tools.items()
+            if (only is None or _matches(name, only)) and not _matches(name, excluded)
+        ]
+
+    def active(self) -> list[Tool]:
+        return [tool for tool in self.permitted() if tool.usable and self._is_chosen(tool)]
+
+    def callable(self, name: str) -> Tool | None:
+        """The tool, if another tool may call it."""
+        tool = next((tool for tool in self.permitted() if tool.name == name), None)
+        if tool and tool.exposure == "direct":
+            return tool if tool.usable and self._is_chosen(tool) else None
+        return tool if tool and tool.exposure in ("codemode", "deferred") else None
+
+    def warnings(self) -> list[str]:
+        known = self._runtime.tools
+        return [
+            f"There is no tool {name!r} to turn on or off.{suggest(name, known)}"
+            for name in [*(self._only or self._changes), *self._options.exclude_tools]
+            if not any(fnmatchcase(tool, name) for tool in known)
+        ]
+
+    def _is_chosen(self, tool: Tool) -> bool:
+        named = self._only is not None and tool.exposure in ("direct", "model-only")
+        return self.chosen.get(tool.name, tool.active or named)
+
+
+def _read(names: Sequence[str]) -> tuple[list[str], dict[str, bool]]:
+    """The plain names, and the changes that `+name` and `-name` ask for."""
+    changes = {name[1:]: name[0] == "+" for name in names if name.startswith(("+", "-"))}
+    return [name for name in names if not name.startswith(("+", "-"))], changes
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)

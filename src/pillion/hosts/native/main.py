@@ -1,0 +1,84 @@
+"""From options to an exit status."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from pillion.hosts.native import opening, trust
+from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.options import Options
+from pillion.hosts.native.streams import private_streams
+from pillion.sessions import Session
+
+
+def run(options: Options, say: Callable[[str], object]) -> int:
+    """In a terminal, this awaits `terminal.run(chat, streams) -> int`, the exit status.
+
+    `chat` is a `Chat` that has not loaded. The terminal calls `chat.load(front)` with its
+    `FrontEnd`, then `subscribe` and `start`, and `close` in a `finally`, since SIGTERM and SIGHUP
+    cancel it. `flags.first_prompts(chat.prompts, "", directory)` gives the command line's
+    prompts, and `options.resume` asks it to offer `chat.sessions()` first. `streams` has the real
+    terminal: by then `sys.stdout` and `sys.stderr` lead to the log, and `sys.stdin` to nothing.
+    """
+    session = opening.first_session(options)
+    if options.mode == "tui" and options.approve is None:
+        _ask_for_trust(session, say)
+    chat = Chat(options, session)
+    chat.environment.enter(chat.project.extensions, say)
+    with private_streams() as streams:
+        chat.log = streams.log
+        if options.mode == "tui":
+            from pillion.hosts.native import terminal
+
+            work = terminal.run(chat, streams)
+        elif options.mode == "rpc":
+            from pillion.hosts.native import rpc
+
+            work = rpc.run(chat, streams)
+        else:
+            from pillion.hosts.native import printing
+
+            piped = b"" if streams.stdin.isatty() else streams.stdin.read()
+            work = printing.run(chat, streams, piped.decode("utf-8-sig", "replace"))
+        gc.freeze()
+        gc.enable()
+        return asyncio.run(_until_signalled(work))
+
+
+def _ask_for_trust(session: Session, say: Callable[[str], object]) -> None:
+    if (guarded := trust.guarded(session.cwd)) and trust.decision(session.cwd) is None:
+        say("This project has its own extensions, skills or settings, which can run code as you:")
+        for path in guarded:
+            say(f"  {path}")
+        print("Trust it? [y]es, [n]o, or Enter for not now: ", end="", file=sys.stderr, flush=True)
+        if (answer := sys.stdin.readline().strip().lower()) in ("y", "yes", "n", "no"):
+            trust.save(session.cwd, answer.startswith("y"))
+
+
+async def _until_signalled(work: Coroutine[Any, Any, int]) -> int:
+    """The first signal ends the session tidily. A second does not wait for that."""
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
+    caught: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        if caught:
+            os._exit(128 + number)
+        caught.append(number)
+        loop.call_soon_threadsafe(task.cancel)
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, stop)
+    try:
+        return await task
+    except asyncio.CancelledError:
+        if not caught:
+            raise
+        return 128 + caught[0]

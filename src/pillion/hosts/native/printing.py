@@ -1,0 +1,72 @@
+"""Print and JSON modes: run the prompts, then leave."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pillion.errors import UsageError
+from pillion.extension.host import Level
+from pillion.hosts.native import wire
+from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.flags import first_prompts
+from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.streams import Streams
+from pillion.operations.values import well_formed
+from pillion.presentation.text import clean
+
+
+class Headless(FrontEnd):
+    def __init__(self, streams: Streams) -> None:
+        self._streams = streams
+        self.finished = False
+        self.said: set[str] = set()
+
+    def notify(self, message: str, level: Level) -> None:
+        self.said.add(message)
+        self._streams.say(message)
+
+    def shutdown(self) -> None:
+        self.finished = True
+
+
+async def run(chat: Chat, streams: Streams, piped: str) -> int:
+    front, base = Headless(streams), Path.cwd()
+    await chat.load(front)
+    prompts = first_prompts(chat.prompts, piped, base)
+    as_json = chat.options.mode == "json"
+    if not prompts and not as_json:
+        raise UsageError(
+            'There is no prompt. Give one, as in `pillion run -p "hello"`, or pipe it.'
+        )
+
+    def gone() -> None:
+        front.shutdown()
+        chat.runner.interrupt()
+
+    if as_json:
+        write = wire.writer(streams.stdout, gone)
+        write(chat.session.header)
+        chat.subscribe(lambda event: write(wire.to_wire(event)))
+    try:
+        await chat.start()
+        for text, images in prompts:
+            await chat.wait_for_idle()
+            if not front.finished:
+                await chat.prompt(text, images, "followUp")
+        await chat.wait_for_idle()
+        reply = chat.runner.reply
+        if reply is None:  # a command or an input handler dealt with it
+            return 0
+        if as_json:
+            return int(reply.error_message in front.said)  # the run broke, not just the request
+        if reply.stop_reason in ("error", "aborted"):
+            if (problem := reply.error_message or "The run was stopped.") not in front.said:
+                streams.say(problem)
+            return 1
+        if text := clean(reply.text) if streams.stdout.isatty() else well_formed(reply.text):
+            wire.send(streams.stdout, f"{text}\n".encode(), gone)
+        if reply.stop_reason == "length":
+            streams.say("The reply was cut off at the model's token limit.")
+        return int(reply.stop_reason == "length")
+    finally:
+        await chat.close()

@@ -1,0 +1,191 @@
+"""What a conversation is doing, and where each new message goes meanwhile."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, TypeVar
+
+from pillion.abort import Signal
+from pillion.errors import UsageError
+from pillion.events import AgentSettledEvent, InputEvent, Json
+from pillion.extension import faults
+from pillion.extension.host import Delivery
+from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.inbox import Inbox
+from pillion.hosts.native.recovery import Recovery
+from pillion.hosts.native.turns import Turns
+from pillion.messages import (
+    AssistantMessage,
+    CustomMessage,
+    ImageContent,
+    Message,
+    TextContent,
+    UserMessage,
+)
+from pillion.operations.values import well_formed
+
+T = TypeVar("T")
+Disposition = Literal["started", "queued", "handled"]
+Behavior = Literal["steer", "followUp"]
+
+in_command = contextvars.ContextVar("in_command", default=False)
+
+
+class Runner:
+    def __init__(self, talk: Conversation) -> None:
+        self.talk = talk
+        self.inbox, self.recovery = Inbox(talk), Recovery(talk)
+        self.turns: Turns | None = None
+        """Set from a prompt until just before `agent_settled`."""
+        self.reply: AssistantMessage | None = None
+        """The last one to the latest prompt."""
+        self.closed = False
+        self._signal = Signal()
+        self._work: asyncio.Task[object] | None = None
+        self._deferred: deque[Callable[[], Awaitable[object]]] = deque()
+        """Messages that came while the work in hand could take none."""
+        self._waited_for: set[asyncio.Task[None]] = set()
+
+    @property
+    def busy(self) -> bool:
+        return self._work is not None
+
+    # Messages
+
+    async def prompt(
+        self,
+        text: str,
+        images: Sequence[ImageContent] = (),
+        behavior: Behavior | None = None,
+        *,
+        source: str,
+        start: bool = True,
+    ) -> Disposition:
+        """Without `start`, the message is queued even if no run is there to take it."""
+        event = InputEvent(text, list(images) or None, source, behavior if self.turns else None)
+        await self.talk.runtime.emit(event)
+        if event.handled:
+            return "handled"
+        text = well_formed(event.text if source == "extension" else self._expand(event.text))
+        if not text.strip() and not event.images:
+            raise UsageError("The prompt is empty. Give some text.")
+        message = UserMessage(content=[TextContent(text=text), *(event.images or ())])
+        if behavior and not start:
+            self.inbox.put(message, behavior)
+            return "queued"
+        if not behavior and (self.turns or self.recovery.compacting):
+            raise UsageError(
+                "The agent is busy. Set streamingBehavior to 'steer' or 'followUp', or wait."
+            )
+        return await self._deliver(message, behavior or "followUp")
+
+    def _expand(self, text: str) -> str:
+        word, args = split_command(text)
+        skill = self.talk.project.skills.get(word.removeprefix("skill:"))
+        return skill.expand(args) if skill and word.startswith("skill:") else text
+
+    async def send(self, message: CustomMessage, deliver_as: Delivery, wake: bool | None) -> None:
+        if deliver_as == "nextTurn":
+            self.inbox.next_turn.append(message)
+        elif wake or (self.turns and wake is None):
+            await self._deliver(message, deliver_as)
+        else:
+            self.add(message)
+
+    def add(self, message: Message) -> None:
+        """Store a message that causes no request: now, or after the turn in progress."""
+        self.inbox.held.append(message)
+        if not self.turns:
+            self.inbox.flush()
+
+    async def _deliver(self, message: UserMessage | CustomMessage, behavior: str) -> Disposition:
+        if self.closed:
+            raise UsageError("This session has ended, so the message was not sent.")
+        if self.turns:
+            self.inbox.put(message, behavior)
+            return "queued"
+        self.talk.require_model()
+        if self._work:
+            self._deferred.append(functools.partial(self._deliver, message, behavior))
+            return "started"
+        self._signal, self.reply = Signal(), None
+        self.turns = Turns(self.talk, self.inbox, self.recovery, self._signal)
+        self._begin(self._settle(self.turns, message))
+        return "started"
+
+    async def _settle(self, turns: Turns, first: UserMessage | CustomMessage) -> None:
+        talk, signal = self.talk, self._signal
+        try:
+            self.reply = await turns.take(first)
+            self.inbox.flush()
+        except Exception as error:  # such as a full disk, so nothing more can be stored
+            faults.log_traceback("The run failed", error)
+            problem = faults.summarize(error)
+            self.reply = AssistantMessage(stop_reason="error", error_message=problem)
+            talk.warn(problem)
+        self.recovery.end_retries("Retry cancelled")
+        self.turns = None
+        event = AgentSettledEvent(signal.aborted)
+        await talk.runtime.emit(event)
+        self._work = None
+        talk.publish(event)
+
+    # One piece of work at a time
+
+    def _begin(self, work: Awaitable[T]) -> asyncio.Task[T]:
+        async def do() -> T:
+            in_command.set(False)
+            try:
+                return await work
+            finally:
+                if self._work is task:
+                    self._work = None
+                while self._deferred and not self.closed:
+                    self.later(self._deferred.popleft())
+
+        self._work = task = asyncio.create_task(do())
+        return task
+
+    def later(self, action: Callable[[], Awaitable[object]]) -> None:
+        """Do this soon. The conversation is not idle until then."""
+
+        async def do() -> None:
+            await action()
+
+        task = self.talk.spawn(do())
+        self._waited_for.add(task)
+        task.add_done_callback(self._waited_for.discard)
+
+    async def alone(self, work: Callable[[Signal], Awaitable[T]]) -> T:
+        """Stop what is going on, and do this in its place. An abort reaches its signal."""
+        await self.abort()
+        self._signal = Signal()
+        return await asyncio.shield(self._begin(work(self._signal)))
+
+    async def compact(self, focus: str | None) -> Json:
+        return await self.alone(lambda signal: self.recovery.compact("manual", signal, focus))
+
+    def interrupt(self) -> None:
+        self._signal.abort()
+
+    async def abort(self) -> None:
+        while self._work:
+            self.interrupt()
+            await asyncio.wait([self._work])
+
+    async def wait_for_idle(self) -> None:
+        while waits := [*filter(None, [self._work]), *self._waited_for]:
+            await asyncio.wait(waits)
+            await asyncio.sleep(0)
+
+
+def split_command(text: str) -> tuple[str, str]:
+    """The name and the arguments in `/name args`. The name is empty if that is not the form."""
+    if not text.startswith("/") or not text[1:2].strip():
+        return "", ""
+    name = text[1:].split(maxsplit=1)[0]
+    return name, text[len(name) + 2 :]

@@ -1,0 +1,42 @@
+"""A shell command that the user runs, and the model then reads. No guard judges it."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+from typing import Any
+
+from pillion.abort import Signal
+from pillion.bundled.coding.output import Output
+from pillion.bundled.coding.shell import execute
+from pillion.events import Json
+from pillion.extension.bridge import unless_aborted
+from pillion.hosts.native.runner import Runner
+from pillion.messages import OtherMessage
+
+
+async def run_shell(runner: Runner, command: str, unseen: bool, id: Any, signal: Signal) -> Json:
+    loop, talk = asyncio.get_running_loop(), runner.talk
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    async def report(chunk: bytes) -> None:
+        talk.report("bash_execution_update", id=id, delta=decoder.decode(chunk))
+
+    class Streamed(Output):
+        def add(self, chunk: bytes) -> None:
+            super().add(chunk)
+            if running:  # it waits, so that a flood of output cannot pile up
+                asyncio.run_coroutine_threadsafe(report(chunk), loop).result()
+
+    output, running = Streamed(), True
+    try:
+        code = await unless_aborted(execute(command, talk.project.cwd, output), signal, None)
+    finally:
+        running = False
+    text, path = output.text(), output.fields().get("full_output_path")
+    result = {"output": text, "cancelled": code is None, "truncated": path is not None}
+    result |= {"fullOutputPath": path} if path else {}
+    result |= {} if code is None else {"exitCode": code}
+    fields: Json = {"command": command, "excludeFromContext": unseen or None, **result}
+    runner.add(OtherMessage(role="bashExecution", **fields))
+    return result

@@ -1,0 +1,41 @@
+"""The process's real stdio, kept from extensions and from the programs that they start."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+from pillion.extension import faults
+from pillion.home import log_path
+from pillion.hosts.stdio import print_to, take_stdio
+from pillion.presentation.text import clean
+
+
+@dataclass(frozen=True, slots=True)
+class Streams:
+    stdin: BinaryIO
+    stdout: BinaryIO
+    stderr: TextIO
+    log: Path | None
+    """Where descriptors 1 and 2 now lead. Descriptor 0 is the null device."""
+
+    def say(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            print(f"pillion: {clean(message)}", file=self.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def private_streams() -> Iterator[Streams]:
+    stderr = os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
+    streams = Streams(*take_stdio(), stderr, print_to(log_path()))
+    faults.log_to_stderr()
+    try:
+        yield streams
+    except BaseException:
+        os.dup2(stderr.fileno(), 2)  # for the last words
+        raise

@@ -1,0 +1,214 @@
+"""From a prompt to `agent_settled`: the agent's loop, joined to a session and its extensions."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable
+
+from pillion.abort import Signal
+from pillion.agent.adapter import PipelineTool
+from pillion.agent.loop import run_loop
+from pillion.agent.run import Run
+from pillion.agent.types import AgentContext, Hooks, Turn, Update
+from pillion.events import (
+    AgentBeforeSettleEvent,
+    AgentEndEvent,
+    BeforeAgentStartEvent,
+    ContextEvent,
+    Event,
+    Json,
+    MessageEndEvent,
+    MessageStartEvent,
+    ToolCall,
+    TurnEndEvent,
+    TurnStartEvent,
+)
+from pillion.extension import sequence
+from pillion.hosts.native import prompt
+from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.front import RunEnded
+from pillion.hosts.native.inbox import Inbox
+from pillion.hosts.native.nested import NestedCalls
+from pillion.hosts.native.recovery import Recovery
+from pillion.messages import (
+    AssistantMessage,
+    CustomMessage,
+    ImageContent,
+    Message,
+    SystemMessage,
+    ToolResult,
+    ToolResultMessage,
+    UserMessage,
+)
+from pillion.sessions.context import for_model, system_state
+
+
+class Turns:
+    """The runs that one prompt leads to: the first, its retries, and those for late messages."""
+
+    def __init__(
+        self, talk: Conversation, inbox: Inbox, recovery: Recovery, signal: Signal
+    ) -> None:
+        self._talk, self._inbox, self._recovery, self._signal = talk, inbox, recovery, signal
+        self._runtime = talk.runtime
+        self._nested = NestedCalls(self._runtime)
+        self._sections: dict[str, str] = {}
+        self._forced: str | None = None
+        """A handler's own system prompt. It holds for these runs, and is not stored."""
+
+    async def take(self, first: UserMessage | CustomMessage) -> AssistantMessage:
+        talk, inbox, signal = self._talk, self._inbox, self._signal
+        talk.answer_interrupted()
+        await self._recovery.compact_if_due(signal)
+        added = await self._before_start(first)
+        inbox.flush()
+        opening: list[Message] = [first, *inbox.take_next_turn(), *added]
+        poll = True
+        while True:
+            reply = await self._run(opening, poll)
+            again = not signal.aborted and await self._recovery.after_run(reply, signal)
+            if not (again or inbox.pending or signal.aborted):
+                again = await self._before_settle(reply)
+            if signal.aborted or not (again or inbox.pending):
+                return reply
+            poll = self._can_continue()
+            opening = [] if poll else inbox.steering.drain() or inbox.follow_ups.drain()
+
+    async def _before_start(self, first: UserMessage | CustomMessage) -> list[CustomMessage]:
+        if not self._runtime.handles("before_agent_start"):
+            return []
+        talk = self._talk
+        system = "\n\n".join(prompt.sections(talk.project, talk.loadout.active(), {}).values())
+        if isinstance(first, CustomMessage):
+            event = BeforeAgentStartEvent(system, message_type="custom", message=first)
+        else:
+            images = [part for part in first.content if isinstance(part, ImageContent)]
+            event = BeforeAgentStartEvent(system, first.text, images or None)
+        await self._runtime.emit(event, self._signal)
+        self._sections = event.sections
+        self._forced = None if event.system_prompt == system else event.system_prompt
+        return event.added
+
+    async def _run(self, opening: list[Message], poll: bool) -> AssistantMessage:
+        self._loop = Run(
+            AgentContext(self._talk.require_model(), [], ()),
+            [],  # the session is the transcript
+            self._hooks(self._signal),
+            lambda: (self._hear,),
+            self._signal,
+            self._inbox.steering,
+            self._inbox.follow_ups,
+            sequential=False,
+        )
+        return await run_loop(self._loop, [*self._declare(), *opening], poll=poll)
+
+    async def _before_settle(self, reply: AssistantMessage) -> bool:
+        event = AgentBeforeSettleEvent(
+            outcome="error" if reply.stop_reason == "error" else "completed"
+        )
+        await self._runtime.emit(event, self._signal)
+        self._talk.commit(event.entries)
+        self._inbox.flush()
+        return event.continue_ and self._may_continue(event)
+
+    def _can_continue(self) -> bool:
+        """Whether the model has something to answer."""
+        said = (item for item in reversed(self._talk.session.context()) if item.role != "system")
+        return next((item.role != "assistant" for item in said), False)
+
+    def _may_continue(self, event: Event) -> bool:
+        if self._can_continue() or self._inbox.pending or self._inbox.held:
+            return True
+        self._talk.warn(f"A {event.type} handler asked to continue, but the model spoke last.")
+        return False
+
+    def _declare(self) -> list[Message]:
+        """A system message, if the prompt or the tools are no longer as the session has them."""
+        talk = self._talk
+        tools = talk.loadout.active()
+        usable = {tool.name for tool in talk.loadout.permitted() if tool.usable}
+        wanted = prompt.sections(talk.project, tools, self._sections)
+        change = prompt.change(system_state(talk.session.context()), wanted, tools, usable)
+        return [change] if change else []
+
+    # Hooks
+
+    def _hooks(self, signal: Signal) -> Hooks:
+        runtime = self._runtime
+        return {
+            "prepare_next_turn": self._prepare_next_turn,
+            "prepare_request": self._prepare_request,
+            "transform_context": self._transform_context,
+            "convert_to_llm": for_model,
+            "before_tool_call": lambda call: runtime.guard(call, signal),
+            "after_tool_call": lambda call, result: sequence.patch(runtime, call, result, signal),
+        }
+
+    async def _prepare_next_turn(self, _: Turn) -> Update:
+        await self._recovery.compact_if_due(self._signal)
+        return Update(append=self._declare())
+
+    def _prepare_request(self, _: AgentContext) -> Update:
+        talk = self._talk
+        return Update(
+            model=talk.model,
+            thinking_level=talk.thinking_level,
+            messages=[item.message for item in talk.session.context()],
+            tools=[PipelineTool(self._runtime, tool) for tool in talk.loadout.active()],
+            append=self._declare(),
+        )
+
+    async def _transform_context(self, messages: list[Message]) -> list[Message]:
+        said = [message for message in messages if message.role != "system"]
+        if self._runtime.handles("context"):
+            event = ContextEvent(copy.deepcopy(said))
+            await self._runtime.emit(event, self._signal)
+            said = event.messages
+        if self._forced is not None:
+            return [SystemMessage(content=self._forced), *said]
+        return [*(message for message in messages if message.role == "system"), *said]
+
+    async def call_nested(
+        self,
+        parent: ToolCall,
+        name: str,
+        input: Json,
+        signal: Signal,
+        on_update: Callable[[ToolResult], None] | None,
+    ) -> ToolResult:
+        run = dataclasses.replace(self._loop, signal=signal, hooks=self._hooks(signal))
+        tool = self._talk.loadout.callable(name)
+        return await self._nested.run(run, parent, name, input, tool, on_update)
+
+    # Events
+
+    async def _hear(self, event: Event) -> None:
+        """Extensions come first, then the file, then the listeners."""
+        talk, recovery = self._talk, self._recovery
+        match event:
+            case TurnStartEvent():
+                self._nested = NestedCalls(self._runtime)
+            case MessageStartEvent(message=ToolResultMessage() as result):
+                self._nested.attach(result)
+            case MessageStartEvent(message=UserMessage()):
+                recovery.prompted()
+                self._inbox.report()
+        await self._runtime.emit(event, self._signal)
+        match event:
+            case MessageEndEvent(message=message):
+                entry = talk.store_message(message)
+                talk.publish(event)
+                if isinstance(message, AssistantMessage):
+                    self._runtime.host.turn, self._reply = entry["id"], message
+                    recovery.replied(message)
+            case TurnEndEvent():
+                talk.commit(event.entries)
+                event.continue_ = event.continue_ and self._may_continue(event)
+                talk.publish(event)
+                self._inbox.flush()
+            case AgentEndEvent():
+                again = not self._signal.aborted and recovery.will_retry(self._reply)
+                talk.publish(RunEnded(event.messages, again))
+            case _:
+                talk.publish(event)

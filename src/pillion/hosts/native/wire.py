@@ -1,0 +1,68 @@
+"""Events as Pi's JSON and RPC modes write them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from pydantic.alias_generators import to_camel
+
+from pillion.events import Event, Json, MessageUpdateEvent
+from pillion.hosts.native.front import SessionEvent
+from pillion.messages import Delta, Wire
+from pillion.operations.values import encode
+
+_FOR_HANDLERS = ("entries", "continue_", "outcome", "turn_index")
+
+
+def writer(out: BinaryIO, gone: Callable[[], object]) -> Callable[[Json], None]:
+    """Each record is one line. Waiting for a slow reader holds up the run, as it should."""
+
+    def write(record: Json) -> None:
+        send(out, encode(record) + b"\n", gone)
+
+    return write
+
+
+def send(out: BinaryIO, data: bytes, gone: Callable[[], object]) -> None:
+    try:
+        out.write(data)
+        out.flush()
+    except (OSError, ValueError):
+        with contextlib.suppress(OSError):
+            out.close()
+        gone()
+
+
+def to_wire(event: Event | SessionEvent) -> Json:
+    if isinstance(event, SessionEvent):
+        return {"type": event.type, **event.data}
+    if isinstance(event, MessageUpdateEvent):
+        delta = event.assistant_message_event
+        usage = delta.partial.usage.to_wire()
+        return {"type": event.type, "usage": usage, "assistantMessageEvent": _step(delta)}
+    names = (field.name for field in dataclasses.fields(event))  # type: ignore[arg-type]
+    values = {name: getattr(event, name) for name in names if name not in _FOR_HANDLERS}
+    given = {to_camel(name): _plain(value) for name, value in values.items() if value is not None}
+    return {"type": event.type, **given}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return value.to_wire() if isinstance(value, Wire) else value
+
+
+def _step(delta: Delta) -> Json:
+    step: Json = {"type": delta.type, "contentIndex": delta.content_index}
+    kind, _, phase = delta.type.partition("_")
+    if phase == "delta":
+        return step | {"delta": delta.delta}
+    block: Any = delta.partial.content[delta.content_index]
+    if kind != "toolcall":
+        return step | ({"content": getattr(block, kind)} if phase == "end" else {})
+    if phase == "end":
+        return step | {"toolCall": block.to_wire()}
+    return step | {"id": block.id, "toolName": block.name}

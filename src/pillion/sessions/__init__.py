@@ -1,0 +1,6 @@
+"""Conversations on disk, in Pi's version 3 format."""
+
+from pillion.sessions.folder import Listing, find, folder_for, listings
+from pillion.sessions.session import Session
+
+__all__ = ["Listing", "Session", "find", "folder_for", "listings"]
