@@ -85,16 +85,18 @@ def each_pi(pillion_pi, pi_path):
     return functools.partial(pillion_pi, pi=pi_path)
 
 
-@pytest.fixture(params=["in-process", *(f"pi-{version}" for version in PI_VERSIONS)])
+@pytest.fixture(params=["in-process", "native", *(f"pi-{version}" for version in PI_VERSIONS)])
 def host_name(request):
     return request.param
 
 
 @pytest.fixture
-def host(host_name, pillion_host, pillion_pi):
+def host(host_name, pillion_host, pillion_run, pillion_pi):
     """`host(*sources, cwd=, allow=, ui=)` starts each host in turn."""
     if host_name == "in-process":
         return pillion_host
+    if host_name == "native":
+        return pillion_run
     return functools.partial(pillion_pi, pi=find_pi(host_name.removeprefix("pi-")))
 
 

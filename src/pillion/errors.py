@@ -48,6 +48,7 @@ class Failure(PillionError):
         code: A stable name for this kind of failure, such as `locked`.
         message: What happened.
         recovery: What to do next.
+        recovery_operation: An operation that helps with that.
         category: The broad kind, which a wire maps to a status.
         retryable: Whether the same call may succeed later.
         retry_after: Seconds to wait before that.
@@ -61,6 +62,7 @@ class Failure(PillionError):
         message: str,
         *,
         recovery: str | None = None,
+        recovery_operation: str | None = None,
         category: Category = "validation",
         retryable: bool = False,
         retry_after: float | None = None,
@@ -71,6 +73,7 @@ class Failure(PillionError):
         self.code = code
         self.message = message
         self.recovery = recovery
+        self.recovery_operation = recovery_operation
         self.category: Category = category if category in get_args(Category) else "internal"
         self.retryable = retryable
         self.retry_after = retry_after

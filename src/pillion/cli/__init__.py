@@ -13,11 +13,15 @@ def main() -> None:
 
 
 def _dispatch() -> None:
-    # These two run at each launch of Pi, so they do without click.
+    # These start an agent, where every millisecond shows, so they do without click.
     if sys.argv[1:2] == ["pi"]:
         from pillion.cli.pi import run
 
         run(sys.argv[2:])
+    elif sys.argv[1:2] == ["run"]:
+        from pillion.cli.run import run as agent
+
+        agent(sys.argv[2:])
     elif sys.argv[1:2] == ["pi-worker"]:
         from pillion.hosts.pi.__main__ import main as worker
 

@@ -12,6 +12,7 @@ from pillion import __version__
 COMMANDS = {
     "demo": ("demo:demo", "Show the whole product in a few seconds, with no key."),
     "pi": ("", "Run the Pi on PATH with Python extensions."),
+    "run": ("", "Run Pillion's own agent: a terminal chat, -p, JSON or RPC."),
     "new": ("new:new", "Write a starter extension and its test."),
     "check": ("check:check", "Load an extension as Pi would, and list what it defines."),
     "tools": ("tools:tools", "List an extension's tools."),
@@ -20,6 +21,11 @@ COMMANDS = {
     "uninstall": ("install:uninstall", "Remove an installed extension."),
     "update": ("install:update", "Upgrade installed extensions, and Pi's copy of the shim."),
     "list": ("install:list_installed", "List installed extensions."),
+    "serve": ("serve:serve", "Run an extension as a daemon that conversations share."),
+    "approve": ("approve:approve", "Answer a daemon's requests for approval."),
+    "metrics": ("metrics:metrics", "Show how a daemon's operations have been used."),
+    "hub": ("hub:hub", "Run a Hub for rooms, or manage its accounts."),
+    "room": ("room:room", "Sign in, join a room, send and tail, as a person or a script."),
     "doctor": ("doctor:doctor", "Say what is installed and what is wrong."),
 }
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from pillion.errors import UsageError
 from pillion.events import EVENTS, EventName, ToolExecutionEndEvent
+from pillion.extension import faults
 from pillion.extension.callback import Callback
 from pillion.extension.context import Context
 from pillion.extension.lane import Lane
@@ -22,6 +23,7 @@ from pillion.operations.registry import Middleware, Registry
 from pillion.presentation.glyphs import Glyphs
 
 if TYPE_CHECKING:
+    from pydantic import SecretStr
     from rich.console import RenderableType
 
     from pillion.messages import CustomMessage
@@ -147,6 +149,10 @@ class Extension:
             default = f"{each.name} is not available just now."
             each.operation.unavailable = None if available else reason or default
         self._changed()
+
+    def conceal(self, secret: SecretStr | str) -> None:
+        """Keep this value out of every Python tool's results, progress, errors and tracebacks."""
+        faults.concealed.add(secret if isinstance(secret, str) else secret.get_secret_value())
 
     def middleware(self, function: M) -> M:
         """Wrap every call of this extension's tools: `async def audit(call, proceed)`."""

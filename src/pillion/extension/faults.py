@@ -19,6 +19,20 @@ MAX_MESSAGE_BYTES = 2000
 log = logging.getLogger("pillion")
 diagnostics = logging.getLogger("pillion.diagnostics")
 
+concealed: set[str] = set()
+"""Values that extensions have declared secret, for as long as this process lives."""
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    log.addHandler(handler)
+    log.propagate = False
+
+
+def _harmless(text: str, known: Collection[str]) -> str:
+    return clean(scrub(text, {*known, *concealed, *environment_secrets()}))
+
 
 def describe(error: BaseException, known: Collection[str] = ()) -> str:
     """The exception's type and message. It raises if the exception's own `__str__` does."""
@@ -30,7 +44,7 @@ def describe(error: BaseException, known: Collection[str] = ()) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return clip(clean(scrub(text, {*known, *environment_secrets()})), MAX_MESSAGE_BYTES)
+    return clip(_harmless(text, known), MAX_MESSAGE_BYTES)
 
 
 def summarize(error: BaseException, known: Collection[str] = ()) -> str:
@@ -43,7 +57,7 @@ def summarize(error: BaseException, known: Collection[str] = ()) -> str:
 
 def log_traceback(message: str, error: BaseException, known: Collection[str] = ()) -> None:
     text = "".join(traceback.format_exception(error)).rstrip()
-    log.error("%s\n%s", message, clean(scrub(text, {*known, *environment_secrets()})))
+    log.error("%s\n%s", message, _harmless(text, known))
 
 
 def classification_failed(original: BaseException, internal: Exception) -> Failure:

@@ -55,6 +55,8 @@ class ToolInfo:
     parameters: Json
     exposure: Exposure = "direct"
     annotations: Annotations = field(default_factory=Annotations)
+    namespace: str | None = None
+    output_schema: Json | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,8 @@ class Host:
         self.has_ui = False
         self.session_id = os.urandom(16).hex()
         self.session_file: Path | None = None
+        self.turn = ""
+        """Names the assistant message whose calls are running."""
         self.model: Model | None = None
         self.state: Any = None
         self.flags: Mapping[str, bool | str | None] = {}

@@ -39,7 +39,7 @@ async def execute(
         finished = await unless_aborted(ended(), signal, False)
     finally:
         if not finished:
-            _kill_tree(process.pid)
+            kill_tree(process.pid)
     # A daemon that it started may hold the pipes open for ever.
     await asyncio.wait([output], timeout=1)
     stdout, stderr = (b"", b"") if output.cancel() else output.result()
@@ -49,7 +49,7 @@ async def execute(
     )
 
 
-def _kill_tree(pid: int) -> None:
+def kill_tree(pid: int) -> None:
     # Not a process group of its own: then it would outlive a worker that is killed.
     import psutil
 

@@ -36,7 +36,8 @@ class Projection:
 
     def secrets(self, output: Any = None) -> set[str]:
         """Every secret that this call is known to have touched."""
-        return self._given | self.returned | secrets_in(output, self._tool.signature.output_schema)
+        found = secrets_in(output, self._tool.signature.output_schema)
+        return self._given | self.returned | faults.concealed | found
 
     def result(self, output: Any, wording: Result[Any]) -> ToolResult:
         """It raises if the tool's own row cannot be made. The raw output is never used instead."""
@@ -47,7 +48,7 @@ class Projection:
         if wording.text is not None:
             said = scrub(well_formed(wording.text), self._recognisable(self.secrets(output)))
         elif isinstance(output, str) and safe != MARKER:
-            said = output
+            said = scrub(output, faults.concealed)
         else:
             said = safe
         shown = redact(safe, schema, omit=True) if tool.omits else safe
@@ -59,6 +60,7 @@ class Projection:
             ),
             structured_content=safe,
             unredacted=None if safe is output else output,
+            is_error=wording.is_error,
             terminate=wording.terminate or None,
         )
 
@@ -115,7 +117,8 @@ class Projection:
         )
 
     def _recognisable(self, secrets: set[str]) -> set[str]:
-        return self.returned | {secret for secret in secrets if len(secret) >= DISTINCTIVE}
+        distinctive = {secret for secret in secrets if len(secret) >= DISTINCTIVE}
+        return self.returned | faults.concealed | distinctive
 
     def _details(self, presentation: Any) -> Json:
         return {"vehicle": self._identity(), "presentation": presentation}

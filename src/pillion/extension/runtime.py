@@ -24,7 +24,7 @@ from pillion.extension.tool import Tool, suggest, tool_name
 from pillion.messages import ToolResult
 from pillion.operations.registry import parse, read_input
 from pillion.presentation.content import failure_text
-from pillion.presentation.redaction import scrub, secrets_in
+from pillion.presentation.redaction import redact, scrub, secrets_in
 
 OnUpdate = Callable[[ToolResult], None]
 
@@ -219,7 +219,7 @@ class Runtime:
         if tool is None or tool.exposure == "hidden":
             return sequence.refused(f"Tool {call.tool_name} not found")
         run = ToolRun(self, tool, call, signal or Signal())
-        return await run.run(turn or os.urandom(8).hex(), on_update)
+        return await run.run(turn or self.host.turn or os.urandom(8).hex(), on_update)
 
     async def call(
         self, call: ToolCall, *, signal: Signal | None = None, on_update: OnUpdate | None = None
@@ -261,6 +261,17 @@ class Runtime:
     def secrets_in(self, call: ToolCall) -> set[str]:
         tool = self.tools.get(call.tool_name)
         return secrets_in(call.input, tool.signature.input_schema if tool else None)
+
+    def redact_nested(self, record: Json) -> Json:
+        """A nested call's record, which is stored on its parent's result, without secrets."""
+        tool, arguments = self.tools.get(record["name"]), record.get("arguments", {})
+        known = self.secrets_in(ToolCall(record["name"], arguments)) | faults.concealed
+        if "arguments" in record:
+            schema = tool.signature.input_schema if tool else None
+            record["arguments"] = redact(arguments, schema, known)
+        if "error" in record:
+            record["error"] = scrub(record["error"], known)
+        return record
 
     # Faults
 

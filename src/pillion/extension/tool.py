@@ -41,6 +41,8 @@ class Result(Wrapped[T]):
     text: str | None = None
     value: T | None = None
     terminate: bool = False
+    is_error: bool = False
+    """An error that, unlike a `Failure`, still has its value and its row."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,13 @@ class Tool:
     @property
     def info(self) -> ToolInfo:
         return ToolInfo(
-            self.name, self.description, self.parameters, self.exposure, self.annotations
+            self.name,
+            self.description,
+            self.parameters,
+            self.exposure,
+            self.annotations,
+            self.namespace,
+            self.output_schema,
         )
 
     @property

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pillion.testing.driver import Dialog, Driver, Run
     from pillion.testing.host import Host
     from pillion.testing.model import scripted
+    from pillion.testing.native import Native
     from pillion.testing.pi import Pi
     from pillion.testing.scratch import PiSetup
     from pillion.testing.script import Call, Reply, call
@@ -20,6 +21,7 @@ __all__ = [
     "Driver",
     "Host",
     "ModelServer",
+    "Native",
     "Pi",
     "PiSetup",
     "Reply",
@@ -35,6 +37,7 @@ _MODULES = {
     "Driver": "driver",
     "Host": "host",
     "ModelServer": "server",
+    "Native": "native",
     "Pi": "pi",
     "PiSetup": "scratch",
     "Reply": "script",

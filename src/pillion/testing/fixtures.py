@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pillion.testing import Host, Pi
+    from pillion.testing import Host, Native, Pi
 
 
 @pytest.fixture
@@ -28,3 +28,12 @@ def pillion_pi() -> Iterator[Callable[..., Pi]]:
 
     with contextlib.ExitStack() as started:
         yield lambda *sources, **options: started.enter_context(Pi(*sources, **options))
+
+
+@pytest.fixture
+def pillion_run() -> Iterator[Callable[..., Native]]:
+    """Start extensions in `pillion run`, with the arguments of `pillion.testing.Native`."""
+    from pillion.testing import Native
+
+    with contextlib.ExitStack() as started:
+        yield lambda *sources, **options: started.enter_context(Native(*sources, **options))

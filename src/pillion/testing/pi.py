@@ -16,7 +16,7 @@ from typing import IO, Any, Unpack
 from pillion.errors import Unsupported, UsageError
 from pillion.messages import TextContent, ToolResult
 from pillion.testing.driver import Answer, Declared, Dialog, Driver, Json
-from pillion.testing.scratch import PiOptions, PiSetup, Source, end
+from pillion.testing.scratch import PiOptions, PiSetup, Setup, Source, end
 from pillion.testing.script import Call
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -28,6 +28,8 @@ class Pi(Driver):
     With `ui=False`, Pi makes one long run in JSON mode, whose model waits for each next call.
     Nobody is there to answer, type or stop it.
     """
+
+    _setup: type[Setup] = PiSetup
 
     def __init__(self, *sources: Source, ui: bool = True, **options: Unpack[PiOptions]) -> None:
         super().__init__()
@@ -41,7 +43,7 @@ class Pi(Driver):
         self._writing = threading.Lock()
 
     def _open(self) -> None:
-        self.setup = self._cleanup.enter_context(PiSetup(*self._sources, **self._options))
+        self.setup = self._cleanup.enter_context(self._setup(*self._sources, **self._options))
         self.cwd, self.model = self.setup.cwd, self.setup.model
         self.model.pause(not self._ui)
         mode = ("--mode", "rpc") if self._ui else ("--mode", "json", "-p", "Begin.")

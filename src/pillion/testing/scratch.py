@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Self, TypedDict, Unpack
 
 from pillion.errors import UsageError
-from pillion.extension.process import _kill_tree
+from pillion.extension.process import kill_tree
 from pillion.testing.server import ModelServer
 
 Source = str | os.PathLike[str]
@@ -68,8 +68,10 @@ class PiOptions(TypedDict, total=False):
     """Tools that run without approval."""
 
 
-class PiSetup:
-    """A scratch home whose Pi is offline and talks to `model`. Use it in a `with` block."""
+class Setup:
+    """A scratch home whose agent is offline and talks to `model`. Use it in a `with` block."""
+
+    command = "pi"
 
     def __init__(self, *sources: Source, **options: Unpack[PiOptions]) -> None:
         for unknown in options.keys() - PiOptions.__optional_keys__:
@@ -77,16 +79,11 @@ class PiSetup:
         path = options.get("env", {}).get("PATH", os.environ.get("PATH", ""))
         if pi := options.get("pi"):
             path = f"{Path(pi).absolute().parent}{os.pathsep}{path}"
-        if not shutil.which(pi or "pi", path=path):
-            raise UsageError(
-                f"Pi is not {f'at {pi}' if pi else 'on PATH'}. With Node 22.19 or later, install "
-                "it: npm install -g @earendil-works/pi-coding-agent"
-            )
         self._cleanup = contextlib.ExitStack()
         self.home = self._cleanup.enter_context(scratch_directory())
         self.model = self._cleanup.enter_context(ModelServer())
         self.cwd = Path(options.get("cwd") or self.home / "project").resolve()
-        self.agent_dir = self.home / ".pi" / "agent"
+        self.agent_dir = self._agent_dir()
         self.env = {**scratch_env(self.home), **options.get("env", {}), "PATH": path}
         self._arguments = [
             *(word for source in sources for word in ("-e", locate(source))),
@@ -99,9 +96,12 @@ class PiSetup:
         models = {"providers": {"scripted": self.model.provider}}
         (self.agent_dir / "models.json").write_text(json.dumps(models))
 
+    def _agent_dir(self) -> Path:
+        return self.home / ".pi" / "agent"
+
     def argv(self, *args: Source) -> list[str]:
         """The command line, to run in `cwd` with `env`."""
-        launcher = [sys.executable, "-P", "-m", "pillion", "pi"]
+        launcher = [sys.executable, "-P", "-m", "pillion", self.command]
         return [*launcher, *self._arguments, *map(str, args)]
 
     def spawn(self, *args: Source) -> subprocess.Popen[bytes]:
@@ -139,10 +139,23 @@ class PiSetup:
         self.close()
 
 
+class PiSetup(Setup):
+    """A `Setup` for real Pi."""
+
+    def __init__(self, *sources: Source, **options: Unpack[PiOptions]) -> None:
+        pi = options.get("pi")
+        if not shutil.which(pi or "pi", path=options.get("env", {}).get("PATH")):
+            raise UsageError(
+                f"Pi is not {f'at {pi}' if pi else 'on PATH'}. With Node 22.19 or later, install "
+                "it: npm install -g @earendil-works/pi-coding-agent"
+            )
+        super().__init__(*sources, **options)
+
+
 def end(process: subprocess.Popen[bytes], grace: float) -> None:
     """Give a process `grace` seconds to exit, then kill it and all that it started."""
     try:
         process.wait(grace)
     except subprocess.TimeoutExpired:
-        _kill_tree(process.pid)
+        kill_tree(process.pid)
         process.wait()

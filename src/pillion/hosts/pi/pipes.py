@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import re
-import sys
 import threading
-from pathlib import Path
 from typing import Any
+
+from pillion.hosts.stdio import take_stdio
 
 PROTOCOL = 1
 MAX_FRAME_BYTES = 64 * 1024 * 1024
-MAX_LOG_BYTES = 5 * 1024 * 1024
 
 
 class FrameTooLarge(ValueError):
@@ -22,14 +20,8 @@ class FrameTooLarge(ValueError):
 
 class Pipes:
     def __init__(self) -> None:
-        # Extensions and their children get the null device to read, and stderr to write.
-        self._reader = os.fdopen(os.dup(0), "rb")
-        self._writer = os.fdopen(os.dup(1), "wb")
+        self._reader, self._writer = take_stdio()
         self._writing = threading.Lock()
-        null = os.open(os.devnull, os.O_RDONLY)
-        os.dup2(null, 0)
-        os.close(null)
-        os.dup2(2, 1)
         self._writer.write(b"\n")  # ends any line that the interpreter's start-up printed
 
     def read(self) -> dict[str, Any] | None:
@@ -60,22 +52,3 @@ class Pipes:
         with self._writing, contextlib.suppress(OSError):  # the reader notices that Pi has gone
             self._writer.write(data + b"\n")
             self._writer.flush()
-
-
-def print_to(log: Path) -> Path | None:
-    """Send stdout and stderr to the log. If it cannot be opened, Pi goes on draining them."""
-    try:
-        log.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with contextlib.suppress(OSError):
-            if log.stat().st_size > MAX_LOG_BYTES:
-                log.replace(log.with_suffix(".old.log"))
-        file = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    except OSError:
-        return None
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(file, stream.fileno())
-        stream.reconfigure(  # type: ignore[union-attr]
-            line_buffering=True, encoding="utf-8", errors="backslashreplace"
-        )
-    os.close(file)
-    return log

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import gc
-import logging
 import os
 import sys
 import threading
@@ -28,9 +27,9 @@ from pillion.hosts.pi.channel import Channel
 from pillion.hosts.pi.host import PiHost
 from pillion.hosts.pi.manifest import manifest
 from pillion.hosts.pi.model import PiModel
-from pillion.hosts.pi.pipes import Pipes, print_to
+from pillion.hosts.pi.pipes import Pipes
+from pillion.hosts.stdio import print_to
 from pillion.messages import ToolResult
-from pillion.presentation.redaction import redact, scrub
 
 MAX_STRUCTURED_BYTES = 64 * 1024
 """Pi copies a result into several events, so a larger value goes only to a tool that asked."""
@@ -38,10 +37,7 @@ MAX_STRUCTURED_BYTES = 64 * 1024
 
 def serve(pipes: Pipes, first: Json) -> None:
     log = print_to(log_path())
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    faults.log.addHandler(handler)
-    faults.log.propagate = False
+    faults.log_to_stderr()
 
     async def run() -> None:
         channel = Channel(pipes)
@@ -177,7 +173,7 @@ class Worker:
         }
         if result.terminate:
             wire["terminate"] = True
-        if result.is_error:
+        if "structured_content" not in result.model_fields_set:
             return wire
         if call.parent_tool_call_id:
             wire["unredacted"] = result.unredacted
@@ -190,17 +186,7 @@ class Worker:
         return result.to_wire() if result else None
 
     async def on_redact(self, records: list[Json], _: Signal) -> list[Json]:
-        """Pi stores the arguments and errors of nested calls on their parent's result."""
-        for record in records:
-            tool = self.runtime.tools.get(record["name"])
-            arguments = record.get("arguments", {})
-            known = self.runtime.secrets_in(ToolCall(record["name"], arguments))
-            if "arguments" in record:
-                schema = tool.signature.input_schema if tool else None
-                record["arguments"] = redact(arguments, schema, known)
-            if "error" in record:
-                record["error"] = scrub(record["error"], known)
-        return records
+        return [self.runtime.redact_nested(record) for record in records]
 
     async def on_progress(self, params: Json, _: Signal) -> None:
         if callback := self.host.watching.get(params["watch"]):

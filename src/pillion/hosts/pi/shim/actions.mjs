@@ -55,8 +55,8 @@ export function actions(session, tools, painter, commands) {
     setEditorText: (text) => ui().setEditorText(text),
 
     getAllTools: () =>
-      pi.getAllTools().map(({ name, description, parameters, exposure, annotations }) => {
-        return { name, description, parameters, exposure, annotations };
+      pi.getAllTools().map(({ name, description, parameters, exposure, annotations, namespace }) => {
+        return { name, description, parameters, exposure, annotations, namespace: namespace?.name };
       }),
     getActiveTools: () => pi.getActiveTools(),
     setActiveTools: (names) => tools.setActive(names),

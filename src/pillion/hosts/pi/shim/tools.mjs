@@ -14,7 +14,7 @@ const QUOTED_ARGUMENTS = /\s*Received arguments:[^]*/;
 /** @param {string} text */
 const failed = (text) => ({
   content: [{ type: "text", text }],
-  details: { failure: {} },
+  details: {},
   isError: true,
 });
 
@@ -27,6 +27,8 @@ export class Tools {
   #withheld = new Map();
   /** @type {Set<string>} */
   #settled = new Set();
+  /** The inputs of calls that failed. */
+  #failed = new WeakSet();
   #tickets = 0;
 
   /** @param {Session} session @param {Worker} worker @param {Painter} painter */
@@ -38,10 +40,8 @@ export class Tools {
     pi.on("tool_execution_end", (event) => this.#replaceRefusal(event));
     pi.on("message_end", (event) => this.#redactNested(event.message));
     if (session.modern) return;
-    pi.on("tool_result", ({ toolName, details }) => {
-      const failure = this.#registered.has(toolName) && /** @type {any} */ (details)?.failure;
-      if (failure) return { isError: true }; // older Pi ignores a returned isError
-    });
+    // Older Pi ignores a returned isError.
+    pi.on("tool_result", ({ input }) => (this.#failed.has(input) ? { isError: true } : undefined));
   }
 
   /** Register what is new, and bring the active set into line. Other tools are left alone. */
@@ -98,8 +98,11 @@ export class Tools {
       ...definition,
       parameters: forPi(parameters),
       prepareArguments: (args) => prepare(args, parameters),
-      execute: (id, input, signal, onUpdate, ctx) =>
-        this.#execute(name, id, input, signal, onUpdate, ctx),
+      execute: async (id, input, signal, onUpdate, ctx) => {
+        const result = await this.#execute(name, id, input, signal, onUpdate, ctx);
+        if (result.isError) this.#failed.add(/** @type {object} */ (input));
+        return result;
+      },
       ...this.painter.rows(definition),
     };
   }
