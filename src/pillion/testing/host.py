@@ -126,7 +126,7 @@ class Host(Driver):
             ToolCall(call.name, json.loads(call.text), call.id or f"call_{os.urandom(8).hex()}")
             for call in calls
         ]
-        future = self._submit(self._session.turn(made))
+        future = self._submit(self._session.play(made))
         return lambda: future.result() if future.done() else None
 
     def _command(self, name: str, args: str) -> Callable[[], bool]:
@@ -176,7 +176,7 @@ class _Session(base.Host):
         self._signal = Signal()
         self._busy = asyncio.Lock()
 
-    async def turn(self, calls: list[ToolCall]) -> list[ToolResult]:
+    async def play(self, calls: list[ToolCall]) -> list[ToolResult]:
         async with self._busy:
             self._signal = Signal()
             blocks = [
