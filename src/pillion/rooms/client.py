@@ -80,7 +80,7 @@ class Client:
                 await conversation.leave()
 
     def observe(self, room: str) -> RoomView:
-        """A room, by id, as its owner or a member's owner sees it. Observing reads nobody's mail."""
+        """A room, by id, as its owner or a member's owner sees it. This reads nobody's mail."""
         return RoomView(self._transport, room)
 
     async def account(self) -> Account | None:

@@ -97,7 +97,7 @@ class Conversation(RoomView):
                 room=room.id, room_name=room.name, code=plain_code(code), member=joined.member
             )
         )
-        count = fitting([message.body for message in reversed(history)], max_bytes)
+        count = fitting([message.size for message in reversed(history)], max_bytes)
         return joined.model_copy(update={"history": history[len(history) - count :]})
 
     async def leave(self) -> None:
@@ -215,7 +215,7 @@ class Conversation(RoomView):
             later = [each async for each in self._backwards(max(after, inbox.up_to))]
             mail += [each for each in reversed(later) if me in each.to and not each.deleted_at]
             rest = None
-        count = min(INBOX_PAGE, fitting([each.body for each in mail], max_bytes))
+        count = min(INBOX_PAGE, fitting([each.size for each in mail], max_bytes))
         return Inbox(
             messages=mail[:count],
             up_to=mail[count - 1].seq if count else 0,

@@ -110,14 +110,14 @@ def matches(query: str, body: str) -> bool:
     return all(word in text for word in query.casefold().split())
 
 
-def fitting(bodies: list[str], max_bytes: int | None) -> int:
-    """How many of these bodies fit in the budget. The first always does, so paging never stalls."""
+def fitting(sizes: list[int], max_bytes: int | None) -> int:
+    """How many bodies of these sizes fit. The first always does, so paging never stalls."""
     if max_bytes is not None:
-        for count, body in enumerate(bodies):
-            max_bytes -= len(body.encode())
+        for count, size in enumerate(sizes):
+            max_bytes -= size
             if max_bytes < 0:
                 return max(count, 1)
-    return len(bodies)
+    return len(sizes)
 
 
 class Shape(BaseModel):
@@ -235,6 +235,11 @@ class Message(Shape):
     owned: bool = False
     receipts: list[Receipt] | None = Field(None, alias="recipients")
     """For observers. Added: for a member, on the messages that it sent."""
+
+    @property
+    def size(self) -> int:
+        """The body's bytes."""
+        return len(self.body.encode())
 
     @property
     def wakes(self) -> bool:

@@ -65,9 +65,15 @@ class Transport:
         return self._additions
 
     async def call(
-        self, name: str, fields: dict[str, Any], headers: Headers = {}, *, retry: bool = True
+        self,
+        name: str,
+        fields: dict[str, Any],
+        headers: Headers | None = None,
+        *,
+        retry: bool = True,
     ) -> dict[str, Any]:
         """Run an operation. Fields that are None are left out."""
+        headers = {**(headers or {}), "Content-Type": "application/json"}
         given = {key: value for key, value in fields.items() if value is not None}
         try:
             body = json.dumps(given, ensure_ascii=False, separators=(",", ":")).encode()
@@ -88,7 +94,7 @@ class Transport:
     async def _post(self, name: str, body: bytes, headers: Headers) -> dict[str, Any]:
         import aiohttp
 
-        url, options = await self._prepare(name, {**headers, "Content-Type": "application/json"})
+        url, options = await self._prepare(name, headers)
         try:
             # A redirect would take the token to wherever it points.
             request = self._pool().post(url, data=body, allow_redirects=False, **options)
@@ -105,7 +111,9 @@ class Transport:
         try:
             async with asyncio.timeout(TIMEOUT):
                 closing = aiohttp.ClientWSTimeout(ws_close=2)
-                return await self._pool().ws_connect(url, timeout=closing, **options)
+                return await self._pool().ws_connect(
+                    url, timeout=closing, headers=options["headers"], proxy=options["proxy"]
+                )
         except _Refused as refused:
             self._result(refused.status, refused.body, options["headers"])
             raise self._malformed(refused.status) from None

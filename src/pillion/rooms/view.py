@@ -77,7 +77,7 @@ class RoomView:
         self._headers()
         if await self._transport.has_additions():
             return parse(Page, await self._call("thread", id=id)).messages
-        replies = []
+        replies: list[Message] = []
         async for message in self._backwards():
             if message.id == id:
                 thread = {id: message}
@@ -156,7 +156,7 @@ class RoomView:
 
 
 def _within(page: Page, max_bytes: int | None) -> Page:
-    count = min(HISTORY_PAGE, fitting([each.body for each in reversed(page.messages)], max_bytes))
+    count = min(HISTORY_PAGE, fitting([each.size for each in reversed(page.messages)], max_bytes))
     if count == len(page.messages):
         return page
     return Page(messages=page.messages[-count:], next_before=page.messages[-count].seq)

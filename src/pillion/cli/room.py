@@ -1,0 +1,260 @@
+"""`pillion room`: rooms for a person at a terminal, or a script."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import json
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+import click
+
+from pillion.cli import printable, say
+from pillion.errors import Failure, UsageError
+from pillion.rooms import Client, Conversation, Message, Recipient, file_ref
+from pillion.rooms.local import LocalHub
+from pillion.rooms.protocol import REQUEST_BYTES, Shape
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+@click.group()
+@click.option("--hub", metavar="URL", help="By default $TANDRY_HUB, or a private local Hub.")
+@click.option(
+    "--conversation",
+    metavar="ID",
+    default="terminal",
+    show_default=True,
+    help="Each id is a member of its own, in one room.",
+)
+def room(hub: str | None, conversation: str) -> None:
+    """Sign in, create and join rooms, send and tail."""
+
+
+@contextlib.contextmanager
+def plainly() -> Iterator[None]:
+    """Turn a `Failure` into a sentence and a next step for someone at a shell."""
+    try:
+        yield
+    except Failure as error:
+        step = error.recovery or ""
+        if error.code == "not_logged_in" and "TANDRY_" not in step:
+            step = "Run `pillion room login`, or set TANDRY_TOKEN."
+        elif error.code == "not_in_room":
+            step = "Run `pillion room join CODE`."
+        elif error.code == "already_in_room":
+            step = "Run `pillion room leave`, or name another --conversation."
+        elif error.code == "no_such_member":
+            step = "See `pillion room members`."
+        elif error.retry_after:
+            step = f"Try again in {error.retry_after:g} s."
+        elif id := error.details.get("id"):
+            step = f"Run it again with `--id {id}`, and it will not arrive twice."
+        raise UsageError(f"{error.message} {step}") from None
+
+
+def command(body: Callable[..., Awaitable[None]]) -> click.Command:
+    """A subcommand from a coroutine function that takes the client and the conversation."""
+
+    @functools.wraps(body)
+    def run(**arguments: Any) -> None:
+        shared = click.get_current_context().parent.params  # type: ignore[union-attr]
+
+        async def main() -> None:
+            async with Client(shared["hub"]) as client:
+                me = client.conversation(f"pillion-room-{shared['conversation']}")
+                await body(client, me, **arguments)
+
+        with plainly():
+            asyncio.run(main())
+
+    return room.command()(run)
+
+
+@command
+async def login(client: Client, me: Conversation) -> None:
+    """Log this machine in to the Hub."""
+    account = await client.account()
+    if account is None:
+        pending = await client.start_login()
+        _show(f"Open {pending.url} and have the code {pending.user_code} approved.")
+        account = await client.finish_login(pending)
+    _show(f"Logged in to {client.hub} as {account.handle or account.id}.")
+
+
+@command
+async def logout(client: Client, me: Conversation) -> None:
+    """Revoke this machine's token, and delete it."""
+    if client.is_local:
+        _show("The local Hub has no login to end.")
+    elif await client.logout():
+        _show("Logged out.")
+    else:
+        _show("The token is deleted here, but the Hub could not be reached to revoke it.")
+
+
+@command
+async def status(client: Client, me: Conversation) -> None:
+    """Show the account, this member, and the account's rooms."""
+    found = await client.status()
+    _show(f"{found.account.handle or found.account.id} on {client.hub}")
+    for each in found.rooms:
+        joined = me.membership
+        mine = f"  (here as {joined.member})" if joined and joined.room == each.id else ""
+        _show(f"{each.code or '':9}  {each.name}{mine}")
+
+
+@command
+@click.argument("name")
+@click.argument("description", default="")
+async def new(client: Client, me: Conversation, name: str, description: str) -> None:
+    """Create a room, and print only its code. This does not join it."""
+    _show(str((await client.new_room(name, description)).code))
+
+
+@command
+@click.argument("code")
+@click.option("--name", default="terminal", show_default=True, help="The member's name.")
+@click.option("--as", "continues", metavar="NAME", help="Take over a member of this account.")
+@click.option("--intro", default="A person or a script, at a terminal.", help="For the others.")
+async def join(client: Client, me: Conversation, code: str, **options: Any) -> None:
+    """Join the room that has CODE, and print only this member's address."""
+    _show((await me.join(code, max_bytes=0, **options)).member)
+
+
+@command
+async def leave(client: Client, me: Conversation) -> None:
+    """Leave the room."""
+    await me.leave()
+
+
+@command
+@as_json
+async def members(client: Client, me: Conversation, as_json: bool) -> None:
+    """List the room's members."""
+    for member in await me.members():
+        if as_json:
+            _show_json(member)
+            continue
+        where = "@".join(filter(None, [member.workspace.repo, member.workspace.branch]))
+        _show(f"{member.address}{' (you)' * member.me}  {_reach(member)}  {member.host}  {where}")
+        _quote(member.intro)
+
+
+@command
+@click.argument("to")
+@click.argument("body", default="-")
+@click.option("--dm", is_flag=True, help="Only the recipients may read it.")
+@click.option("--reply-to", metavar="ID", help="The message that this answers.")
+@click.option("--wake/--no-wake", default=True, help="Whether it may start a turn.")
+@click.option("--file", "files", multiple=True, metavar="PATH|URL", help="Refer to a file.")
+@click.option("--id", metavar="ID", help="The id of a send that was not confirmed.")
+@click.option("--wait", type=click.FloatRange(0), metavar="SECONDS", help="Wait for a reply.")
+async def send(
+    client: Client,
+    me: Conversation,
+    to: str,
+    body: str,
+    files: tuple[str, ...],
+    wait: float | None,
+    **options: Any,
+) -> None:
+    """Send BODY, or stdin, and print the message's id. With --wait, print the reply instead.
+
+    TO is addresses with commas between, or @room, or "" to tell nobody.
+    """
+    addresses = [address.strip() for address in to.split(",") if address.strip()]
+    if body == "-":
+        body = sys.stdin.buffer.read(REQUEST_BYTES + 1).decode("utf-8-sig", "replace")
+    sent = await me.send(addresses, body, files=map(file_ref, files), **options)
+    for recipient in sent.recipients:
+        say(_line(f"{recipient.address}: {_reach(recipient)}"))
+    if wait is None:
+        _show(sent.id)
+    elif reply := await me.wait_for_reply(sent, wait):
+        click.echo(printable(reply.body))
+    else:
+        raise UsageError(f"{sent.id} was sent, but had no reply in {wait:g} s. Tail the room.")
+
+
+@command
+@click.option("-n", "count", type=click.IntRange(0), default=10, help="Start this many back.")
+@click.option("--follow/--no-follow", default=True, help="Whether to wait for more.")
+@as_json
+async def tail(client: Client, me: Conversation, count: int, follow: bool, as_json: bool) -> None:
+    """Print the room's latest messages, then each new one. What is printed counts as read."""
+    show = _show_json if as_json else _show_message
+    page = await me.history()
+    recent, last = page.messages, page.messages[-1].seq if page.messages else 0
+    while len(recent) < count and page.next_before:
+        page = await me.history(page.next_before)
+        recent = page.messages + recent
+    first = recent[-count:][0].seq if count and recent else last + 1
+    for message in recent[-count:] if count else ():
+        show(message)
+    # The read position is one number, so it cannot pass unread mail that was not printed.
+    unread = (await me.inbox(max_bytes=0)).messages
+    reading = not unread or unread[0].seq >= first
+    if reading:
+        await me.acknowledge(last)
+    else:
+        say("Older mail is unread, so nothing is marked as read. Raise -n to see it.")
+    if not follow:
+        return
+    async with me.link(wakeable=True), contextlib.aclosing(me.follow(last)) as messages:
+        async for message in messages:
+            show(message)
+            if reading and message.to:
+                with contextlib.suppress(Failure):  # the next one covers it
+                    await me.acknowledge(message.seq)
+
+
+@room.command("stop-hub")
+def stop_hub() -> None:
+    """Stop the private local Hub. Its next use starts it again."""
+    say("Stopped." if LocalHub().stop() else "The local Hub is not running.")
+
+
+def _reach(member: Recipient) -> str:
+    if member.state == "online":
+        return "online, busy" if member.busy else "online"
+    return f"offline ({member.reason})" if member.reason else "offline"
+
+
+def _show_message(message: Message) -> None:
+    to = "@room" if message.to_room else ", ".join(message.to)
+    notes = [
+        f"{datetime.fromtimestamp(message.created_at / 1000):%Y-%m-%d %H:%M:%S}",
+        f"{message.sender} -> {to}" if to else message.sender,
+        "joined" if message.kind == "intro" else "",
+        "private" if message.visibility == "dm" else "",
+        f"re {message.reply_to}" if message.reply_to else "",
+        "deleted" if message.deleted_at else "",
+        message.id,
+    ]
+    _show("  ".join(filter(None, notes)))
+    _quote(message.body)
+    for file in message.files:
+        _show(f"  file: {file.location}")
+
+
+def _quote(text: str) -> None:
+    """Each line is marked, so that a member's text cannot pass for one of our own lines."""
+    for line in text.splitlines():
+        _show(f"  | {line.expandtabs(4)}")
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _show(line: str) -> None:
+    click.echo(_line(line))
+
+
+def _show_json(shape: Shape) -> None:
+    click.echo(json.dumps(shape.model_dump(by_alias=True, exclude_none=True)))

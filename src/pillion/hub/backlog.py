@@ -1,0 +1,90 @@
+"""A running summary of each member's unread mail, by sender.
+
+With it, a notice costs the same whether one message waits or a million.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pillion.hub.store import Tx
+
+
+class Waiting(NamedTuple):
+    sender: str
+    address: str
+    unread: int
+    oldest: int
+    newest: int
+    newest_waking: int
+
+
+async def add(tx: Tx, member: str, seq: int, sender: str, wakes: bool) -> None:
+    row = (member, seq, sender, int(wakes))
+    await tx.write("INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, 0)", *row)
+    await tx.write(
+        "INSERT INTO backlog VALUES (?1, ?3, 1, ?2, ?2, ?2 * ?4) ON CONFLICT (member, sender) "
+        "DO UPDATE SET unread = backlog.unread + 1, newest = ?2, "
+        "newest_waking = CASE WHEN ?4 = 1 THEN ?2 ELSE backlog.newest_waking END",
+        *row,
+    )
+
+
+async def past(tx: Tx, member: str, seq: int = 0) -> list[Waiting]:
+    """The unread mail beyond `seq`, with the sender of the oldest first."""
+    rows = await tx.all(
+        "SELECT b.*, m.address FROM backlog b JOIN members m ON m.id = b.sender "
+        "WHERE b.member = ?1 AND b.newest > ?2",
+        member,
+        seq,
+    )
+    waiting = []
+    for row in rows:
+        sender, unread, oldest = row["sender"], row["unread"], row["oldest"]
+        if oldest <= seq:
+            mail = "FROM deliveries WHERE member = ?1 AND sender = ?2 AND deleted = 0 AND seq"
+            [split] = await tx.all(
+                f"SELECT (SELECT count(*) {mail} BETWEEN ?3 AND ?4), "
+                f"(SELECT seq {mail} > ?4 ORDER BY seq LIMIT 1)",
+                *(member, sender, oldest, seq),
+            )
+            unread, oldest = unread - split[0], split[1]
+        waking = row["newest_waking"] if row["newest_waking"] > seq else 0
+        waiting.append(Waiting(sender, row["address"], unread, oldest, row["newest"], waking))
+    return sorted(waiting, key=lambda each: each.oldest)
+
+
+async def summary(tx: Tx, member: str, seq: int, additions: bool) -> dict[str, Any] | None:
+    """The protocol's `Unread`, for the mail beyond `seq`."""
+    if not (waiting := await past(tx, member, seq)):
+        return None
+    unread = {
+        "unread": sum(each.unread for each in waiting),
+        "upTo": max(each.newest for each in waiting),
+        "from": list(dict.fromkeys(each.address for each in waiting)),
+    }
+    if additions:
+        unread["wakeUpTo"] = max(each.newest_waking for each in waiting)
+    return unread
+
+
+async def trim(tx: Tx, member: str, seq: int) -> None:
+    """Mail up to `seq` no longer waits. Call this while its deliveries still exist."""
+    waiting = await past(tx, member, seq)
+    await tx.write("DELETE FROM backlog WHERE member = ?1", member)
+    for each in waiting:
+        sql = "INSERT INTO backlog VALUES (?1, ?2, ?3, ?4, ?5, ?6)"
+        await tx.write(sql, member, each.sender, *each[2:])
+
+
+async def withdraw(tx: Tx, member: str, seq: int, sender: str) -> None:
+    """A deleted message no longer waits."""
+    await tx.write("UPDATE deliveries SET deleted = 1 WHERE member = ?1 AND seq = ?2", member, seq)
+    sql = "DELETE FROM backlog WHERE member = ?1 AND sender = ?2 AND oldest <= ?3 RETURNING oldest"
+    for stale in await tx.write(sql, member, sender, seq):
+        await tx.write(
+            "INSERT INTO backlog SELECT member, sender, count(*), min(seq), max(seq), "
+            "max(seq * wakes) FROM deliveries WHERE member = ?1 AND sender = ?2 AND deleted = 0 "
+            "AND seq >= ?3 GROUP BY member, sender",
+            *(member, sender, stale[0]),
+        )

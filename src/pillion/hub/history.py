@@ -1,0 +1,163 @@
+"""Who may read which message, and the ways of reading: pages, search and threads."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Set
+
+from pillion.errors import Failure
+from pillion.hub import inputs, roster
+from pillion.hub.call import Call, Json, Viewer
+from pillion.hub.store import Row, Tx, marks
+from pillion.rooms.protocol import HISTORY_PAGE, failure, fitting, matches
+
+NEWEST = 2**62
+# One search request reads no more than this, so that it cannot hold up other people's mail.
+SEARCH_MESSAGES = 2000
+SEARCH_BYTES = 2 * 2**20
+
+
+async def find(tx: Tx, room: str, id: str) -> Row | None:
+    return await tx.one("SELECT * FROM messages WHERE room = ?1 AND id = ?2", room, id)
+
+
+def no_such_message() -> Failure:
+    return failure("no_such_message", "No message that you can read has that id.")
+
+
+def participants(message: Row) -> list[str]:
+    return [message["sender"], *message["recipients"].split()]
+
+
+def readable(message: Row, members: Set[str]) -> bool:
+    return not message["dm"] or not members.isdisjoint(participants(message))
+
+
+async def _eyes(tx: Tx, viewer: Viewer) -> set[str]:
+    """The members whose DMs a viewer may read."""
+    if viewer.me:
+        return {viewer.me}
+    sql = "SELECT id FROM members WHERE account = ?1 AND room = ?2"
+    return {row[0] for row in await tx.all(sql, viewer.account, viewer.room)}
+
+
+async def history(call: Call, given: inputs.History) -> Json:
+    return await page(call, await call.viewer(), given)
+
+
+async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
+    # Each source is the end of one index, so other people's DMs are never scanned.
+    tx, sources = call.tx, []
+    if given.view != "correspondence":
+        sources.append(("messages WHERE room = ?1 AND dm = 0", viewer.room))
+    if given.view != "room":
+        for member in await _eyes(tx, viewer):
+            sources.append(("messages WHERE sender = ?1", member))
+            sources.append(("deliveries WHERE member = ?1", member))
+    before = NEWEST if given.before is None else given.before
+    found: set[int] = set()
+    for source, key in sources:
+        sql = f"SELECT seq FROM {source} AND seq > ?2 AND seq < ?3 ORDER BY seq DESC LIMIT ?4"
+        found.update(
+            row[0] for row in await tx.all(sql, key, given.after, before, HISTORY_PAGE + 1)
+        )
+    seqs = sorted(found)[-HISTORY_PAGE:]
+    sql = f"SELECT * FROM messages WHERE room = ?1 AND seq IN ({marks(seqs, 2)}) ORDER BY seq DESC"
+    rows = await tx.all(sql, viewer.room, *seqs)
+    rows = rows[: fitting([len(row["body"]) for row in rows], given.max_bytes)]
+    return {
+        "messages": await describe(call, viewer, rows[::-1], receipts=given.receipts),
+        "nextBefore": rows[-1]["seq"] if 0 < len(rows) < len(found) else None,
+    }
+
+
+async def search(call: Call, given: inputs.Search) -> Json:
+    viewer = await call.viewer()
+    eyes, found = await _eyes(call.tx, viewer), list[Row]()
+    before = NEWEST if given.before is None else given.before
+    scanned = size = 0
+    while (
+        before and len(found) < HISTORY_PAGE and scanned < SEARCH_MESSAGES and size < SEARCH_BYTES
+    ):
+        sql = "SELECT * FROM messages WHERE room = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT 100"
+        rows = await call.tx.all(sql, viewer.room, before)
+        before = rows[-1]["seq"] if len(rows) == 100 else 0
+        scanned, size = scanned + len(rows), size + sum(len(row["body"]) for row in rows)
+        found += [r for r in rows if readable(r, eyes) and matches(given.query, r["body"].decode())]
+    if len(found) > HISTORY_PAGE:
+        found, before = found[:HISTORY_PAGE], found[HISTORY_PAGE - 1]["seq"]
+    messages = await describe(call, viewer, found[::-1], receipts=True)
+    return {"messages": messages, "nextBefore": before or None}
+
+
+async def thread(call: Call, given: inputs.OneMessage) -> Json:
+    viewer = await call.viewer()
+    eyes, first = await _eyes(call.tx, viewer), await find(call.tx, viewer.room, given.id)
+    if first is None or not readable(first, eyes):
+        raise no_such_message()
+    rows, reached = list[Row](), [first]
+    while reached and len(rows) < HISTORY_PAGE:
+        rows.append(message := reached.pop(0))
+        sql = "SELECT * FROM messages WHERE room = ?1 AND reply_to = ?2 ORDER BY seq LIMIT ?3"
+        replies = await call.tx.all(sql, viewer.room, message["id"], HISTORY_PAGE)
+        reached += [reply for reply in replies if readable(reply, eyes)]
+        reached = sorted(reached, key=lambda row: row["seq"])[:HISTORY_PAGE]
+    return {"messages": await describe(call, viewer, rows, receipts=True), "nextBefore": None}
+
+
+async def describe(
+    call: Call, viewer: Viewer, rows: list[Row], *, receipts: bool = False
+) -> list[Json]:
+    """Messages as the protocol has them. Addresses are today's, so they follow renames."""
+    members = await roster.by_id(call.tx, (id for row in rows for id in participants(row)))
+    me = viewer.me
+    tracked = {row["id"] for row in rows if me is None or (receipts and row["sender"] == me)}
+    replied = await _replied(call.tx, viewer, tracked) if tracked else set()
+    messages = []
+    for row in rows:
+        sender, told = members[row["sender"]], [members[id] for id in row["recipients"].split()]
+        message = {
+            "id": row["id"],
+            "seq": row["seq"],
+            "from": sender["address"],
+            "fromHost": sender["host"],
+            "visibility": "dm" if row["dm"] else "room",
+            "to": [member["address"] for member in told],
+            "toRoom": bool(row["to_room"]),
+            "kind": row["kind"],
+            "body": row["body"].decode(),
+            "createdAt": row["created_at"],
+        }
+        if row["reply_to"] is not None:
+            message["replyTo"] = row["reply_to"]
+        if row["meta"] is not None:
+            message["meta"] = json.loads(row["meta"])
+        if row["deleted_at"] is not None:
+            message["deletedAt"] = row["deleted_at"]
+        if me is None:
+            message["owned"] = sender["account"] == viewer.account
+        if row["id"] in tracked:
+            message["recipients"] = [_receipt(row, member, replied) for member in told]
+        messages.append(message)
+    return messages
+
+
+async def _replied(tx: Tx, viewer: Viewer, ids: set[str]) -> set[tuple[str, str]]:
+    """Each message with a member who answered it, where the viewer can read the answer."""
+    replies = await tx.all(
+        "SELECT DISTINCT reply_to, sender, dm, recipients FROM messages "
+        f"WHERE room = ?1 AND reply_to IN ({marks(ids, 2)})",
+        *(viewer.room, *ids),
+    )
+    eyes = await _eyes(tx, viewer)
+    return {(reply["reply_to"], reply["sender"]) for reply in replies if readable(reply, eyes)}
+
+
+def _receipt(message: Row, member: Row, replied: set[tuple[str, str]]) -> Json:
+    if (message["id"], member["id"]) in replied:
+        state = "replied"
+    elif member["read_seq"] >= message["seq"]:
+        state = "read"
+    else:
+        state = "unread" if member["left_at"] is None else "left"
+    return {"address": member["address"], "state": state}

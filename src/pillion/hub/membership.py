@@ -1,0 +1,182 @@
+"""Joining, leaving, renaming and bans."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from pillion.errors import Failure
+from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster
+from pillion.hub.call import Call, Json, Viewer
+from pillion.hub.store import Gone, Row
+from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
+
+HOUR = 3_600_000
+
+
+async def join(call: Call, given: inputs.Join) -> Json | Failure:
+    tx, device = call.tx, await call.named_device()
+    account, handle = device["account"], device["handle"]
+    call.require_conversation()
+    await _throttle_guesses(call, account)
+    room = await tx.one("SELECT * FROM rooms WHERE code = ?1", plain_code(given.code))
+    if room is None:
+        await _count_guess(call, account)
+        return failure("no_such_room", "No room has that code.")  # raising would undo the count
+    if await tx.one("SELECT 1 FROM bans WHERE room = ?1 AND account = ?2", room["id"], account):
+        raise failure("forbidden", "The room's owner has banned this account.")
+
+    wanted = given.continues and f"{handle}/{given.continues}"
+    if me := await call.backed_member(room["id"], account):
+        if wanted and wanted != me["address"]:
+            raise failure("already_in_room", f"This conversation is already {me['address']}.")
+        outcome = "reused"
+        call.presence.active_at[me["id"]] = call.now
+    elif wanted:
+        outcome, me = "continued", await _take_over(call, room["id"], account, wanted, given)
+    else:
+        outcome, me = "joined", await _admit(call, room, device, given)
+
+    viewer = Viewer(room["id"], account, me)
+    members = await roster.describe(call, viewer, await roster.present(tx, room["id"]))
+    newest = inputs.History.model_construct(max_bytes=given.max_bytes)
+    page = await history.page(call, viewer, newest)
+    mine = [each for each in members if each["address"].startswith(f"{handle}/")]
+    return {
+        "room": {"id": room["id"], "name": room["name"], "description": room["description"]},
+        "member": me["address"],
+        "outcome": outcome,
+        "members": members,
+        "history": page["messages"],
+        "unread": sum(each.unread for each in await backlog.past(tx, me["id"])),
+        "offline": [m["address"] for m in mine if m["state"] == "offline" and not m["me"]],
+    }
+
+
+async def _take_over(call: Call, room: str, account: str, address: str, given: inputs.Join) -> Row:
+    if (member := await roster.at_address(call.tx, room, address)) is None:
+        raise await roster.nobody_at(call, Viewer(room, account, None), address, own=True)
+    [member] = await call.tx.write(
+        "UPDATE members SET host = ?2, conversation = ?3, repo = ?4, branch = ?5, intro = ?6, "
+        "active_at = ?7 WHERE id = ?1 RETURNING *",
+        *(member["id"], call.claims.host, call.claims.conversation),
+        *(given.workspace.repo, given.workspace.branch, given.intro, call.now),
+    )
+    call.tx.emit(Gone(room, member["id"], CONTINUED))
+    return member
+
+
+async def _admit(call: Call, room: Row, device: Row, given: inputs.Join) -> Row:
+    taken = {member["address"] for member in await roster.present(call.tx, room["id"])}
+    if len(taken) >= call.settings.members_per_room:
+        raise failure("limit_reached", f"The room is full, with {len(taken)} members.")
+    name = given.name or slug(given.workspace.repo) or str(call.claims.host)
+    names = (f"{name[: 39 - len(str(n))].rstrip('-')}-{n}" for n in itertools.count(2))
+    addresses = (f"{device['handle']}/{each}" for each in itertools.chain([name], names))
+    seq = await mail.next_seq(call.tx, room["id"])
+    [member] = await call.tx.write(
+        "INSERT INTO members (id, room, account, address, host, conversation, repo, branch, intro, "
+        "joined_seq, read_seq, earlier_read_seq, joined_at, active_at, allowance_at, allowance) "
+        "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?10, ?10, ?11, ?11, ?11, ?12) "
+        "RETURNING *",
+        *(new_id("mb"), room["id"], device["account"]),
+        next(address for address in addresses if address not in taken),
+        *(call.claims.host, call.claims.conversation),
+        *(given.workspace.repo, given.workspace.branch, given.intro, seq, call.now),
+        await _first_allowance(call, room["id"], device["account"]),
+    )
+    await mail.store(call, member, seq, new_id("m"), given.intro.encode(), kind="intro")
+    return member
+
+
+async def _first_allowance(call: Call, room: str, account: str) -> float:
+    """Leaving and joining again does not refill the send bucket."""
+    earlier = await call.tx.one(
+        "SELECT * FROM members WHERE account = ?1 AND room = ?2 AND left_at IS NOT NULL "
+        "ORDER BY left_at DESC, joined_seq DESC LIMIT 1",
+        account,
+        room,
+    )
+    if earlier and call.settings.additions:
+        return mail.allowance(call, earlier)
+    return float(call.settings.send_bucket_size)
+
+
+async def _throttle_guesses(call: Call, account: str) -> None:
+    """Refuse a right code too, or the refusal would tell right from wrong."""
+    spent = await call.tx.one(
+        "SELECT guesses_from FROM accounts WHERE id = ?1 AND guesses >= ?2 AND guesses_from > ?3",
+        *(account, call.settings.code_guesses_per_hour, call.now - HOUR),
+    )
+    if spent and call.settings.additions:
+        wait = math.ceil((spent[0] + HOUR - call.now) / 1000)
+        raise failure("rate_limited", "Too many wrong room codes.", retryAfterSeconds=wait)
+
+
+async def _count_guess(call: Call, account: str) -> None:
+    sql = "UPDATE accounts SET guesses = 0, guesses_from = ?2 WHERE id = ?1 AND guesses_from <= ?3"
+    await call.tx.write(sql, account, call.now, call.now - HOUR)
+    await call.tx.write("UPDATE accounts SET guesses = guesses + 1 WHERE id = ?1", account)
+
+
+async def members(call: Call, _: inputs.Input) -> Json:
+    viewer = await call.viewer()
+    present = await roster.present(call.tx, viewer.room)
+    return {"members": await roster.describe(call, viewer, present)}
+
+
+async def leave(call: Call, given: inputs.Leave) -> Json:
+    viewer = await call.viewer()
+    member = await _target(call, viewer, given.member)
+    own = member["account"] == viewer.account
+    if not own and not await rooms.is_owner(call.tx, viewer.room, viewer.account):
+        raise failure("forbidden", "Only the room's owner can remove another account's member.")
+    await _remove(call, member)
+    return {"left": member["address"]}
+
+
+async def rename(call: Call, given: inputs.Rename) -> Json:
+    viewer = await call.viewer()
+    member = await _target(call, viewer, given.member)
+    if member["account"] != viewer.account:
+        raise failure("forbidden", "Only its own account can rename a member.")
+    address = f"{member['address'].partition('/')[0]}/{given.name}"
+    if address != member["address"]:
+        if await roster.at_address(call.tx, viewer.room, address):
+            raise failure("name_taken", f"{address} is another member's address.")
+        await call.tx.write("UPDATE members SET address = ?2 WHERE id = ?1", member["id"], address)
+    return {"member": address}
+
+
+async def ban(call: Call, given: inputs.Ban) -> Json:
+    tx, viewer = call.tx, await call.viewer()
+    if not await rooms.is_owner(tx, viewer.room, viewer.account):
+        raise failure("forbidden", "Only the room's owner can ban an account.")
+    handle = accounts.plain_handle(given.handle)
+    found = await tx.one("SELECT id FROM accounts WHERE handle = ?1", handle)
+    if found is None or found[0] == viewer.account:
+        raise failure("invalid_input", "No other account has that handle.")
+    await tx.write("DELETE FROM bans WHERE room = ?1 AND account = ?2", viewer.room, found[0])
+    if given.banned:
+        await tx.write("INSERT INTO bans VALUES (?1, ?2)", viewer.room, found[0])
+        for member in await roster.present(tx, viewer.room):
+            if member["account"] == found[0]:
+                await _remove(call, member)
+    sql = "SELECT handle FROM bans JOIN accounts ON id = account WHERE room = ?1 ORDER BY handle"
+    return {"banned": [row[0] for row in await tx.all(sql, viewer.room)]}
+
+
+async def _target(call: Call, viewer: Viewer, address: str | None) -> Row:
+    if address is None:
+        if viewer.member is None:
+            raise failure("invalid_input", "An observer must name the member.")
+        return viewer.member
+    if member := await roster.at_address(call.tx, viewer.room, address):
+        return member
+    raise await roster.nobody_at(call, viewer, address)
+
+
+async def _remove(call: Call, member: Row) -> None:
+    await call.tx.write("UPDATE members SET left_at = ?2 WHERE id = ?1", member["id"], call.now)
+    await call.tx.write("DELETE FROM backlog WHERE member = ?1", member["id"])
+    call.tx.emit(Gone(member["room"], member["id"], REMOVED))

@@ -1,0 +1,115 @@
+"""The store's versions. A released migration never changes: add another to the list.
+
+The types and queries are those that SQLite and PostgreSQL share. Times are epoch milliseconds.
+"""
+
+MIGRATIONS = [
+    """
+    CREATE TABLE accounts (
+        id TEXT PRIMARY KEY,
+        handle TEXT UNIQUE,
+        created_at BIGINT NOT NULL,
+        disabled_at BIGINT,
+        guesses BIGINT NOT NULL DEFAULT 0,  -- wrong room codes since guesses_from
+        guesses_from BIGINT NOT NULL DEFAULT 0
+    );
+    CREATE TABLE devices (
+        token_hash BYTEA PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        account TEXT NOT NULL,
+        label TEXT NOT NULL,
+        created_at BIGINT NOT NULL,
+        expires_at BIGINT NOT NULL
+    ) WITHOUT ROWID;
+    CREATE INDEX devices_by_account ON devices (account);
+    CREATE TABLE logins (
+        device_code_hash BYTEA PRIMARY KEY,
+        user_code TEXT NOT NULL UNIQUE,
+        state TEXT NOT NULL,
+        account TEXT,
+        expires_at BIGINT NOT NULL
+    );
+    CREATE TABLE rooms (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL,
+        name TEXT NOT NULL,
+        description TEXT NOT NULL,
+        code TEXT UNIQUE,  -- null once the room is deleted
+        seq BIGINT NOT NULL DEFAULT 0
+    ) WITHOUT ROWID;
+    CREATE INDEX rooms_by_owner ON rooms (owner);
+    CREATE TABLE bans (
+        room TEXT NOT NULL,
+        account TEXT NOT NULL,
+        PRIMARY KEY (room, account)
+    );
+    CREATE TABLE members (
+        id TEXT PRIMARY KEY,
+        room TEXT NOT NULL,
+        account TEXT NOT NULL,
+        address TEXT NOT NULL,
+        host TEXT NOT NULL,
+        conversation TEXT NOT NULL,
+        repo TEXT NOT NULL,
+        branch TEXT NOT NULL,
+        intro TEXT NOT NULL,
+        joined_seq BIGINT NOT NULL,
+        joined_at BIGINT NOT NULL,
+        left_at BIGINT,
+        active_at BIGINT NOT NULL,
+        read_seq BIGINT NOT NULL,
+        earlier_read_seq BIGINT NOT NULL,  -- where the batch read last began
+        allowance DOUBLE PRECISION NOT NULL,  -- the send bucket, as it was at allowance_at
+        allowance_at BIGINT NOT NULL
+    );
+    CREATE UNIQUE INDEX present_addresses ON members (room, address) WHERE left_at IS NULL;
+    CREATE UNIQUE INDEX present_conversations ON members (room, account, host, conversation)
+        WHERE left_at IS NULL;
+    CREATE INDEX members_by_account ON members (account, room, left_at);
+    CREATE TABLE messages (
+        room TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        id TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        recipients TEXT NOT NULL,  -- member ids, with spaces between
+        dm SMALLINT NOT NULL,
+        to_room SMALLINT NOT NULL,
+        reply_to TEXT,
+        kind TEXT NOT NULL,
+        created_at BIGINT NOT NULL,
+        deleted_at BIGINT,
+        meta TEXT,
+        body BYTEA NOT NULL,  -- UTF-8. It may hold NUL, which PostgreSQL's text cannot
+        PRIMARY KEY (room, seq),
+        UNIQUE (room, id)
+    );
+    CREATE INDEX public_messages ON messages (room, seq) WHERE dm = 0;
+    CREATE INDEX messages_by_sender ON messages (sender, seq);
+    CREATE INDEX replies ON messages (room, reply_to, seq) WHERE reply_to IS NOT NULL;
+    CREATE TABLE deliveries (
+        member TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        sender TEXT NOT NULL,
+        wakes SMALLINT NOT NULL,
+        deleted SMALLINT NOT NULL DEFAULT 0,
+        PRIMARY KEY (member, seq)
+    ) WITHOUT ROWID;
+    CREATE TABLE backlog (
+        member TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        unread BIGINT NOT NULL,
+        oldest BIGINT NOT NULL,
+        newest BIGINT NOT NULL,
+        newest_waking BIGINT NOT NULL,
+        PRIMARY KEY (member, sender)
+    ) WITHOUT ROWID;
+    CREATE TABLE expired (
+        sender TEXT NOT NULL,
+        told SMALLINT NOT NULL DEFAULT 0,
+        message TEXT NOT NULL,
+        member TEXT NOT NULL,
+        expired_at BIGINT NOT NULL
+    );
+    CREATE INDEX expired_by_sender ON expired (sender, told)
+    """,
+]

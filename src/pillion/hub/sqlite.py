@@ -1,0 +1,188 @@
+"""The store on one SQLite file, with group commit.
+
+Statements run on the event loop, where each takes microseconds. On a thread, each would have to
+win the GIL back from a busy loop. Only the commit, which waits for the disk, goes to a thread.
+Writes that arrive meanwhile share the next commit.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pillion.errors import Failure, UsageError
+from pillion.hub.schema import MIGRATIONS
+from pillion.hub.store import Event, Job, NeedsWrite, Row, T, Tx, fact, set_fact
+from pillion.rooms.protocol import failure, new_id
+
+log = logging.getLogger(__package__)
+
+BATCH = 256
+LOCK_SECONDS = 10
+
+
+class _Tx:
+    def __init__(self, connection: sqlite3.Connection, *, writable: bool) -> None:
+        self.connection, self.writable = connection, writable
+        self.execute = connection.cursor().execute
+        self.events: list[Event] = []
+
+    async def all(self, sql: str, *parameters: Any) -> list[Row]:
+        return self.execute(sql, parameters).fetchall()
+
+    async def one(self, sql: str, *parameters: Any) -> Row | None:
+        rows = self.execute(sql, parameters).fetchall()
+        return rows[0] if rows else None
+
+    async def write(self, sql: str, *parameters: Any) -> list[Row]:
+        if not self.writable:
+            raise NeedsWrite
+        return self.execute(sql, parameters).fetchall()
+
+    def emit(self, event: Event) -> None:
+        self.events.append(event)
+
+
+class SQLiteStore:
+    def __init__(self, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
+        self.publish: Callable[[Event], None] = lambda event: None
+        self._writer, self._reader = _Tx(writer, writable=True), _Tx(reader, writable=False)
+        self._queue: list[tuple[Job[Any], asyncio.Future[Any]]] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._disk = ThreadPoolExecutor(1, "hub-commit")
+        self._fault = ""
+
+    async def read(self, job: Job[T]) -> T:
+        # A job never suspends here, so one connection serves every reader.
+        try:
+            self._reader.execute("BEGIN")
+            try:
+                return await job(self._reader)
+            finally:
+                self._reader.connection.rollback()
+        except NeedsWrite:
+            return await self.write(job)
+        except sqlite3.DatabaseError as error:
+            raise self._unavailable("read", error) from None
+
+    async def write(self, job: Job[T]) -> T:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue.append((job, done))
+        self._writing = self._writing or asyncio.create_task(self._drain())
+        return await done
+
+    async def close(self) -> None:
+        if self._writing:
+            await self._writing
+        self._disk.shutdown()
+
+    async def _drain(self) -> None:
+        while self._queue:
+            batch, self._queue = self._queue[:BATCH], self._queue[BATCH:]
+            try:
+                outcomes = await self._commit([job for job, _ in batch])
+            except sqlite3.Error as error:
+                with contextlib.suppress(sqlite3.Error):
+                    self._writer.connection.rollback()
+                outcomes = [self._unavailable("write to", error) for _ in batch]
+            else:
+                for event in self._writer.events:
+                    self.publish(event)
+            self._writer.events.clear()
+            for (_, done), outcome in zip(batch, outcomes, strict=True):
+                if done.cancelled():
+                    continue
+                (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
+        self._writing = None
+
+    async def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
+        """Each job's result or exception. A fault of the database itself fails them all."""
+        tx, outcomes = self._writer, []
+        await _when_free(tx.connection, "BEGIN IMMEDIATE")
+        for job in jobs:
+            emitted = len(tx.events)
+            tx.execute("SAVEPOINT job")
+            try:
+                outcomes.append(await job(tx))
+            except sqlite3.OperationalError:
+                raise
+            except Exception as error:
+                outcomes.append(error)
+                tx.execute("ROLLBACK TO job")
+                del tx.events[emitted:]
+            tx.execute("RELEASE job")
+        await asyncio.get_running_loop().run_in_executor(self._disk, tx.connection.commit)
+        return outcomes
+
+    def _unavailable(self, verb: str, error: sqlite3.Error) -> Failure:
+        full = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_WRITE"
+        message = f"The Hub cannot {verb} its database: {error}." + " Is its disk full?" * full
+        if message != self._fault:  # once, and not for each request
+            self._fault = message
+            log.error("%s", message)
+        return failure("unavailable", message)
+
+
+@contextlib.asynccontextmanager
+async def open_store(path: Path) -> AsyncIterator[SQLiteStore]:
+    """Open the file, creating and migrating it if need be. Many processes may do this at once."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            writer = stack.enter_context(contextlib.closing(_connect(path)))
+            tables = await _when_free(writer, "SELECT name FROM sqlite_master WHERE type = 'table'")
+            if tables and "hub_facts" not in [table[0] for table in tables]:
+                raise UsageError(f"{path} is another program's database. Name a new file.")
+            await _when_free(writer, "PRAGMA journal_mode = WAL")
+            await _when_free(writer, "PRAGMA synchronous = FULL")
+            for pragma in ("fullfsync = ON", "temp_store = MEMORY", "cache_size = -32768"):
+                writer.execute(f"PRAGMA {pragma}")
+            reader = stack.enter_context(contextlib.closing(_connect(path, wait=1)))
+            store = SQLiteStore(writer, reader)
+            stack.push_async_callback(store.close)
+            await store.write(lambda tx: _migrate(tx, path))
+        except sqlite3.Error as error:
+            raise UsageError(f"Cannot open {path}: {error}. Check the path and the disk.") from None
+        yield store
+
+
+def _connect(path: Path, wait: float = 0) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        path, timeout=wait, isolation_level=None, check_same_thread=False, cached_statements=512
+    )
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+async def _when_free(connection: sqlite3.Connection, sql: str) -> list[Row]:
+    """Wait out another process's lock. SQLite's own wait would stop the loop."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            return connection.execute(sql).fetchall()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.002)
+
+
+async def _migrate(tx: Tx, path: Path) -> None:
+    await tx.write("CREATE TABLE IF NOT EXISTS hub_facts (name TEXT PRIMARY KEY, value TEXT)")
+    if not await fact(tx, "id"):
+        await set_fact(tx, "id", new_id("h"))
+    version = int(await fact(tx, "version") or 0)
+    if version > len(MIGRATIONS):
+        raise UsageError(f"{path} was written by a newer Pillion. Update Pillion to use it.")
+    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in migration.split(";"):
+            await tx.write(statement)
+        await set_fact(tx, "version", str(number))

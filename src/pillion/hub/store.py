@@ -1,0 +1,100 @@
+"""What the Hub asks of a database. Operations see only this, and never a driver."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Row(Protocol):
+    def __getitem__(self, column: str | int, /) -> Any: ...
+
+
+class Mail(NamedTuple):
+    """A member's unread mail has changed."""
+
+    member: str
+
+
+class Expiry(NamedTuple):
+    """Mail that a member sent has expired unread."""
+
+    member: str
+
+
+class Posted(NamedTuple):
+    """A room has a new message. `readers` are the members and accounts in it, if it is a DM."""
+
+    room: str
+    readers: tuple[str, ...] | None
+
+
+class Gone(NamedTuple):
+    """A conversation no longer backs this member. Its link closes with `code`."""
+
+    room: str
+    member: str
+    code: int
+
+
+class Deleted(NamedTuple):
+    room: str
+
+
+class Revoked(NamedTuple):
+    """Some token has stopped working."""
+
+
+Event = Mail | Expiry | Posted | Gone | Deleted | Revoked
+"""News for whichever process holds the sockets. It is plain data, so that it can travel."""
+
+
+class NeedsWrite(Exception):
+    """A job that was given to `read` has something to write after all."""
+
+
+class Tx(Protocol):
+    """One transaction. Parameters are `?1`, `?2` and so on."""
+
+    async def all(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    async def one(self, sql: str, *parameters: Any) -> Row | None: ...
+
+    async def write(self, sql: str, *parameters: Any) -> list[Row]:
+        """Change something. The rows are those of a RETURNING clause."""
+
+    def emit(self, event: Event) -> None:
+        """Publish this once the transaction is durable, and never if it is not."""
+
+
+Job = Callable[[Tx], Awaitable[T]]
+"""The body of a transaction. It may wait for its `Tx`, and for nothing else."""
+
+
+class Store(Protocol):
+    async def read(self, job: Job[T]) -> T:
+        """Run a job on a snapshot. If it tries to write, it is run again by `write`."""
+
+    async def write(self, job: Job[T]) -> T:
+        """Run a job whole or not at all, and return once it is durable."""
+
+
+def marks(values: Collection[object], first: int = 1) -> str:
+    """The parameters of an IN list."""
+    return ", ".join(f"?{number}" for number in range(first, first + len(values))) or "NULL"
+
+
+async def fact(tx: Tx, name: str) -> str | None:
+    """One of the few values that describe the whole Hub, such as its `id`."""
+    row = await tx.one("SELECT value FROM hub_facts WHERE name = ?1", name)
+    return row[0] if row else None
+
+
+async def set_fact(tx: Tx, name: str, value: str) -> None:
+    await tx.write(
+        "INSERT INTO hub_facts VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
+        name,
+        value,
+    )
