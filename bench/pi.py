@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 PI = HERE.parent / ".tools/pi-1.11.0/node_modules/.bin/pi"
 TOOLS = HERE / "pi_tools.py"
 PLAIN_PI = [str(PI), "--model", "scripted/scripted"]
-ROUNDS, CALLS, ROWS = 11, 200, 500
+ROUNDS, CALLS, ROWS = 9, 100, 500
 
 Terminal = runpy.run_path(str(HERE.parent / "tests" / "terminal.py"))["Terminal"]
 

@@ -13,7 +13,8 @@ from pillion.extension.loader import load
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 from pillion.home import log_path
-from pillion.hosts.pi.pipes import Pipes, print_to
+from pillion.hosts.pi.pipes import Pipes
+from pillion.hosts.stdio import print_to
 
 
 class _Listener(Host):
