@@ -12,9 +12,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import pydantic
+
+import pillion
 from pillion.home import home
 from pillion.rooms.protocol import failure
 
@@ -65,8 +69,6 @@ class LocalHub:
 
     def stop(self) -> bool:
         """End it and wait, and say whether it was running. Its rooms and mail stay on disk."""
-        import time
-
         import psutil
 
         if (running := self._find()) is None:
@@ -116,6 +118,8 @@ class LocalHub:
 
     def _spawn(self, log: Path) -> _Running | None:
         hub = [sys.executable, "-P", "-m", "pillion.hub", str(self.directory), os.urandom(8).hex()]
+        # In an extension's own environment, the interpreter alone may not find our libraries.
+        roots = [str(Path(str(module.__file__)).parents[1]) for module in (pillion, pydantic)]
         with log.open("wb") as errors:
             subprocess.run(
                 [sys.executable, "-I", "-S", "-c", _DETACH, *hub],
@@ -123,6 +127,7 @@ class LocalHub:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 cwd=self.directory,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(roots)},
                 timeout=START_SECONDS,
                 check=False,
             )
