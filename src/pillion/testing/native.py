@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from pillion.testing.pi import Pi
 from pillion.testing.scratch import Setup
 
 
 class NativeSetup(Setup):
-    command, folder = "run", "pillion"
+    """A `Setup` for `pillion run`."""
+
+    command = "run"
+
+    def _agent_dir(self) -> Path:
+        return self.home / "pillion"
 
 
 class Native(Pi):

@@ -110,7 +110,7 @@ class NativeHost(Host):
     # Tools
 
     async def get_all_tools(self) -> list[ToolInfo]:
-        return [tool.info for tool in self._talk.loadout.permitted()]
+        return self._talk.loadout.infos()
 
     async def get_active_tools(self) -> list[str]:
         return [tool.name for tool in self._talk.loadout.active()]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.extension.api import Extension
+from pillion.extension.host import ToolInfo
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool, suggest
 from pillion.hosts.native.options import Options
@@ -17,7 +19,7 @@ from pillion.sessions.context import is_system, tools_in
 class Loadout:
     def __init__(self, runtime: Runtime, built_in: set[Extension], options: Options) -> None:
         self._runtime, self._options = runtime, options
-        self._built_in = [name for extension in built_in for name in extension.tools]
+        self._built_in = {name: tool for each in built_in for name, tool in each.tools.items()}
         plain, self._changes = _read(options.tools or [])
         if plain and self._changes:
             raise UsageError("--tools takes either plain names, or only +name and -name.")
@@ -50,6 +52,15 @@ class Loadout:
             tool
             for name, tool in self._runtime.tools.items()
             if (only is None or _matches(name, only)) and not _matches(name, excluded)
+        ]
+
+    def infos(self) -> list[ToolInfo]:
+        """Pi's built-in tools have no hints, and a guard must judge ours as it does those."""
+        return [
+            dataclasses.replace(tool.info, annotations={})
+            if tool is self._built_in.get(tool.name)
+            else tool.info
+            for tool in self.permitted()
         ]
 
     def active(self) -> list[Tool]:
