@@ -7,8 +7,8 @@ every host follows the same rules. A host then reads the fields named in `event.
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
@@ -25,6 +25,7 @@ from pillion.messages import (
     Wire,
 )
 
+E = TypeVar("E", bound="Event")
 Json = dict[str, Any]
 
 EventName = Literal[
@@ -113,14 +114,31 @@ def _adapter(name: str) -> TypeAdapter[Event]:
     return TypeAdapter(EVENTS[name])
 
 
+EVENTS: dict[str, type[Event]] = {}
+
+
+@dataclass_transform(field_specifiers=(field,))
+def _event(kind: type[E]) -> type[E]:
+    if hasattr(kind, "type"):
+        EVENTS[kind.type] = kind
+    # `Event` has these two methods. Compiling them for each class would slow every launch.
+    return dataclass(kind, repr=False, eq=False)
+
+
 class Event:
-    __slots__ = ()
     __pydantic_config__ = ConfigDict(alias_generator=_camel, serialize_by_alias=True)
 
     type: ClassVar[EventName]
     returns: ClassVar[Any] = None
     """The class of a handler's result. If there is none, what a handler returns is ignored."""
     editable: ClassVar[tuple[str, ...]] = ()
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{self.__class__.__name__}({fields})"
+
+    def __eq__(self, other: object) -> bool:
+        return other.__class__ is self.__class__ and vars(other) == vars(self)
 
     @staticmethod
     def from_wire(data: Json) -> Event:
@@ -144,69 +162,88 @@ class Event:
 # Sessions
 
 
-@dataclass(slots=True)
+@_event
 class SessionStartEvent(Event):
+    """The extension has loaded, and its lifespans are open."""
+
     type = "session_start"
     reason: Literal["startup", "reload", "new", "resume", "fork"] = "startup"
     previous_session_file: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class SessionShutdownEvent(Event):
+    """The session is ending. Lifespans close after this."""
+
     type = "session_shutdown"
     reason: Literal["quit", "reload", "new", "resume", "fork"] = "quit"
     target_session_file: str | None = None
 
 
-@dataclass(kw_only=True)
+@_event
 class _SessionBefore(Event):
+    """A change of session that a handler can cancel."""
+
     returns = SessionResult
     editable = ("cancel", "summary")
+    _: KW_ONLY
     cancel: bool = False
     summary: str | None = None
 
     def apply(self, result: SessionResult) -> bool:
-        Event.apply(self, result)
+        super().apply(result)
         return self.cancel
 
 
-@dataclass
+@_event
 class SessionBeforeSwitchEvent(_SessionBefore):
+    """A new or a resumed session is about to replace this one."""
+
     type = "session_before_switch"
     reason: Literal["new", "resume"]
     target_session_file: str | None = None
 
 
-@dataclass
+@_event
 class SessionBeforeForkEvent(_SessionBefore):
+    """The session is about to be forked at an entry."""
+
     type = "session_before_fork"
     entry_id: str
 
 
-@dataclass
+@_event
 class SessionBeforeTreeEvent(_SessionBefore):
+    """The leaf is about to move to another branch."""
+
     type = "session_before_tree"
     preparation: Json
 
 
-@dataclass
+@_event
 class SessionBeforeCompactEvent(_SessionBefore):
+    """Older messages are about to be replaced by a summary."""
+
     type = "session_before_compact"
     preparation: Json
     branch_entries: list[Json]
     custom_instructions: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class SessionTreeEvent(Event):
+    """The leaf has moved. Rebuild any state from the branch."""
+
     type = "session_tree"
     new_leaf_id: str | None = None
     old_leaf_id: str | None = None
     summary_entry: Json | None = None
 
 
-@dataclass(slots=True)
+@_event
 class SessionCompactEvent(Event):
+    """A compaction has been stored."""
+
     type = "session_compact"
     compaction_entry: Json
     from_extension: bool = False
@@ -215,8 +252,10 @@ class SessionCompactEvent(Event):
 # Runs
 
 
-@dataclass(slots=True)
+@_event
 class InputEvent(Event):
+    """A prompt has arrived, and is not a command."""
+
     type = "input"
     returns = InputResult
     editable = ("text", "images", "handled")
@@ -228,13 +267,15 @@ class InputEvent(Event):
 
     def apply(self, result: InputResult) -> bool:
         if result.action == "transform":
-            Event.apply(self, result)
+            super().apply(result)
         self.handled = result.action == "handled"
         return self.handled
 
 
-@dataclass(slots=True)
+@_event
 class BeforeAgentStartEvent(Event):
+    """A run is about to start."""
+
     type = "before_agent_start"
     returns = BeforeAgentStartResult
     editable = ("system_prompt", "sections", "added")
@@ -252,56 +293,73 @@ class BeforeAgentStartEvent(Event):
     def apply(self, result: BeforeAgentStartResult) -> bool:
         if result.message:
             self.added.append(result.message)
-        return Event.apply(self, result)
+        return super().apply(result)
 
 
-@dataclass(slots=True)
+@_event
 class ContextEvent(Event):
+    """The messages of one request, without system messages. The transcript is not changed."""
+
     type = "context"
     returns = ContextResult
     editable = ("messages",)
     messages: list[Message]
 
 
-@dataclass(slots=True)
+@_event
 class AgentStartEvent(Event):
+    """A run has started."""
+
     type = "agent_start"
 
 
-@dataclass(slots=True)
+@_event
 class AgentEndEvent(Event):
+    """A run has ended, with these new messages. A retry may follow."""
+
     type = "agent_end"
     messages: list[Message]
 
 
-@dataclass(kw_only=True)
+@_event
 class _Boundary(Event):
+    """A point at which a handler can store entries and ask for another request."""
+
     returns = BoundaryResult
     editable = ("entries", "continue_")
+    _: KW_ONLY
     entries: list[Json] = field(default_factory=list)
     continue_: bool = False
     outcome: Literal["completed", "aborted", "error"] = "completed"
 
 
-@dataclass
+@_event
 class AgentBeforeSettleEvent(_Boundary):
+    """No work is left, unless a handler asks to continue."""
+
     type = "agent_before_settle"
 
 
-@dataclass(slots=True)
+@_event
 class AgentSettledEvent(Event):
+    """The agent is idle."""
+
     type = "agent_settled"
     aborted: bool = False
 
 
-@dataclass(slots=True)
+@_event
 class TurnStartEvent(Event):
+    """A request and its tool calls are about to begin."""
+
     type = "turn_start"
     turn_index: int = 0
 
 
-@dataclass
+@_event
 class TurnEndEvent(_Boundary):
+    """A reply and all its results have been stored."""
+
     type = "turn_end"
     message: Message
     tool_results: list[ToolResultMessage]
@@ -311,14 +369,18 @@ class TurnEndEvent(_Boundary):
 # Messages
 
 
-@dataclass(slots=True)
+@_event
 class MessageStartEvent(Event):
+    """A message has begun. An assistant's is still empty."""
+
     type = "message_start"
     message: Message
 
 
-@dataclass(slots=True)
+@_event
 class MessageUpdateEvent(Event):
+    """A piece of the model's reply has arrived."""
+
     type = "message_update"
     assistant_message_event: Delta
 
@@ -327,8 +389,10 @@ class MessageUpdateEvent(Event):
         return self.assistant_message_event.partial
 
 
-@dataclass(slots=True)
+@_event
 class MessageEndEvent(Event):
+    """A message is complete, and about to be stored."""
+
     type = "message_end"
     returns = MessageEndResult
     editable = ("message",)
@@ -337,13 +401,13 @@ class MessageEndEvent(Event):
     def apply(self, result: MessageEndResult) -> bool:
         if result.message and result.message.role != self.message.role:
             raise UsageError("A message_end handler must return a message with the same role.")
-        return Event.apply(self, result)
+        return super().apply(result)
 
 
 # Tools
 
 
-@dataclass(slots=True)
+@_event
 class ToolCall(Event):
     """A call that has not run yet. A guard may edit `input` in place."""
 
@@ -363,8 +427,10 @@ class Block:
     terminate: bool = False
 
 
-@dataclass(slots=True)
+@_event
 class ToolResultEvent(Event):
+    """A tool has run. A handler can change its result, but its effect stands."""
+
     type = "tool_result"
     returns = ToolResultPatch
     editable = ("content", "details", "structured_content", "is_error", "usage")
@@ -381,11 +447,13 @@ class ToolResultEvent(Event):
     def apply(self, result: ToolResultPatch) -> bool:
         if result.content is not None:
             self.structured_content = None  # it may say what the new content hides
-        return Event.apply(self, result)
+        return super().apply(result)
 
 
-@dataclass(slots=True)
+@_event
 class ToolExecutionStartEvent(Event):
+    """A call is about to be validated and guarded."""
+
     type = "tool_execution_start"
     tool_call_id: str
     tool_name: str
@@ -393,8 +461,10 @@ class ToolExecutionStartEvent(Event):
     parent_tool_call_id: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class ToolExecutionUpdateEvent(Event):
+    """A running tool has reported progress."""
+
     type = "tool_execution_update"
     tool_call_id: str
     tool_name: str
@@ -403,8 +473,10 @@ class ToolExecutionUpdateEvent(Event):
     parent_tool_call_id: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class ToolExecutionEndEvent(Event):
+    """A call has its final result, whether or not it ran."""
+
     type = "tool_execution_end"
     tool_call_id: str
     tool_name: str
@@ -416,30 +488,29 @@ class ToolExecutionEndEvent(Event):
 # The person
 
 
-@dataclass(slots=True)
+@_event
 class UIPromptStartEvent(Event):
+    """A dialog has opened."""
+
     type = "ui_prompt_start"
     kind: str
     title: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class UIPromptEndEvent(Event):
+    """A dialog has closed."""
+
     type = "ui_prompt_end"
     kind: str
     title: str | None = None
 
 
-@dataclass(slots=True)
+@_event
 class ModelSelectEvent(Event):
+    """The session's model has changed."""
+
     type = "model_select"
     model: Json
     previous_model: Json | None = None
     source: str = "set"
-
-
-EVENTS: dict[str, type[Event]] = {
-    kind.type: kind
-    for kind in list(globals().values())
-    if isinstance(kind, type) and issubclass(kind, Event) and hasattr(kind, "type")
-}

@@ -3,6 +3,7 @@ those that fit this one."""
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pillion.hosts.pi.pipes import PROTOCOL, Pipes
 
 
 def main() -> None:
+    gc.disable()  # until the extensions have loaded: importing makes next to no garbage
     pipes = Pipes()
     frame = pipes.read()
     if frame and frame["method"] == "plan":

@@ -89,6 +89,8 @@ class Worker:
                 self._sources.setdefault(source, []).extend(extensions)
             except UsageError as error:
                 failed[source] = str(error)
+        gc.freeze()  # what is loaded by now stays, so collections need not walk it
+        gc.enable()
         log = self.host.log and str(self.host.log)
         return {"manifest": manifest(self.runtime, self._sources), "failed": failed, "log": log}
 
@@ -104,10 +106,8 @@ class Worker:
         for call in params["interrupted"]:
             runtime.keys.unsettled(_call(call), call["turn"])
         self._started = True
-        event = Event.from_wire(params["event"])
-        assert isinstance(event, SessionStartEvent)
-        await runtime.start(event)
-        gc.freeze()  # what is loaded by now stays, so collections need not walk it again
+        event = params["event"]
+        await runtime.start(SessionStartEvent(event["reason"], event.get("previousSessionFile")))
 
     async def on_audit(self, tools: list[str], _: Signal) -> list[str]:
         return self.runtime.unknown_guards([*BUILT_IN_TOOLS, *tools])
