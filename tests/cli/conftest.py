@@ -10,7 +10,6 @@ from uv import find_uv_bin
 
 from pillion.testing import PiSetup
 
-TOOLS = Path(__file__).parents[2] / ".tools"
 SCRIPTS = Path(sys.executable).parent
 PRELUDE = "import os, sys, time\nfrom pillion import *\next = Extension({name!r})\n"
 
@@ -69,19 +68,13 @@ class User:
 
 
 @pytest.fixture
-def new_user():
-    setups = []
-
+def new_user(closing, latest_pi_path):
     def make(scripts=SCRIPTS):
         rest = [each for each in os.get_exec_path() if Path(each) != SCRIPTS]
-        pi = max(TOOLS.glob("pi-*")) / "node_modules/.bin"
-        path = os.pathsep.join(map(str, [scripts, pi, TOOLS / "node/bin", *rest]))
-        setups.append(PiSetup(env={"PATH": path}))
-        return User(setups[-1])
+        path = os.pathsep.join([str(scripts), *rest])
+        return User(closing(PiSetup(pi=latest_pi_path, env={"PATH": path})))
 
-    yield make
-    for setup in setups:
-        setup.close()
+    return make
 
 
 @pytest.fixture

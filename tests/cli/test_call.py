@@ -3,7 +3,6 @@ import signal
 import subprocess
 
 import pytest
-from terminal import Terminal
 
 TOOLS = """
     from pydantic import SecretStr
@@ -104,14 +103,13 @@ def test_a_thread_left_running_does_not_hold_up_the_exit(user):
     assert user.pillion("call", "a.py", "a").stdout == '"hi"\n'
 
 
-def test_a_terminal_shows_progress_then_a_dialog_then_the_row(user):
+def test_a_terminal_shows_progress_then_a_dialog_then_the_row(user, terminal):
     script = "pillion call t.py slow; pillion call t.py wipe; echo status $?; read _"
-    with Terminal(["sh", "-c", script], cwd=user.cwd, env=user.env) as terminal:
-        terminal.wait_for("█+░+")
-        user.write("go", "")
-        terminal.wait_for(r"Name\?")
-        terminal.submit("Ada")
-        screen = terminal.wait_for(r"(?s)Ada +3.*Allow wipe\?.*cancel:")
-        assert "█" not in screen
-        terminal.press("1", "Enter")
-        terminal.wait_for("wiped\nstatus 0")
+    screen = terminal(["sh", "-c", script], cwd=user.cwd, env=user.env)
+    screen.wait_for("█+░+")
+    user.write("go", "")
+    screen.wait_for(r"Name\?")
+    screen.submit("Ada")
+    assert "█" not in screen.wait_for(r"(?s)Ada +3.*Allow wipe\?.*cancel:")
+    screen.press("1", "Enter")
+    screen.wait_for("wiped\nstatus 0")
