@@ -15,6 +15,7 @@ from pillion import Failure, Result
 from pillion.bundled.coding import files
 from pillion.bundled.coding.bounds import MAX_BYTES, size
 from pillion.bundled.coding.document import Change, Document, split
+from pillion.presentation.redaction import MARKER
 
 MAX_EDITED = 32 << 20
 CONTEXT = 3
@@ -51,10 +52,22 @@ def write(file: Path, name: str, content: str) -> str:
 
 def _restyled(document: Document, content: str) -> bytes:
     content = content.removeprefix("\ufeff") if document.bom else content
+    _refuse_placeholders(document, content)
     if "\r\n" in content and not document.has_crlf:  # it was asked for
         return document.bom + content.encode(document.encoding)
     lines = split(document.plain(content))
     return document.apply(document.compare(0, len(document.lines), lines))
+
+
+def _refuse_placeholders(document: Document, content: str) -> None:
+    """The model may have read this file with a secret hidden, and be writing that back."""
+    if MARKER not in content or MARKER in document.text:
+        return
+    for line in [line for line in split(document.plain(content)) if MARKER in line][:100]:
+        start, end = line.partition(MARKER)[0], line.rpartition(MARKER)[2]
+        if start.strip() and any(o.startswith(start) and o.endswith(end) for o in document.lines):
+            message = f"{MARKER} would replace a value, which may be a secret you were not shown."
+            raise _refused("redacted", message, "Use edit, and leave that value alone.")
 
 
 def edit(file: Path, name: str, edits: list[tuple[str, str]]) -> Result[Any]:

@@ -13,7 +13,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from pillion import Context, Failure, Result
@@ -28,40 +29,55 @@ async def run(command: str, timeout: float | None, ctx: Context) -> Result[Any]:
     if ctx.cancelled:
         raise asyncio.CancelledError
     started, output = time.monotonic(), Output()
-    process = _start(command, ctx)
+    code = await execute(
+        command, ctx.cwd, output, timeout, lambda: ctx.progress(message=output.tail(4096))
+    )
+    text = output.text()
+    if code is None:
+        message = f"The command timed out after {timeout:g} seconds, and was killed.\n\n{text}"
+        raise Failure("timed-out", message.rstrip(), category="timeout")
+    if code:
+        text = f"{text.rstrip()}\n\nCommand exited with code {code}".lstrip("\n")
+    seconds = round(time.monotonic() - started, 1)
+    value = output.fields() | {"exit_code": code, "wall_time_seconds": seconds}
+    return Result(text or "(no output)", value, is_error=code != 0)
+
+
+async def execute(
+    command: str,
+    cwd: Path,
+    output: Output,
+    timeout: float | None = None,
+    on_output: Callable[[], Awaitable[None]] | None = None,
+) -> int | None:
+    """The exit code, or None after a timeout. It closes `output`. Cancelling kills the command."""
+    process = _start(command, cwd)
     exited, drained = _in_thread(process.wait), _in_thread(lambda: _drain(process, output))
-    deadline, shown = started + (timeout or math.inf), 0
+    deadline, seen = time.monotonic() + (timeout or math.inf), 0
     try:
         while not exited.done() and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait([exited], timeout=min(left, TICK))
-            if output.size > shown and not exited.done():
-                shown = output.size
-                await ctx.progress(message=output.tail(4096))
+            if on_output and output.size > seen and not exited.done():
+                seen = output.size
+                await on_output()
         if timed_out := not exited.done():
             _kill(process)
         # A child in the background may hold the pipe open for ever.
-        deadline, shown = time.monotonic() + LINGER, -1
-        while not drained.done() and output.size > shown and time.monotonic() < deadline:
-            shown = output.size
+        deadline, seen = time.monotonic() + LINGER, -1
+        while not drained.done() and output.size > seen and time.monotonic() < deadline:
+            seen = output.size
             await asyncio.wait([drained], timeout=2 * TICK)
     except BaseException:
         _kill(process)
         raise
     finally:
         output.close()
-    text = output.text()
     if timed_out:
-        message = f"The command timed out after {timeout:g} seconds, and was killed.\n\n{text}"
-        raise Failure("timed-out", message.rstrip(), category="timeout")
-    code = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    seconds = round(time.monotonic() - started, 1)
-    value = output.fields() | {"exit_code": code, "wall_time_seconds": seconds}
-    if code:
-        raise Failure("command-failed", f"{text.rstrip()}\n\nCommand exited with code {code}")
-    return Result(text or "(no output)", value)
+        return None
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def _start(command: str, ctx: Context) -> subprocess.Popen[bytes]:
+def _start(command: str, cwd: Path) -> subprocess.Popen[bytes]:
     shell = shutil.which("bash") or shutil.which("sh")
     if shell is None:
         raise Failure(
@@ -75,7 +91,7 @@ def _start(command: str, ctx: Context) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             [shell, "-c", command],
-            cwd=ctx.cwd,
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
