@@ -46,14 +46,15 @@ MAX_WORK = 4_000_000
 
 def find_risk(line: str, cwd: Path) -> Risk | None:
     """The first reason to ask a person before `line` runs in `cwd`."""
-    unclear = None
+    reading, unclear = Reading(line, cwd), None
     try:
-        for risk in Reading(line, cwd).script(line):
+        for risk in reading.script(line):
             if risk is not UNCLEAR:
                 return risk
             unclear = risk
     except (Unreadable, RecursionError):
-        return UNCLEAR
+        # The grammar refuses some good shell, such as `python <<EOF 2>&1 | tail`.
+        return UNCLEAR if any(reading.hints) or not bash_can_parse(line) else unclear
     return unclear
 
 
@@ -61,8 +62,8 @@ class Reading:
     """One pass over a command line, which remembers what earlier commands may have changed."""
 
     def __init__(self, line: str, cwd: Path) -> None:
-        bare = re.sub(r"\\\n|['\"\\]", "", line)
-        self.suspect = "git" in bare and bool(re.search(r"\b(push|reset|clean)\b", bare))
+        bare = re.sub(r"\\\n|['\"\\]|``", "", line)
+        self.hints = ["git" in bare.lower(), bool(re.search(r"\b(push|reset|clean)\b", bare))]
         self.moves_config = bool(re.search(r"\b(GIT_CONFIG\w*|GIT_DIR|\w*HOME)=", bare))
         self.directories = [cwd]
         self.settings: list[str] = []
@@ -80,7 +81,7 @@ class Reading:
 
     def hidden(self) -> Iterator[Risk]:
         """Unseen code is let through, like any script, unless the line hints at git."""
-        if self.suspect:
+        if all(self.hints):
             yield UNCLEAR
 
     def command(self, command: Command) -> Iterator[Risk]:
@@ -94,6 +95,7 @@ class Reading:
                 yield from self.hidden()
             wrapped = wrapped or name in WRAPPERS
             if name in ADD_ARGUMENTS:
+                self.spend(len(words))
                 words = [*(word.replace("{}", COMPUTED) for word in words), COMPUTED]
             if name in SHELLS - {"."} or (name == "." and first):
                 yield from self.shell(self.rest(words, index), command.stdin)
@@ -133,7 +135,8 @@ class Reading:
         for text in stdin:
             yield from self.script(text)
         file = operands[0] if operands and "-s" not in flags else "-"
-        if not stdin and (file in ("-", COMPUTED) or file.startswith(("/dev/", "/proc/"))):
+        piped = file == "-" or file.startswith(("/dev/", "/proc/"))
+        if (piped and not stdin) or COMPUTED in program(file):
             yield from self.hidden()
 
     def scripts_among(self, name: str, args: list[str], stdin: list[str]) -> Iterator[Risk]:
@@ -275,6 +278,11 @@ def is_false(value: str) -> bool:
 def git_commands() -> set[str]:
     """The names that no alias can take."""
     return set(ask_git("--list-cmds=main,others").split())
+
+
+def bash_can_parse(line: str) -> bool:
+    script = line.encode(errors="replace")
+    return subprocess.run(["bash", "-n"], input=script, capture_output=True).returncode == 0
 
 
 def ask_git(*args: str) -> str:

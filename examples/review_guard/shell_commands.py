@@ -28,11 +28,11 @@ EXPANSIONS = {
 }
 TOKEN = re.compile(
     r"""(?P<space>[ \t]+) | (?P<newline>\n)
-      | (?P<redirect>\d*(?:<<<|[<>]&-|[<>]+[&|]?) | &>>?)
+      | (?P<redirect>\d{0,3}(?:<<<|[<>]&-|[<>]+[&|]?) | &>>?)
       | \$'(?P<ansi>(?:\\.|[^'\\])*)' | '(?P<single>[^']*)' | \$?"(?P<double>(?:\\.|[^"\\])*)"
       | \\(?P<escaped>.)
-      | (?P<pattern>[*?$] | \[(?=[^\s\[]*\]) | \{(?=[^\s{}]*(?:,|\.\.|\{)))
-      | (?P<plain>[\w/-]*[^\W\d] | .)""",
+      | (?P<pattern>[*?$`] | \[(?=[^\s\[]*\]) | \{(?=[^ \t\n{}]*(?:,|\.\.|\{)))
+      | (?P<plain>[A-Za-z_/.-]+ | .)""",
     re.VERBOSE | re.DOTALL,
 )
 
@@ -56,9 +56,13 @@ def commands(script: str) -> Iterator[Command]:
     stack: list[tuple[Node, list[Node]]] = [(root, [])]
     while stack:
         node, redirects = stack.pop()
-        if (inner := _unparsed(node, source)) is not None:
-            yield from commands(inner)
+        if node.type == "comment" and not _starts_a_word(source, node.start_byte):
+            raise Unreadable  # to bash, this is no comment
+        if node.type == "command_substitution" and source[node.start_byte] == ord("`"):
+            yield from commands(re.sub(r"\\([`\\$])", r"\1", _text(node)[1:-1]))
             continue
+        if node.type in ("heredoc_body", "expansion", "word", "regex") and (rest := _missed(node)):
+            yield from commands(rest)
         if node.type in COMMANDS or (redirects and node.type not in CHAINS):
             yield from _split([node, *redirects] if node.type in COMMANDS else redirects)
         children = node.named_children
@@ -70,21 +74,17 @@ def commands(script: str) -> Iterator[Command]:
         stack += [(child, redirects if child == heir else []) for child in reversed(children)]
 
 
-def _unparsed(node: Node, source: bytes) -> str | None:
-    """Where the grammar misses substitutions, a script that holds them."""
-    match node.type:
-        case "command_substitution" if source[node.start_byte] == ord("`"):
-            return re.sub(r"\\([`\\$])", r"\1", _text(node)[1:-1])
-        case "comment" if node.start_byte:
-            before = source[max(0, node.start_byte - 2) : node.start_byte]
-            if before[-1] not in b" \t\n;&|(" or before[:-1] == b"\\":
-                raise Unreadable  # to bash, this # is part of a word
-        case "heredoc_body" if _is_quoted(node):
-            return ""
-        case "heredoc_body" | "word" | "regex":
-            text = _text(node).replace('"', "'")
-            return f': "{text} "' if re.search(r"`|\$\(", re.sub(r"\\.", "", text)) else ""
-    return None
+def _missed(node: Node) -> str:
+    """A script with the substitutions that the grammar took for text, if there are any."""
+    if node.type == "heredoc_body" and _is_quoted(node):
+        return ""
+    text = re.sub(r'\\\n|"', "", _masked_children(node)).removeprefix("${")
+    # In a double-quoted string, it finds them all.
+    return f': "{text} "' if re.search(r"`|\$\(", re.sub(r"\\.", "", text)) else ""
+
+
+def _starts_a_word(source: bytes, at: int) -> bool:
+    return at == 0 or (source[at - 1] in b" \t\n;&|(" and source[at - 2 : at - 1] != b"\\")
 
 
 def _split(nodes: list[Node]) -> Iterator[Command]:
@@ -126,11 +126,17 @@ def _unquote(token: re.Match[str]) -> str:
 
 def _masked(node: Node) -> str:
     """The node's source, with a mark in place of each expansion."""
+    if node.type == "simple_expansion" and re.search(r"\s", _text(node)):
+        return _text(node)  # a lone $, which the grammar joins to the next word
     if node.type in EXPANSIONS or node.type == "subshell":
         return COMPUTED
     if node.type == "heredoc_redirect":
         kept = [*node.children_by_field_name("argument"), *node.children_by_field_name("redirect")]
         return " ".join(map(_masked, kept))
+    return _masked_children(node)
+
+
+def _masked_children(node: Node) -> str:
     source, at, parts = node.text or b"", 0, []
     for child in node.children:
         parts += [source[at : child.start_byte - node.start_byte].decode(), _masked(child)]
