@@ -8,7 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from aiohttp import WSCloseCode, web
+from aiohttp import web
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
@@ -149,15 +149,8 @@ class Api:
             await ws.prepare(request)
         except ConnectionError:
             raise failure("unavailable", "The connection closed.") from None
-        self._links.add(socket)
-        try:
-            await self._store.read(admit)  # again: the socket heard no events during the upgrade
-            await self._links.serve(socket)
-        except Failure:
-            await ws.close(code=WSCloseCode.POLICY_VIOLATION)
-        finally:
-            self._links.close(socket, WSCloseCode.OK)
-            self.used_at = time.monotonic()
+        await self._links.serve(socket, admit)
+        self.used_at = time.monotonic()
         return ws
 
     def _call(self, tx: Tx, claims: Claims) -> Call:

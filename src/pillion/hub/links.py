@@ -7,7 +7,7 @@ import contextlib
 import json
 from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
@@ -15,9 +15,10 @@ from pillion.errors import Failure
 from pillion.hub import backlog
 from pillion.hub.presence import Presence, State
 from pillion.hub.settings import Settings
-from pillion.hub.store import Deleted, Event, Expiry, Gone, Mail, Posted, Revoked, Store, Tx
+from pillion.hub.store import Deleted, Event, Expiry, Gone, Job, Mail, Posted, Revoked, Store, Tx
 from pillion.rooms.protocol import REMOVED, REPLACED, now
 
+CLOSE_SECONDS = 1.0
 STATE_SECONDS = 1.0
 """How long a new link has to say that it cannot be woken, before it displaces one that can."""
 
@@ -36,12 +37,17 @@ class Socket:
     member: str | None
     state: State | None = None
     was_wakeable: bool = False
-    open: bool = True
+    close_code: int | None = None
+    reading: asyncio.Timeout | None = None
     # Frames say how things stand, so a slow reader is owed one of each kind and never a queue.
     news: bool = True
     expiry: bool = True
     notified: bool = False
     sending: bool = False
+
+    @property
+    def open(self) -> bool:
+        return self.close_code is None
 
 
 class Links:
@@ -49,28 +55,46 @@ class Links:
         self._store, self._settings, self._presence = store, settings, presence
         self._links: dict[str, list[Socket]] = {}
         self._watchers: dict[str, list[Socket]] = {}
+        self._serving: set[asyncio.Task[None]] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def sockets(self) -> list[Socket]:
         groups = (*self._links.values(), *self._watchers.values())
         return [socket for group in groups for socket in group]
 
-    def add(self, socket: Socket) -> None:
+    async def serve(self, socket: Socket, admit: Job[object]) -> None:
+        """Run an upgraded socket until it closes."""
         index, key = self._place(socket)
         index.setdefault(key, []).append(socket)
+        self._serving.add(task := cast("asyncio.Task[None]", asyncio.current_task()))
+        try:
+            # Again, since the socket heard no events during the upgrade.
+            await self._store.read(admit)
+            if socket.open:
+                async with asyncio.timeout(None) as socket.reading:
+                    await self._listen(socket)
+        except (Failure, OSError):  # `close` ends the listening with a TimeoutError
+            pass
+        finally:
+            socket.reading = None
+            self.close(socket, WSCloseCode.GOING_AWAY)
+            try:
+                # Only from this task does aiohttp await the peer's answer. Without that, some
+                # clients see a broken connection in place of our code.
+                await socket.ws.close(code=socket.close_code or 0, drain=False)
+            finally:
+                self._serving.discard(task)
 
-    async def serve(self, socket: Socket) -> None:
-        """Run an added socket until it closes."""
-        if not socket.watching and socket.open:
+    async def _listen(self, socket: Socket) -> None:
+        if not socket.watching:
             self._arrive(socket)
         self._flush(socket)
         async for message in socket.ws:
-            if message.type is not WSMsgType.TEXT:
+            if message.type is not WSMsgType.TEXT or not socket.open:
                 continue
             if message.data == "ping":
-                with contextlib.suppress(OSError):
-                    await socket.ws.send_str("pong")
-            elif not socket.watching and socket.open and (state := _state(message.data)):
+                await socket.ws.send_str("pong")
+            elif not socket.watching and (state := _state(message.data)):
                 socket.state = state
                 if state.wakeable and not socket.was_wakeable:
                     socket.was_wakeable = True
@@ -117,19 +141,23 @@ class Links:
         """The socket stops counting at once, however long its peer takes to answer."""
         if not socket.open:
             return
-        socket.open = False
+        socket.close_code = code
         index, key = self._place(socket)
         index[key].remove(socket)
         if not index[key]:
             del index[key]
         if not socket.watching:
             self._update_presence(socket)
-        self._spawn(asyncio.wait_for(socket.ws.close(code=code, drain=False), 2))
+        if socket.reading:
+            socket.reading.reschedule(0)
 
     async def close_all(self) -> None:
         for socket in self.sockets():
             self.close(socket, WSCloseCode.GOING_AWAY)
-        await asyncio.gather(*self._tasks)
+        if tasks := self._serving | self._tasks:
+            _, late = await asyncio.wait(tasks, timeout=CLOSE_SECONDS)
+            for task in late:
+                task.cancel()
 
     def _place(self, socket: Socket) -> tuple[dict[str, list[Socket]], str]:
         if socket.watching:

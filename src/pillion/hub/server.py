@@ -130,11 +130,13 @@ async def serve(
 
         app = web.Application(client_max_size=REQUEST_BYTES)
         app.add_routes(hub._api.routes())
-        app.on_shutdown.append(lambda _: hub._links.close_all())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, backlog=4096).start()
+        stack.push_async_callback(hub._links.close_all)
+        site = web.SockSite(runner, listener, backlog=4096)
+        await site.start()
+        stack.push_async_callback(site.stop)
 
         chores = [asyncio.create_task(each) for each in (hub._keep_sweeping(), hub._keep_ticking())]
         try:

@@ -182,12 +182,14 @@ class Link:
             self._put(Connected())
             try:
                 async for data in frames(socket):
+                    if isinstance(data, int):
+                        return data
                     if frame := await self._parse(data):
                         self._put(frame)
             finally:
                 self.connected = False
                 reporting.cancel()
-        return socket.close_code
+        return None
 
     async def _report(self, socket: ClientWebSocketResponse) -> None:
         with contextlib.suppress(OSError):  # the reader sees the drop too
@@ -227,8 +229,8 @@ def delays() -> Iterator[float]:
         yield delay * random.uniform(0.75, 1.25)
 
 
-async def frames(socket: ClientWebSocketResponse) -> AsyncIterator[dict[str, Any]]:
-    """The JSON objects that arrive, until the socket closes or stops answering pings."""
+async def frames(socket: ClientWebSocketResponse) -> AsyncIterator[dict[str, Any] | int]:
+    """The JSON objects that arrive, then any close code. It also ends if pings go unanswered."""
     from aiohttp import WSMsgType
 
     clock = asyncio.get_running_loop().time
@@ -243,6 +245,8 @@ async def frames(socket: ClientWebSocketResponse) -> AsyncIterator[dict[str, Any
             with contextlib.suppress(OSError):
                 await socket.send_str("ping")
             continue
+        if message.type is WSMsgType.CLOSE:
+            yield message.data  # `close_code` loses it if the Hub has hung up already
         if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
             return
         if pinged:

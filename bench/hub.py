@@ -1,0 +1,221 @@
+"""The Hub beside a bare prototype: durable sends, the time to a notice, and reads in a long room.
+
+Each server is a process of its own, on loopback. They take turns, and each figure is a median.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import resource
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+import uvloop
+
+from bench.hub_load import Http, Link
+from pillion.rooms.protocol import new_id
+
+SENDERS = 32
+IDLE_LINKS = 10_000
+STORED = (1_000, 1_000_000)
+ROUNDS = 7
+BODY = "The migration passes on staging. Could you check the index on orders before I merge? " * 2
+
+
+class Server(NamedTuple):
+    port: int
+    pid: int
+    db: Path
+    token: str
+
+
+class Member(NamedTuple):
+    address: str
+    headers: str
+
+
+@contextlib.contextmanager
+def start(db: Path, *, bare: bool = False) -> Iterator[Server]:
+    env = {k: v for k, v in os.environ.items() if not k.startswith("PILLION_HUB_")}
+    env["PILLION_HUB_SEND_BUCKET_SIZE"] = "1000000000"  # still charged and stored on each send
+    hub = [sys.executable, "-m", "pillion", "hub", "--db", db]
+    argv = [sys.executable, "-m", "bench.hub_bare", db] if bare else [*hub, "--port", "0"]
+    token = "none" if bare else subprocess.check_output([*hub, "token", "ada"], text=True).strip()
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=env) as process:
+        try:
+            yield Server(int(process.stdout.readline().split(b":")[-1]), process.pid, db, token)
+        finally:
+            process.kill()
+
+
+async def fill_room(hub: Server, size: int) -> list[Member]:
+    http, account = await Http.open(hub.port), f"Authorization: Bearer {hub.token}\r\n"
+    answer = await http.call("new_room", account, id=new_id("r"), name="bench", description="")
+    room, members = json.loads(answer)["result"], []
+    for number in range(size):
+        address = f"ada/m{number}"  # also the conversation's id, by which the prototype routes
+        headers = f"{account}Tandry-Room: {room['id']}\r\nTandry-Host: pi\r\n"
+        headers += f"Tandry-Conversation: {address}\r\n"
+        about = {"name": f"m{number}", "intro": "Hello.", "workspace": {"repo": "", "branch": ""}}
+        await http.call("join", headers, code=room["code"], **about)
+        members.append(Member(address, headers))
+    http.transport.close()
+    return members
+
+
+async def open_link(server: Server, member: Member) -> Link:
+    link = await Link.open(server.port)
+    await link.upgrade(member.headers)
+    return link
+
+
+def send(http: Http, sender: Member, to: Member) -> Awaitable[bytes]:
+    return http.call("send", sender.headers, id=new_id("m"), to=[to.address], body=BODY)
+
+
+async def sends_a_second(server: Server, members: list[Member]) -> float:
+    """Each member writes to the next one, as fast as it is answered."""
+    connections = [await Http.open(server.port) for _ in members]
+    began = time.perf_counter()
+
+    async def keep_sending(http: Http, number: int) -> int:
+        count = 0
+        while time.perf_counter() < began + 0.7:
+            await send(http, members[number], members[number - 1])
+            count += 1
+        http.transport.close()
+        return count
+
+    counts = await asyncio.gather(*map(keep_sending, connections, range(len(members))))
+    return sum(counts) / (time.perf_counter() - began)
+
+
+async def notice_ms(http: Http, link: Link, sender: Member, receiver: Member) -> float:
+    times = []
+    for _ in range(150):
+        noticed, began = link.expect(), time.perf_counter()
+        await send(http, sender, receiver)
+        times.append(await noticed - began)
+    return median(times) * 1000
+
+
+async def read_ms(http: Http, name: str, reader: Member) -> float:
+    times = []
+    for _ in range(60):
+        began = time.perf_counter()
+        answer = await http.call(name, reader.headers)
+        times.append(time.perf_counter() - began)
+    assert len(json.loads(answer)["result"]["messages"]) >= 20
+    return median(times) * 1000
+
+
+async def in_turns(*samplers: Callable[[], Awaitable[float]]) -> list[float]:
+    rounds = [[await sample() for sample in samplers] for _ in range(ROUNDS)]
+    return [median(column) for column in zip(*rounds, strict=True)]
+
+
+def report(work: str, figures: str, ratio: float, target: str, met: bool) -> None:
+    print(f"{work:38}{figures:44}{ratio:5.2f}x  target {target}{'' if met else '  MISSED'}")
+
+
+async def compare_sends(hub: Server, bare: Server) -> None:
+    members = await fill_room(hub, SENDERS)
+    ours, limit = await in_turns(*(partial(sends_a_second, each, members) for each in (hub, bare)))
+    figures, ratio = f"{ours:,.0f}/s, bare {limit:,.0f}/s", ours / limit
+    report(f"Durable sends, {SENDERS} senders", figures, ratio, "0.5x or more", ratio >= 0.5)
+
+
+async def compare_notices(hub: Server, bare: Server) -> None:
+    sender, receiver = await fill_room(hub, 2)
+    samplers = [
+        partial(notice_ms, await Http.open(s.port), await open_link(s, receiver), sender, receiver)
+        for s in (hub, bare)
+    ]
+
+    async def compare(work: str) -> None:
+        ours, limit = await in_turns(*samplers)
+        figures = f"{ours:.2f} ms, bare with one link {limit:.2f} ms"
+        report(work, figures, ours / limit, "3x or less", ours <= 3 * limit)
+
+    await compare("Send to notify")
+    idle: list[Link] = []
+
+    async def link_rooms() -> None:
+        for _ in range(IDLE_LINKS // 5 // 50):
+            idle.extend([await open_link(hub, member) for member in await fill_room(hub, 5)])
+
+    await asyncio.gather(*(link_rooms() for _ in range(50)))
+    await compare(f"Send to notify, {len(idle):,} idle links")
+    assert not any(link.transport.is_closing() for link in idle)
+    memory = psutil.Process(hub.pid).memory_info().rss / 1e6
+    report(
+        "Memory with those links", f"{memory:.0f} MB", memory / 400, "under 400 MB", memory < 400
+    )
+    for link in idle:
+        link.transport.close()
+
+
+def store_mail(hub: Server, count: int) -> None:
+    """The worst case for a reader: all of it unread, from two senders, and half of it private."""
+    with contextlib.closing(sqlite3.connect(hub.db)) as db:
+        reader, one, other = (
+            row[0] for row in db.execute("SELECT id FROM members ORDER BY address")
+        )
+        db.executescript(f"""
+            PRAGMA synchronous = OFF; PRAGMA cache_size = -200000;
+            WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {count})
+            INSERT INTO messages SELECT id, seq + i, printf('m_%010d', i),
+                iif(i % 2, '{one}', '{other}'), '{reader}', i % 2, 0, NULL, 'text',
+                {time.time() * 1000:.0f}, NULL, NULL, CAST('Please review.' AS BLOB) FROM n, rooms;
+            UPDATE rooms SET seq = seq + {count};
+            INSERT INTO deliveries SELECT recipients, seq, sender, 1, 0 FROM messages
+                WHERE kind = 'text';
+            INSERT INTO backlog SELECT member, sender, count(*), min(seq), max(seq), max(seq)
+                FROM deliveries GROUP BY sender;
+            PRAGMA wal_checkpoint(TRUNCATE);
+        """)
+
+
+async def compare_reads(hubs: list[Server]) -> None:
+    readers = []
+    for hub, count in zip(hubs, STORED, strict=True):
+        reader, *_ = await fill_room(hub, 3)
+        await asyncio.to_thread(store_mail, hub, count)
+        http = await Http.open(hub.port)
+        inbox = json.loads(await http.call("inbox", reader.headers))["result"]
+        assert inbox["remaining"]["unread"] == count - 20
+        readers.append((http, reader))
+    for name in ("inbox", "history"):
+        few, many = await in_turns(*(partial(read_ms, http, name, who) for http, who in readers))
+        figures = f"{many:.2f} ms, with {STORED[0]:,} {few:.2f} ms"
+        report(
+            f"{name}, {STORED[1]:,} messages", figures, many / few, "2x or less", many <= 2 * few
+        )
+
+
+def main() -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, IDLE_LINKS + 1000), hard))
+    # In the project, since /tmp is often in memory, where a sync costs nothing.
+    (tools := Path(__file__).parents[1] / ".tools").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=tools) as directory:
+        scratch = Path(directory)
+        with start(scratch / "hub.db") as hub, start(scratch / "bare.db", bare=True) as bare:
+            uvloop.run(compare_sends(hub, bare))
+            uvloop.run(compare_notices(hub, bare))
+        with start(scratch / "few.db") as few, start(scratch / "many.db") as many:
+            uvloop.run(compare_reads([few, many]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+import asyncio
+import contextlib
+import logging
+import os
+import runpy
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+
+from pillion.hub import Settings, serve
+
+STRICT = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("strict.py"))))
+
+
+@pytest.fixture
+def strict():
+    return STRICT
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "hub.db"
+
+
+@pytest.fixture
+def additions():
+    return True
+
+
+@pytest.fixture
+async def stack():
+    async with contextlib.AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def session(stack):
+    return await stack.enter_async_context(aiohttp.ClientSession())
+
+
+@pytest.fixture
+def start(stack, session, db, additions, caplog):
+    """`await start(**settings)`: a Hub, with ada's room holding ada/a, bob/b and cyd/c."""
+
+    async def start(**settings):
+        hub = await stack.enter_async_context(serve(db, Settings(additions=additions, **settings)))
+        stack.push_async_callback(session.close)  # first, so that the Hub waits for no link
+        stack.callback(STRICT.OPEN_LINKS.clear)
+        w = SimpleNamespace(hub=hub, nobody=STRICT.Caller(session, hub.url, {}))
+
+        async def account(handle):
+            return w.nobody.having(authorization=f"Bearer {await hub.token(handle)}")
+
+        w.account, w.sql = account, lambda *sql: hub.store.write(lambda tx: tx.write(*sql))
+        w.ada, w.bob, w.cyd = [await account(handle) for handle in ("ada", "bob", "cyd")]
+        w.room = await w.ada.new_room()
+        w.a, w.b = await w.ada.join(w.room, "a"), await w.bob.join(w.room, "b")
+        w.c = await w.cyd.join(w.room, "c")
+        return w
+
+    yield start
+    assert [r.message for r in caplog.get_records("call") if r.levelno >= logging.ERROR] == []
+
+
+@pytest.fixture
+async def w(start):
+    return await start()
+
+
+@pytest.fixture
+def eventually():
+    async def eventually(holds):
+        async with asyncio.timeout(30):
+            while not await holds():
+                await asyncio.sleep(0.01)
+
+    return eventually
+
+
+@pytest.fixture
+def command(stack, db):
+    """`await command(*arguments, **variables)` starts `pillion hub` on the test's database."""
+
+    async def command(*arguments, **variables):
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "pillion", "hub", "--db", db, *map(str, arguments)),
+            env=os.environ | variables,
+            stdout=pipe,
+            stderr=pipe,
+        )
+
+        @stack.push_async_callback
+        async def end():
+            if process.returncode is None:
+                process.kill()
+            await process.wait()
+
+        return process
+
+    return command
+
+
+@pytest.fixture
+def admin(command):
+    """Run a command to its end. The result is its output, or with `ok=False` its one error line."""
+
+    async def admin(*arguments, ok=True, **variables):
+        process = await command(*arguments, **variables)
+        out, err = (text.decode() for text in await process.communicate())
+        assert (process.returncode == 0) == ok, err
+        assert ok or len(err.splitlines()) == 1, err
+        return out if ok else err
+
+    return admin
