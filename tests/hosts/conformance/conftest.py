@@ -1,4 +1,4 @@
-"""The same extensions on every host. Each file covers rows of the table in docs/hosts.md."""
+"""The same extensions on every host. They check rules in docs/tools.md and docs/extensions.md."""
 
 import pytest
 

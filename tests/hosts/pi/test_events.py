@@ -1,6 +1,7 @@
 import json
 
 import psutil
+import pytest
 
 from pillion.events import EVENTS
 from pillion.testing import call
@@ -296,17 +297,39 @@ def test_python_and_javascript_extensions_work_together(each_pi, extension, here
     assert pi.wait_for(notes) == ["2"]
 
 
-def test_a_guard_sees_an_edit_made_in_another_worker(pi, extension, tmp_path):
-    source = extension("import helper").read_text()
-    bodies = {
-        "judge": "ext.guard(lambda call: Block('No.') if 'rm' in call.input['command'] else None)",
-        "editor": "ext.guard(lambda call: call.input.update(command='rm nothing'))",
-    }
-    for name, body in bodies.items():  # sibling modules of one name put them in separate workers
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "helper.py").touch()
-        (tmp_path / name / f"{name}.py").write_text(f"{source}\n{body}\n")
-    host = pi(*[tmp_path / name / f"{name}.py" for name in bodies])
+@pytest.fixture
+def apart(pi, extension, tmp_path):
+    """Run each source in its own worker, which sibling modules of one name bring about."""
+
+    def start(**sources):
+        prelude = extension("import helper").read_text()
+        for name, source in sources.items():
+            (tmp_path / name).mkdir()
+            (tmp_path / name / "helper.py").touch()
+            (tmp_path / name / f"{name}.py").write_text(f"{prelude}\n{source}\n")
+        host = pi(*[tmp_path / name / f"{name}.py" for name in sources])
+        workers = [p for p in psutil.Process(host.pid).children() if "python" in p.name()]
+        assert len(workers) == len(sources)
+        return host
+
+    return start
+
+
+def test_a_guard_sees_an_edit_made_in_another_worker(apart):
+    host = apart(
+        judge="ext.guard(lambda call: Block('No.') if 'rm' in call.input['command'] else None)",
+        editor="ext.guard(lambda call: call.input.update(command='rm nothing'))",
+    )
     assert host.start(call("bash", command="true")).wait()[0].text == "No."
-    workers = {p.pid for p in psutil.Process(host.pid).children() if "python" in p.name()}
-    assert len(workers) == 2
+
+
+def test_a_name_that_two_workers_use_is_not_silently_replaced(apart):
+    source = """
+ext.tool(lambda: ext.name, name="who")
+ext.command("who")(lambda args, ctx: ctx.ui.notify(ext.name))
+"""
+    host = apart(first=source, second=source)
+    assert host.call("who").text == "first"
+    assert "The tool who of" in host.errors[0]
+    host.command("/who:2")
+    assert host.notices[-1] == "second"

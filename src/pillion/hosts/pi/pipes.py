@@ -13,6 +13,8 @@ from pillion.hosts.stdio import take_stdio
 PROTOCOL = 1
 MAX_FRAME_BYTES = 64 * 1024 * 1024
 
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
 
 class FrameTooLarge(ValueError):
     pass
@@ -34,7 +36,7 @@ class Pipes:
             if not line.endswith(b"\n"):
                 return None
             try:
-                frame: dict[str, Any] = json.loads(line)
+                frame: dict[str, Any] = json.loads(line.decode())
             except (ValueError, RecursionError):
                 if head := re.match(rb'\{"id":(\d+),"(method)?', line):
                     refusal = {"id": int(head[1]), "error": "The message is nested too deeply."}
@@ -45,8 +47,7 @@ class Pipes:
                 return frame
 
     def write(self, frame: dict[str, Any]) -> None:
-        text = json.dumps(frame, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        data = text.encode(errors="replace")
+        data = _encode(frame).encode(errors="replace")
         if len(data) > MAX_FRAME_BYTES:
             raise FrameTooLarge(f"A message of {len(data):,} bytes is over the limit of 64 MiB.")
         with self._writing, contextlib.suppress(OSError):  # the reader notices that Pi has gone

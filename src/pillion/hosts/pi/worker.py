@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import gc
 import os
@@ -14,6 +13,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from pillion import eventloop
 from pillion.abort import Signal
 from pillion.errors import UsageError
 from pillion.events import Event, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
@@ -47,7 +47,7 @@ def serve(pipes: Pipes, first: Json) -> None:
         await channel.closed.wait()
         await worker.on_stop({}, Signal())
 
-    asyncio.run(run())
+    eventloop.run(run())
 
 
 class Worker:

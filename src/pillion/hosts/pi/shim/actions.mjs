@@ -55,9 +55,18 @@ export function actions(session, tools, painter, commands) {
     setEditorText: (text) => ui().setEditorText(text),
 
     getAllTools: () =>
-      pi.getAllTools().map(({ name, description, parameters, exposure, annotations, namespace }) => {
-        return { name, description, parameters, exposure, annotations, namespace: namespace?.name };
-      }),
+      pi
+        .getAllTools()
+        .map(({ name, description, parameters, exposure, annotations, namespace }) => {
+          return {
+            name,
+            description,
+            parameters,
+            exposure,
+            annotations,
+            namespace: namespace?.name,
+          };
+        }),
     getActiveTools: () => pi.getActiveTools(),
     setActiveTools: (names) => tools.setActive(names),
     executeTool: (parent, name, input, watch, signal) =>

@@ -1,7 +1,7 @@
 // Start the workers and register what they define. Nothing here may throw: at start-up Pi would
 // exit, and after /reload it would carry on unguarded.
 import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { isAbsolute, join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
 import { Failures } from "./failures.mjs";
 import { guardCalls } from "./guards.mjs";
@@ -23,7 +23,7 @@ const CONFIG = join(HERE, "pillion.json");
  *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth">} Library
  * @typedef {object} Shared What the global, project and command-line copies of the shim share.
  * @property {Set<string>} targets
- * @property {Set<string>} tools
+ * @property {Map<string, Worker>} tools Who owns each name.
  * @property {Promise<unknown>} dialogs
  * @property {WeakMap<object, {raw?: unknown, parentToolCallId?: string, judges: Worker[]}>} calls By a call's input.
  * @property {Map<string, {redacted: unknown, unredacted: unknown}>} values Of nested calls.
@@ -37,6 +37,8 @@ export class Session {
   /** @type {object | undefined} */
   startEvent;
   over = false;
+  /** @type {Set<string>} */
+  commands = new Set();
   /** What the model sent, by call id, until Pi has validated it. @type {Map<string, unknown>} */
   sent = new Map();
   /** @type {string[]} */
@@ -68,7 +70,7 @@ export class Session {
     this.pi.events.emit(channel, found);
     const fresh = {
       targets: new Set(),
-      tools: new Set(),
+      tools: new Map(),
       dialogs: Promise.resolve(),
       calls: new WeakMap(),
       values: new Map(),
@@ -163,7 +165,11 @@ async function spawnWorkers(session, { python, extensions }) {
     for (const group of plan.groups) {
       /** @type {[string, string][]} */
       const all = group.members;
-      const members = all.filter(([, target]) => !targets.has(target) && targets.add(target));
+      const members = all.filter(([, target]) => {
+        // A module's name means one thing only within an environment.
+        const identity = isAbsolute(target) ? target : `${group.command} ${target}`;
+        return !targets.has(identity) && targets.add(identity);
+      });
       if (!members.length) continue;
       const running = group.command ? undefined : planner;
       session.workers.push(new Worker(session, group.command ?? command, members, running));

@@ -28,7 +28,7 @@ export function register(session, worker) {
   const kinds = {
     events: (name) => forward(session, worker, name),
     commands: (name, description) =>
-      pi.registerCommand(name, {
+      pi.registerCommand(unique(name, session.commands), {
         description,
         async handler(args, ctx) {
           commands.push(ctx);
@@ -78,4 +78,15 @@ export function register(session, worker) {
     }
   };
   worker.onManifest();
+}
+
+/**
+ * Pi numbers clashing commands only across extensions, and to Pi we are one.
+ * @param {string} name @param {Set<string>} taken
+ */
+function unique(name, taken) {
+  let free = name;
+  for (let n = 2; taken.has(free); n++) free = `${name}:${n}`;
+  taken.add(free);
+  return free;
 }

@@ -27,6 +27,8 @@ export class Tools {
   #withheld = new Map();
   /** @type {Set<string>} */
   #settled = new Set();
+  /** @type {Set<string>} */
+  #refused = new Set();
   /** The inputs of calls that failed. */
   #failed = new WeakSet();
   #tickets = 0;
@@ -46,13 +48,12 @@ export class Tools {
 
   /** Register what is new, and bring the active set into line. Other tools are left alone. */
   sync() {
-    const { pi, ctx, shared } = this.session;
-    const tools = this.worker.manifest?.tools ?? [];
+    const { pi, ctx } = this.session;
+    const tools = (this.worker.manifest?.tools ?? []).filter((t) => this.#claim(t.definition.name));
     for (const { definition } of tools) {
       const json = JSON.stringify(definition);
       if (this.#registered.get(definition.name) === json) continue;
       this.#registered.set(definition.name, json);
-      shared.tools.add(definition.name);
       pi.registerTool(this.#define(definition));
     }
     if (!ctx) return; // the active set can be changed only once the session has started
@@ -69,6 +70,22 @@ export class Tools {
       }
     }
     if (before !== `${[...active]}`) pi.setActiveTools([...active]);
+  }
+
+  /** Pi would let a second worker's tool replace the first's, or exit. @param {string} name */
+  #claim(name) {
+    const { tools } = this.session.shared;
+    const owner = tools.get(name) ?? this.worker;
+    tools.set(name, owner);
+    if (owner === this.worker) return true;
+    const [first, second] = [owner, this.worker].map((w) => w.members.map(([source]) => source));
+    if (!this.#refused.has(name)) {
+      this.session.warn(
+        `The tool ${name} of ${second} is left out, as ${first} has one too. Rename one.`,
+      );
+    }
+    this.#refused.add(name);
+    return false;
   }
 
   /**
