@@ -49,7 +49,8 @@ class Command:
 
 
 def commands(script: str) -> Iterator[Command]:
-    source = script.encode(errors="replace")
+    # A lone $ is only text, but the grammar would join it to the next word.
+    source = re.sub(r"\$(?=\s)", "_", script).encode(errors="replace")
     root = Parser(BASH).parse(source).root_node
     if root.has_error:
         raise Unreadable
@@ -126,8 +127,6 @@ def _unquote(token: re.Match[str]) -> str:
 
 def _masked(node: Node) -> str:
     """The node's source, with a mark in place of each expansion."""
-    if node.type == "simple_expansion" and re.search(r"\s", _text(node)):
-        return _text(node)  # a lone $, which the grammar joins to the next word
     if node.type in EXPANSIONS or node.type == "subshell":
         return COMPUTED
     if node.type == "heredoc_redirect":

@@ -81,6 +81,7 @@ FORCED = [
     "bash <<< 'git push -f'",
     "cat <<EOF\n`git push -f`\nEOF",
     "cat <<EOF\n$ $(git push -f)\nEOF",
+    'echo "$ $(git push -f)"',
     "cat <<-EOF\n\t$(git push -f)\n\tEOF",
 ]
 
