@@ -17,7 +17,7 @@ from pillion.bundled.codemode.catalog import Catalog
 SECONDS = 30.0
 """Of the script's own computing. The clock stands while it waits for a tool or a person."""
 SLEEP_SECONDS = 300.0
-MEMORY = 256 << 20
+MEMORY = 128 << 20
 CALLS = 1000
 CONCURRENT_CALLS = 16
 CHARACTERS = 32 << 20
@@ -52,12 +52,12 @@ class Script:
         if error:
             self._ctx.signal.abort()  # which stops the calls that are under way
         await asyncio.wait([running, *self._calls])
-        output = _shortened("".join(self._printed))
+        output = _shortened("".join(self._printed), SHOWN)
         if not error:
             return output or "(no output)"
         made = f"Calls already made are not undone: {self._tally()}." if self._made else None
         printed = f"\nIts output until then:\n{output}" if output else ""
-        raise Failure("script-failed", error[-4000:] + printed, recovery=made)
+        raise Failure("script-failed", error + printed, recovery=made)
 
     async def _execute(self, code: str) -> str | None:
         """What went wrong, if anything did."""
@@ -92,7 +92,7 @@ class Script:
                     code, external_lookup={"api": api}, print_callback=self._print
                 )
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            return _explained(error.display())
+            return _explained(_shortened(error.display(), 2000))
         except monty.MontyError as error:
             timed_out = isinstance(error, monty.MontyCrashedError) and error.timed_out
             return f"TimeoutError: time limit exceeded: {SECONDS:g}s" if timed_out else str(error)
@@ -190,9 +190,9 @@ def _written(value: Any) -> str:
         return repr(value)
 
 
-def _shortened(text: str) -> str:
-    data = text.encode()
-    if len(data) <= 2 * SHOWN:
+def _shortened(text: str, each_end: int) -> str:
+    if len(text) <= 2 * each_end and len(text.encode()) <= 2 * each_end:
         return text
-    start, end = (part.decode(errors="ignore") for part in (data[:SHOWN], data[-SHOWN:]))
-    return f"{start}\n[{len(data) - 2 * SHOWN} bytes left out. Print less.]\n{end}"
+    start = text[:each_end].encode()[:each_end].decode(errors="ignore")
+    end = text[-each_end:].encode()[-each_end:].decode(errors="ignore")
+    return f"{start}\n[{len(text) - len(start) - len(end)} characters left out]\n{end}"

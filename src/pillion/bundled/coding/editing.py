@@ -6,6 +6,7 @@ import bisect
 import contextlib
 import functools
 import itertools
+import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,6 +38,8 @@ class Replacement(NamedTuple):
 
 
 def write(file: Path, name: str, content: str) -> str:
+    if name.endswith(("/", os.sep)):
+        raise _refused("not-a-file", f"{name} names a directory.", "Name a file in it.")
     data, note = content.encode(), ""
     # A file that is new, or cannot be decoded, has no style to keep.
     with contextlib.suppress(FileNotFoundError, UnicodeDecodeError):

@@ -53,20 +53,28 @@ def _unrolled(pattern: str) -> int:
 
 
 class Glob:
-    """Matches paths from a directory. A glob with no `/` matches names at any depth."""
+    """Matches paths from a directory to any of its patterns. One with no `/` matches names."""
 
-    def __init__(self, pattern: str, *, braces: bool = True, ignore_case: bool = False) -> None:
-        self._by_name = "/" not in pattern
+    def __init__(self, *patterns: str, braces: bool = True, ignore_case: bool = False) -> None:
         flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
         flags |= (glob.BRACE if braces else 0) | (glob.IGNORECASE if ignore_case else 0)
-        try:
-            sources, _ = glob.translate(pattern.removeprefix("/"), flags=flags)
-            self._compiled = regex.compile("|".join(sources) or "(?!)")
-        except Exception as error:  # wcmatch's own, for too many braces, is private
-            raise Failure("invalid-pattern", f"The glob cannot be used: {error}.") from None
+        self._names = _compile([each for each in patterns if "/" not in each], flags)
+        self._paths = _compile([each.removeprefix("/") for each in patterns if "/" in each], flags)
 
     def matches(self, path: str) -> bool:
-        return bool(_search(self._compiled, path.rpartition("/")[2] if self._by_name else path))
+        return bool(
+            (self._names and _search(self._names, path.rpartition("/")[2]))
+            or (self._paths and _search(self._paths, path))
+        )
+
+
+def _compile(patterns: list[str], flags: int) -> regex.Pattern[str] | None:
+    try:
+        sources = [source for each in patterns for source in glob.translate(each, flags=flags)[0]]
+        either = "|".join(source.removeprefix("^") for source in sources)
+        return regex.compile(f"^(?:{either})") if sources else None
+    except Exception as error:  # wcmatch's own, for too many braces, is private
+        raise Failure("invalid-pattern", f"The glob cannot be used: {error}.") from None
 
 
 def typed_glob(pattern: str, root: os.PathLike[str], *, ignore_case: bool = False) -> Glob:
@@ -78,7 +86,7 @@ def typed_glob(pattern: str, root: os.PathLike[str], *, ignore_case: bool = Fals
 
 def _search(compiled: regex.Pattern[str], text: str) -> regex.Match[str] | None:
     try:
-        return compiled.search(text, timeout=PATIENCE, concurrent=len(text) > 1000 or None)
+        return compiled.search(text, timeout=PATIENCE)
     except (TimeoutError, MemoryError):
         raise _too_slow() from None
 

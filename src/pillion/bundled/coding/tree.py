@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -13,15 +14,17 @@ from pillion import Failure
 from pillion.bundled.coding import files
 from pillion.bundled.coding.patterns import Glob
 
+_TRAILING = re.compile(r"(?<![\\ ]) +$|(?<=\\ ) +$")  # spaces, but not an escaped one
+
 
 class Rule(NamedTuple):
-    """A line of an ignore file."""
+    """Neighbouring lines of an ignore file."""
 
-    glob: Glob
+    directories: Glob
+    others: Glob
     base: int
     """The length of the path of the directory that it applies in."""
     ignores: bool
-    only_directories: bool
 
 
 def walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -68,19 +71,23 @@ def _rules_in(directory: Path, outer: list[Rule]) -> list[Rule]:
 
 
 def _read(file: Path, base: int) -> list[Rule]:
-    rules = []
+    lines = []
     with contextlib.suppress(OSError, Failure), files.open_regular(file) as stream:
-        for raw in files.as_text(stream) or ():
-            line = re.sub(r"(?<![\\ ]) +$|(?<=\\ ) +$", "", raw.rstrip("\r\n"))
-            if line.strip() and not line.startswith("#"):
-                glob = Glob(line.removeprefix("!").removesuffix("/"), braces=False)
-                rules.append(Rule(glob, base, not line.startswith("!"), line.endswith("/")))
+        lines = [_TRAILING.sub("", raw.rstrip("\r\n")) for raw in files.as_text(stream) or ()]
+    lines = [line for line in lines if line.strip() and not line.startswith("#")]
+    rules = []
+    # Order matters only between a line that ignores and one that does not.
+    for ignores, run in itertools.groupby(lines, lambda line: not line.startswith("!")):
+        patterns = [line.removeprefix("!") for line in run]
+        directories = Glob(*(each.removesuffix("/") for each in patterns), braces=False)
+        others = Glob(*(each for each in patterns if not each.endswith("/")), braces=False)
+        rules.append(Rule(directories, others, base, ignores))
     return rules
 
 
 def _ignored(path: str, is_directory: bool, rules: list[Rule]) -> bool:
-    for glob, base, ignores, only_directories in reversed(rules):
-        if (is_directory or not only_directories) and glob.matches(path[base:]):
+    for directories, others, base, ignores in reversed(rules):
+        if (directories if is_directory else others).matches(path[base:]):
             return ignores
     return False
 

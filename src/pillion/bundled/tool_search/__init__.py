@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from pillion import Context, Extension
+from pillion.extension.host import ToolInfo
 
 ext = Extension("tool_search", description="Find and activate undeclared tools.")
 
@@ -39,7 +40,7 @@ async def tool_search(
             if tool.exposure in ("codemode", "deferred") and tool.name not in declared
         ]
         matches = rank(undeclared, query)
-        found = matches[:0]
+        found: list[ToolInfo] = []
         # The host ignores a tool that is unavailable, which makes room for the next best.
         while room := min(limit - len(found), len(matches)):
             found, matches = found + matches[:room], matches[room:]

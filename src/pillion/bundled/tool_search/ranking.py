@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from pillion.extension.host import ToolInfo
@@ -56,10 +57,8 @@ def _parameter_text(schema: Any) -> Iterator[str]:
 
 
 def _words(text: str) -> list[str]:
-    # `GitHub` must match both `github` and `git hub`.
-    words = [
-        part.casefold()
-        for word in _WORD.findall(text)
-        for part in ({word} if word.islower() else dict.fromkeys([word, *_HUMP.split(word)]))
-    ]
-    return [_ENDING.sub("", word) for word in words if word not in _COMMON]
+    words: list[str] = []
+    for word in _WORD.findall(text):
+        parts = [word] if word.islower() else _HUMP.split(word)
+        words += [*parts, *map("".join, pairwise(parts))]  # `getGitHubUser` matches `github`
+    return [_ENDING.sub("", word) for word in map(str.casefold, words) if word not in _COMMON]
