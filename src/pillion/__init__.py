@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pillion.events import Block, ToolCall
     from pillion.extension.api import Extension
     from pillion.extension.context import Context
+    from pillion.extension.host import ToolInfo
     from pillion.extension.tool import Result, Row
     from pillion.messages import ToolResult
     from pillion.operations.values import Image, Omit, Reveal, Stream, Summarize
@@ -35,6 +36,7 @@ __all__ = [
     "Stream",
     "Summarize",
     "ToolCall",
+    "ToolInfo",
     "ToolResult",
     "Unsupported",
     "UsageError",
@@ -49,6 +51,7 @@ _MODULES = {
     "events": ("Block", "ToolCall"),
     "extension.api": ("Extension",),
     "extension.context": ("Context",),
+    "extension.host": ("ToolInfo",),
     "extension.tool": ("Result", "Row"),
     "messages": ("ToolResult",),
     "operations.values": ("Image", "Omit", "Reveal", "Stream", "Summarize"),
