@@ -19,6 +19,7 @@ from pillion.extension.lane import Lane
 from pillion.extension.lifespan import Lifespan
 from pillion.extension.tool import Tool, ToolOptions, suggest, tool_name
 from pillion.operations.client import Client, LocalClient
+from pillion.operations.events import Event
 from pillion.operations.registry import Middleware, Registry
 from pillion.presentation.glyphs import Glyphs
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
     from pillion.messages import CustomMessage
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
 R = TypeVar("R", bound="Callable[[CustomMessage, bool], RenderableType]")
@@ -60,6 +62,7 @@ class Extension:
 
     Args:
         name: Names the extension in messages.
+        version: Its own version, which a daemon advertises.
         permissions: What its tools' calls carry. By default, whatever each tool requires.
         glyphs: The progress bar: `shade`, `smooth`, `blocks`, `ascii` or your own.
     """
@@ -69,6 +72,7 @@ class Extension:
         name: str,
         *,
         description: str = "",
+        version: str = "1",
         permissions: Sequence[str] | None = None,
         glyphs: str | Glyphs = "shade",
     ) -> None:
@@ -76,7 +80,7 @@ class Extension:
             raise UsageError('An extension needs a name: Extension("tracker").')
         self.name, self.permissions = name, permissions
         self.glyphs = Glyphs.named(glyphs) if isinstance(glyphs, str) else glyphs
-        self.operations = Registry(name, description)
+        self.operations = Registry(name, description, str(version))
         self.tools: dict[str, Tool] = {}
         self.handlers: list[Handler] = []
         self.lifespans: list[Lifespan] = []
@@ -158,6 +162,18 @@ class Extension:
         """Wrap every call of this extension's tools: `async def audit(call, proceed)`."""
         self.operations.middleware.append(function)
         return function
+
+    def event(
+        self,
+        name: str,
+        payload: type[T],
+        *,
+        version: int = 1,
+        description: str = "",
+        max_bytes: int = 64 * 1024,
+    ) -> Event[T]:
+        """Declare an event. Its `emit(payload)` reaches the clients that subscribe to it."""
+        return Event(self.operations.events, name, payload, version, description, max_bytes)
 
     def client(self) -> Client:
         """Call this extension's operations from code, through the pipeline but with no host."""

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from pydantic_core import from_json
 
 from pillion.abort import Signal
 from pillion.errors import UsageError
 from pillion.events import Json, ToolCall
-from pillion.extension.bridge import submit
+from pillion.extension.bridge import submit, unless_aborted
 from pillion.extension.host import ContextUsage, Delivery, Host, Mode, ToolInfo
 from pillion.extension.process import ExecResult, execute
 from pillion.extension.ui import UI
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     from pillion.models.protocol import Model, ThinkingLevel
 
 T = TypeVar("T")
+
+
+class Caller(NamedTuple):
+    session_id: str | None
+    project_root: Path | None
+    correlation_id: str | None
 
 
 class Context(Injected):
@@ -102,6 +109,36 @@ class Context(Injected):
         return self._invocation.idempotency_key if self._invocation else None
 
     @property
+    def expected_revision(self) -> str | int | None:
+        """The revision that the caller last saw, for the tool to check."""
+        return self._invocation.expected_revision if self._invocation else None
+
+    @property
+    def principal(self) -> Json | None:
+        """Who the caller says it acts for: `{id, claims?}`. Only its token has been checked."""
+        return self._invocation.principal if self._invocation else None
+
+    @property
+    def caller(self) -> Caller:
+        """Where the call comes from. In a daemon, that is not `session_id` and `cwd`."""
+        call = self._invocation or Invocation("", None)
+        root = Path(call.caller_project_root) if call.caller_project_root else None
+        return Caller(call.caller_session_id, root, call.correlation_id)
+
+    def steering(self, wait: float | None = 0) -> Awaitable[Any]:
+        """The next input that was sent to this job, or None if none comes within `wait` seconds.
+        Outside a job it is None at once."""
+
+        async def receive() -> Any:
+            inputs = self._invocation.steering if self._invocation else None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    return await inputs.get() if inputs else None
+            return None
+
+        return self._do(unless_aborted(receive(), self.signal, None))
+
+    @property
     def cancelled(self) -> bool:
         """Whether the call was stopped or is past its deadline. A long plain tool checks this."""
         return self.signal.aborted
@@ -116,9 +153,13 @@ class Context(Injected):
         """Show how far a tool has come. Call it as often as you like; updates are thinned."""
         if isinstance(current, str):
             current, message = None, current
+        update = {"current": current, "total": total, "message": message}
+        return self.report({k: v for k, v in update.items() if v is not None})
+
+    def report(self, progress: object) -> Awaitable[None]:
+        """Like `progress`, with any JSON data."""
         if self._invocation and self._invocation.on_progress:
-            update = {"current": current, "total": total, "message": message}
-            self._invocation.on_progress({k: v for k, v in update.items() if v is not None})
+            self._invocation.on_progress(progress)
         return cast(Awaitable[None], _Pause() if asyncio._get_running_loop() else None)
 
     # Tools and programs

@@ -18,9 +18,7 @@ from pillion.extension.progress import Throttle
 from pillion.extension.projection import Projection
 from pillion.extension.tool import Result, Tool
 from pillion.messages import ToolResult
-from pillion.operations.approvals import RESOLVE, RESOLVE_PERMISSION
 from pillion.operations.values import encode
-from pillion.presentation.redaction import MARKER, find_marker
 
 if TYPE_CHECKING:
     from pillion.extension.runtime import Runtime
@@ -67,12 +65,7 @@ class ToolRun:
         descriptor = self.tool.descriptor
         if problem := self.runtime.not_started.get(self.tool.extension):
             raise Failure("operation-unavailable", problem, category="unavailable")
-        if descriptor.writes and (path := find_marker(self.tool.signature.decode(self.call.input))):
-            raise Failure(
-                "invalid-input",
-                f"{path} is {MARKER}, which only stands for a secret that you were not shown.",
-                recovery="Leave the field out, or ask the user to set it.",
-            )
+        self.tool.refuse_placeholders(self.call.input)
         if descriptor.idempotency != "keyed":
             return await self._invoke(None, progress)
         keys = self.runtime.keys
@@ -112,11 +105,10 @@ class ToolRun:
                 raise
             request_id = failure.details["requestId"]
         refused = await refusal(self.runtime, self.tool, self.call.input, self._context())
-        decision = {"requestId": request_id, "decision": "denied" if refused else "granted"}
-        answer = await self._client.invoke(RESOLVE, decision, permissions=[RESOLVE_PERMISSION])
+        capability = await self._client.resolve(request_id, "denied" if refused else "granted")
         if refused and not self.signal.aborted:  # a stop is reported as one by the call below
             raise refused
-        return await invoke(approval_capability=answer.get("capability"))
+        return await invoke(approval_capability=capability)
 
     async def _follow_up(self, output: Any) -> Any:
         tool, lane = self.tool, self.tool.extension.lane

@@ -22,7 +22,7 @@ from pillion.extension.projection import Projection
 from pillion.extension.run import ToolRun
 from pillion.extension.tool import Tool, suggest, tool_name
 from pillion.messages import ToolResult
-from pillion.operations.registry import parse, read_input
+from pillion.operations.checks import parse, read_input
 from pillion.presentation.content import failure_text
 from pillion.presentation.redaction import redact, scrub, secrets_in
 

@@ -10,17 +10,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
-from pillion.errors import UsageError
+from pillion.errors import Failure, UsageError
+from pillion.events import ToolCall
 from pillion.extension.callback import Callback, is_async, name_of
 from pillion.extension.context import Context
 from pillion.extension.host import Annotations, Exposure, Host, ToolInfo
-from pillion.extension.lane import on_new_thread
+from pillion.extension.lane import Kind, on_new_thread
 from pillion.operations.descriptor import Descriptor, Effect, Idempotency, Json, require_one_of
 from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import interrupted
 from pillion.operations.schema import portable
 from pillion.operations.signature import Signature, Wrapped, where
 from pillion.operations.values import PRESENTATION
+from pillion.presentation.redaction import MARKER, find_marker
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -76,6 +78,11 @@ class Policy(TypedDict, total=False):
     max_request_bytes: int
     max_response_bytes: int
     errors: Mapping[str, str]
+    streaming: bool
+    long_running: bool
+    background: bool
+    wake_budget: tuple[int, int]
+    max_wake_budget: tuple[int, int]
 
 
 class ToolOptions(Policy, total=False):
@@ -181,14 +188,28 @@ class Tool:
         covered = set(self.descriptor.permissions) <= set(self.permissions)
         return covered and self.operation.unavailable is None and self.exposure != "hidden"
 
+    def refuse_placeholders(self, input: Json) -> None:
+        """A write must not save the marker of a redacted secret over the secret."""
+        if self.descriptor.writes and (path := find_marker(self.signature.decode(input))):
+            raise Failure(
+                "invalid-input",
+                f"{path} is {MARKER}, which only stands for a secret that you were not shown.",
+                recovery="Leave the field out, or ask the user to set it.",
+            )
+
     async def _handle(self, arguments: Json, call: Invocation) -> object:
-        run: ToolRun | None = call.context  # none when a bare client makes the call
+        # A conversation's call comes with its run, a daemon's with its host, and code's alone.
+        served = isinstance(call.context, Host)
+        run: ToolRun | None = None if served else call.context
         for name in self.signature.injected:
-            host, tool_call = (run.host, run.call) if run else (Host(), None)
+            host, tool_call = (run.host, run.call) if run else (call.context or Host(), None)
+            if served:
+                tool_call = ToolCall(self.name, call.input, call.operation_id or "")
             arguments[name] = Context(host, self.extension, call.signal, tool_call, call)
 
         def body() -> Any:
-            if run and run.signal.aborted:  # the stop may be what freed the lane
+            stop = run.signal if run else call.signal
+            if stop and stop.aborted:  # the stop may be what freed the lane
                 raise interrupted(self.descriptor, call)
             call.waiting = False
             return self.function(**arguments)
@@ -197,7 +218,8 @@ class Tool:
             output = body()
         elif self.takes_turns:
             lane = self.extension.lane
-            job = run.take_turn() if run else lane.reserve("nested", self.name)
+            kind: Kind = "tool" if served else "nested"
+            job = run.take_turn() if run else lane.reserve(kind, self.name)
             output = await lane.run(job, body)
         else:
             output = await on_new_thread(self.name, body, linger=True)
@@ -207,6 +229,11 @@ class Tool:
             return output
         if run:
             run.wording = output
+        elif served and output.is_error:  # the wire's only way to say so
+            details = {"outcome": "failed", "value": output.value}
+            raise Failure("tool-error", output.text or f"{self.name} failed.", details=details)
+        elif served and output.value is not None:
+            call.text = output.text
         return output.text if output.value is None else output.value
 
 

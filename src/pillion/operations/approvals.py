@@ -2,56 +2,104 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
-import time
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from annotated_types import MaxLen
-from pydantic_core import to_json
+from pydantic import with_config
+from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Descriptor, Effect, Json
-from pillion.operations.invocation import Invocation
+from pillion.operations.events import Events, describe, topic
+from pillion.operations.invocation import Invocation, Operation
+from pillion.operations.signature import adapt
+from pillion.operations.wire import now
 
 RESOLVE = "vehicle.approval.resolve"
 STATUS = "vehicle.approval.status"
+PENDING = "pillion.approval.pending"
+BUILT_IN = (RESOLVE, STATUS, PENDING)
+"""None of these may become a model's tool."""
 RESOLVE_PERMISSION = "vehicle:approvals:resolve"
+REQUESTED = "vehicle.approval.requested"
+RESOLVED = "vehicle.approval.resolved"
 
 LIFETIME = 5 * 60
 MAX_PENDING = 256
+MAX_PENDING_BYTES = 48 * 1024 * 1024
 MAX_OUTCOMES = 256
 
+Decision = Literal["granted", "denied"]
 
-@dataclass(frozen=True, slots=True)
+
+class Requested(TypedDict):
+    requestId: str
+    operationName: str
+    operationVersion: float
+    effect: str
+    principal: NotRequired[dict[str, Any]]
+    requestedAt: float
+    expiresAt: float
+    inputHash: str
+
+
+class Resolved(TypedDict):
+    requestId: str
+    decision: Decision
+    decidedAt: float
+    decidedBy: NotRequired[str]
+    comment: NotRequired[str]
+
+
+@with_config({"extra": "forbid"})
+class Answer(TypedDict):
+    requestId: str
+    decision: str
+    capability: NotRequired[str]
+
+
+@dataclass(slots=True)
 class _Request:
-    subject: tuple[str, int, str]
-    """The operation, its version and the hash of its input."""
-    expires: float
+    about: Requested
+    caller: str
+    input: bytes
+
+    def covers(self, call: Invocation, input_hash: str) -> bool:
+        about = self.about
+        ours = (about["operationName"], about["operationVersion"], about["inputHash"], self.caller)
+        return ours == (call.name, call.version, input_hash, call.caller)
 
 
 class Approvals:
-    def __init__(self) -> None:
+    def __init__(self, events: Events) -> None:
         self.effects: set[Effect] = {"destructive", "external-write", "open-world"}
         """The effects that need approval. Changes apply to the next call."""
+        self.allowed: set[str] = set()
+        """Operations that the owner lets run without it."""
+        self._events = events
         self._pending: dict[str, _Request] = {}
         self._granted: dict[str, _Request] = {}
         self._outcomes: dict[str, Json] = {}
 
     def required(self, descriptor: Descriptor) -> bool:
-        if descriptor.approval is None:
-            return descriptor.effect in self.effects
-        return descriptor.approval
+        gated = descriptor.approval
+        if gated is None:
+            gated = descriptor.effect in self.effects
+        return gated and descriptor.name not in self.allowed
 
-    def admit(self, call: Invocation) -> None:
+    def admit(self, descriptor: Descriptor, call: Invocation) -> None:
         """Spend the call's capability, or file a request and raise."""
         self._expire()
-        subject = (call.name, call.version, hashlib.sha256(to_json(call.input)).hexdigest())
+        input = to_json(call.input)
+        input_hash = hashlib.sha256(input).hexdigest()
         if call.approval_capability is None:
-            raise self._file(subject)
+            raise self._file(descriptor, call, input, input_hash)
         grant = self._granted.get(call.approval_capability)
-        if grant is None or grant.subject != subject:
+        if grant is None or not grant.covers(call, input_hash):
             raise Failure(
                 "approval-capability-invalid",
                 "The approval is spent, has expired, or was given for another call.",
@@ -60,54 +108,110 @@ class Approvals:
             )
         del self._granted[call.approval_capability]
 
-    def resolve(
+    async def resolve(
         self,
         requestId: str,
-        decision: Literal["granted", "denied"],
+        decision: Decision,
         decidedBy: str | None = None,
         comment: Annotated[str, MaxLen(2000)] | None = None,
-    ) -> dict[str, Any]:
-        """Grant or deny a pending approval request."""
+    ) -> Answer:
+        """Grants or denies a pending Vehicle approval request, minting a real capability on \
+grant."""
         self._expire()
         request = self._pending.pop(requestId, None)
         if request is None:
-            message = "No such approval request is pending. It may have expired."
+            message = f"No pending Vehicle approval request {requestId}"
             raise Failure("not-found", message, category="not_found")
-        given = {"decision": decision, "decidedBy": decidedBy, "comment": comment}
+        given = {
+            "decision": decision,
+            "decidedAt": now(),
+            "decidedBy": decidedBy,
+            "comment": comment,
+        }
         outcome = {key: value for key, value in given.items() if value is not None}
-        self._outcomes[requestId] = outcome | {"decidedAt": round(time.time() * 1000)}
+        self._outcomes[requestId] = outcome
         if len(self._outcomes) > MAX_OUTCOMES:
             del self._outcomes[next(iter(self._outcomes))]
-        if decision == "denied":
-            return {"requestId": requestId, "decision": decision}
-        capability = os.urandom(32).hex()
-        self._granted[capability] = request
-        return {"requestId": requestId, "decision": decision, "capability": capability}
+        answer = Answer(requestId=requestId, decision=decision)
+        if decision == "granted":
+            answer["capability"] = os.urandom(32).hex()
+            self._granted[answer["capability"]] = _Request(request.about, request.caller, b"")
+        self._events.publish(topic(RESOLVED), to_json({"requestId": requestId} | outcome))
+        return answer
 
-    def status(self, requestId: str) -> dict[str, Any]:
-        """Say whether an approval request is pending, and how it was decided."""
+    async def status(self, requestId: str, call: Invocation) -> dict[str, Any]:
+        """Say how an approval request stands. Whoever made it also gets its unspent capability."""
         self._expire()
-        if outcome := self._outcomes.get(requestId):
-            return {"requestId": requestId, "status": "resolved", "outcome": outcome}
-        status = "pending" if requestId in self._pending else "unknown"
-        return {"requestId": requestId, "status": status}
+        if (outcome := self._outcomes.get(requestId)) is None:
+            status = "pending" if requestId in self._pending else "unknown"
+            return {"requestId": requestId, "status": status}
+        answer = {"requestId": requestId, "status": "resolved", "outcome": outcome}
+        for capability, grant in self._granted.items():
+            if (grant.about["requestId"], grant.caller) == (requestId, call.caller):
+                answer["capability"] = capability
+        return answer
 
-    def _file(self, subject: tuple[str, int, str]) -> Failure:
-        if len(self._pending) >= MAX_PENDING:
-            message = f"{MAX_PENDING} calls are already waiting for approval."
+    async def pending(self) -> list[dict[str, Any]]:
+        """List the requests that wait for approval, each with its input."""
+        self._expire()
+        return [{**each.about, "input": from_json(each.input)} for each in self._pending.values()]
+
+    @functools.cached_property
+    def operations(self) -> dict[tuple[str, int], Operation]:
+        small = {"timeout": 5, "max_timeout": 5, "max_request_bytes": 4096}
+        approver = small | {"permissions": (RESOLVE_PERMISSION,)}
+        built_in, everything = Operation.built_in, MAX_PENDING_BYTES + MAX_PENDING * 16384
+        return {
+            (RESOLVE, 1): built_in(RESOLVE, self.resolve, max_response_bytes=4096, **approver),
+            (STATUS, 1): built_in(STATUS, self.status, effect="read", **small),
+            (PENDING, 1): built_in(
+                PENDING, self.pending, effect="read", max_response_bytes=everything, **approver
+            ),
+        }
+
+    @functools.cached_property
+    def events(self) -> list[Json]:
+        asked = "A gated-effect operation was invoked without a valid approval capability."
+        answered = "A pending approval request was granted or denied."
+        requested, resolved = (
+            adapt(payload, "serialization", globals())[1] | {"additionalProperties": True}
+            for payload in (Requested, Resolved)
+        )
+        return [
+            describe(REQUESTED, asked, requested, 16384),
+            describe(RESOLVED, answered, resolved, 4096),
+        ]
+
+    def _file(
+        self, descriptor: Descriptor, call: Invocation, input: bytes, input_hash: str
+    ) -> Failure:
+        held = sum(len(request.input) for request in self._pending.values())
+        if len(self._pending) >= MAX_PENDING or (held and held + len(input) > MAX_PENDING_BYTES):
+            message = "Too many calls are already waiting for approval."
             return Failure("capacity-exceeded", message, category="capacity", retryable=True)
-        request_id, expires = os.urandom(16).hex(), time.time() + LIFETIME
-        self._pending[request_id] = _Request(subject, expires)
+        about = Requested(
+            requestId=os.urandom(16).hex(),
+            operationName=call.name,
+            operationVersion=call.version,
+            effect=descriptor.effect or "local-write",
+            requestedAt=(asked := now()),
+            expiresAt=asked + round(LIFETIME * 1000),
+            inputHash=input_hash,
+        )
+        if call.principal:
+            about["principal"] = call.principal
+        self._pending[about["requestId"]] = _Request(about, call.caller, input)
+        self._events.publish(topic(REQUESTED), to_json(about))
         return Failure(
             "approval-required",
-            f"{subject[0]} needs a person's approval.",
+            f"{call.name} needs a person's approval.",
             category="authorization",
             retryable=True,
-            details={"requestId": request_id, "expiresAt": round(expires * 1000)},
+            details={"requestId": about["requestId"], "expiresAt": about["expiresAt"]},
         )
 
     def _expire(self) -> None:
-        now = time.time()
+        time = now()
         for requests in (self._pending, self._granted):
-            for key in [key for key, request in requests.items() if request.expires <= now]:
+            for key in [key for key, each in requests.items() if each.about["expiresAt"] <= time]:
                 del requests[key]

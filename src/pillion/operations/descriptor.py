@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from pillion.errors import UsageError
+from pillion.operations.schema import portable
 
 Json = dict[str, Any]
 Effect = Literal["read", "local-write", "external-write", "destructive", "open-world"]
@@ -14,6 +15,19 @@ Idempotency = Literal["safe", "keyed", "unsafe"]
 
 MAX_BYTES = 16 * 1024 * 1024
 DAY = 24 * 60 * 60
+
+
+class Budget(NamedTuple):
+    """How much of a job's progress is kept."""
+
+    updates: int
+    bytes: int
+
+    def within(self, limit: Budget) -> Budget:
+        return Budget(*map(min, self, limit))
+
+    def to_wire(self) -> Json:
+        return {"maxCount": self.updates, "maxBytes": self.bytes}
 
 
 class Schemas(Protocol):
@@ -41,6 +55,12 @@ class Descriptor:
     max_request_bytes: int = MAX_BYTES
     max_response_bytes: int = MAX_BYTES
     errors: Mapping[str, str] = field(default_factory=dict)
+    streaming: bool = False
+    long_running: bool = False
+    background: bool = False
+    """Whether it may be submitted as a job."""
+    wake_budget: tuple[int, int] = Budget(1000, 256 * 1024)
+    max_wake_budget: tuple[int, int] = Budget(10_000, 4 * 1024 * 1024)
 
     def __post_init__(self) -> None:
         require_one_of("effect", self.effect or "read", Effect)
@@ -57,38 +77,55 @@ class Descriptor:
                 raise UsageError(f"{option} must be a positive number of seconds.")
         if self.timeout and self.max_timeout and self.timeout > self.max_timeout:
             raise UsageError("timeout must not exceed max_timeout.")
+        for option in ("wake_budget", "max_wake_budget"):
+            value = getattr(self, option)
+            if not isinstance(value, tuple) or [type(n) is int and n > 0 for n in value] != [1, 1]:
+                raise UsageError(f"{option} must be two whole numbers: (updates, bytes).")
 
     @property
     def writes(self) -> bool:
         """With no declared effect, assume the worst."""
         return self.effect != "read"
 
+    @property
+    def deadlines(self) -> tuple[float, float]:
+        """The default and the longest deadline in a daemon, where every call has one."""
+        timeout = self.timeout or min(60, self.max_timeout or 60)
+        return timeout, self.max_timeout or max(timeout, 3600)
+
     def to_wire(self) -> Json:
         """The manifest entry. It needs an effect and deadlines, so missing ones get defaults."""
-        timeout = self.timeout or min(60, self.max_timeout or 60)
+        timeout, max_timeout = (max(1, round(seconds * 1000)) for seconds in self.deadlines)
         wire: Json = {
             "name": self.name,
             "version": self.version,
             "description": self.description,
-            "inputSchema": self.schemas.input_schema,
+            "inputSchema": portable(self.schemas.input_schema),
             "outputSchema": self.schemas.output_schema,
             "permissions": list(self.permissions),
             "effect": self.effect or "local-write",
             "idempotency": {"mode": self.idempotency},
-            "streaming": False,
-            "longRunning": False,
+            "streaming": self.streaming,
+            "longRunning": self.long_running or self.background,
             "limits": {
-                "defaultTimeoutMs": round(timeout * 1000),
-                "maxTimeoutMs": round((self.max_timeout or max(timeout, 3600)) * 1000),
+                "defaultTimeoutMs": timeout,
+                "maxTimeoutMs": max_timeout,
                 "maxRequestBytes": self.max_request_bytes,
                 "maxResponseBytes": self.max_response_bytes,
             },
             "errors": [{"code": code, "description": text} for code, text in self.errors.items()],
         }
         if self.idempotency == "keyed":
-            wire["idempotency"]["retentionMs"] = round(self.retention * 1000)
+            wire["idempotency"]["retentionMs"] = max(1, round(self.retention * 1000))
         if self.approval is not None:
             wire["requiresApproval"] = self.approval
+        if self.background:
+            most = Budget(*self.max_wake_budget)
+            wire["background"] = {
+                "supported": True,
+                "defaultWakeBudget": Budget(*self.wake_budget).within(most).to_wire(),
+                "maxWakeBudget": most.to_wire(),
+            }
         return wire
 
 

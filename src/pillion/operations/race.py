@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 GRACE = 0.05
 """Seconds that a stopped body has to end before the caller is told that it may be running."""
+STILL_RUNNING = " It may still be running."
 
 _left_running: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
 
@@ -23,50 +25,58 @@ async def race(
     body: Coroutine[Any, Any, T], descriptor: Descriptor, call: Invocation, timeout: float | None
 ) -> T:
     """The body gets a signal of its own in `call.signal`, which the deadline aborts too."""
-    loop = asyncio.get_running_loop()
-    over: asyncio.Future[str] = loop.create_future()
-
-    def end(why: str) -> None:
-        if not over.done():
-            over.set_result(why)
-
-    async def run() -> T:
-        try:
-            return await body
-        finally:
-            end("done")  # sooner, by one pass of the loop, than a done callback
-
     outer, inner = call.signal, Signal()
     call.signal = inner
-    task = loop.create_task(run())
-    timer = loop.call_later(timeout, end, "deadline") if timeout is not None else None
-    unsubscribe = outer and outer.subscribe(lambda: loop.call_soon_threadsafe(end, "stop"))
+    start = time.monotonic()
+    task = asyncio.create_task(body)
     try:
-        why = await over
+        await asyncio.sleep(0)  # most bodies end in this one pass, and then need no timer
+        late = not task.done() and await _wait(task, outer, timeout and start + timeout)
     except asyncio.CancelledError:
-        _abandon(task, inner, body)
+        _abandon(task, inner)
         raise
+    if task.done():
+        return task.result()
+    _abandon(task, inner)
+    await asyncio.wait([task], timeout=GRACE)
+    raise interrupted(descriptor, call, timeout if late else None, not task.done())
+
+
+async def _wait(task: asyncio.Task[Any], stop: Signal | None, deadline: float | None) -> bool:
+    """Until the task ends or is stopped. True if the deadline came first."""
+    loop = task.get_loop()
+    over: asyncio.Future[bool] = loop.create_future()
+
+    def end(late: bool) -> None:
+        if not over.done():
+            over.set_result(late)
+
+    task.add_done_callback(lambda _: end(False))
+    timer = deadline and loop.call_later(deadline - time.monotonic(), end, True)
+    unsubscribe = stop and stop.subscribe(lambda: loop.call_soon_threadsafe(end, False))
+    try:
+        return await over
     finally:
         if timer:
             timer.cancel()
         if unsubscribe:
             unsubscribe()
-    if task.done():
-        return task.result()
-    _abandon(task, inner, body)
-    await asyncio.wait([task], timeout=GRACE)
-    raise interrupted(descriptor, call, timeout if why == "deadline" else None, not task.done())
 
 
-def _abandon(task: asyncio.Task[Any], signal: Signal, body: Coroutine[Any, Any, Any]) -> None:
+def _abandon(task: asyncio.Task[Any], signal: Signal) -> None:
+    signal.abort()
+    task.cancel()
+    keep(task)
+
+
+def keep(task: asyncio.Task[Any]) -> None:
+    """Let a task that nobody awaits run to its end, whatever that is."""
+
     def forget(_: object) -> None:
         _left_running.discard(task)
-        body.close()  # it never started if the task was cancelled before its first step
         if not task.cancelled():
             task.exception()
 
-    signal.abort()
-    task.cancel()
     _left_running.add(task)
     task.add_done_callback(forget)
 
@@ -78,7 +88,7 @@ def interrupted(
     what = "was stopped" if timeout is None else f"passed its deadline of {timeout:g} s"
     message = f"{call.name} {what}" + (" before it started." if call.waiting else ".")
     if running and not call.waiting:
-        message += " It may still be running."
+        message += STILL_RUNNING
     unknown = descriptor.writes and not call.waiting
     return Failure(
         "cancelled" if timeout is None else "deadline-exceeded",

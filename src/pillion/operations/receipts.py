@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import copy
 import hashlib
 import heapq
 import json
+import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Descriptor
@@ -26,103 +29,176 @@ def fingerprint(*parts: object) -> str:
 
 
 @dataclass(slots=True)
-class _Receipt:
+class Receipt:
+    key: str
     request: str
-    secrets: set[str]
-    # Not an asyncio future: a receipt may outlive the event loop that made it.
-    outcome: Future[bytes | Failure | None] = field(default_factory=Future)
-    size: int = 0
+    """The fingerprint of the operation and its input."""
+    expires: float
+    """In seconds since the epoch."""
+    outcome: bytes | Failure | None = None
+    """None from before the call runs until it has ended, and so for good after a crash."""
+    attempt: str = field(default_factory=lambda: os.urandom(8).hex())
+    secrets: set[str] = field(default_factory=set)
+    """What the output must not show a model. Only a store in memory need keep this."""
+
+
+class ReceiptStore(Protocol):
+    """Each method is atomic and, on return, durable. A store that cannot work raises `Failure`."""
+
+    async def has(self, key: str) -> bool: ...
+
+    async def claim(self, receipt: Receipt) -> Receipt | None:
+        """Store it, unless its key has an unexpired receipt: then return that one.
+
+        A store that several processes share waits here while another of them runs the call.
+        """
+
+    async def settle(self, receipt: Receipt) -> None:
+        """Store its outcome and its new expiry."""
+
+    async def release(self, receipt: Receipt) -> None:
+        """Free the key, if this attempt holds it."""
 
 
 class Receipts:
-    def __init__(self) -> None:
-        self._receipts: dict[str, _Receipt] = {}
-        self._expiries: list[tuple[float, str]] = []
-        self._bytes = 0
+    def __init__(self, store: ReceiptStore | None = None) -> None:
+        self._store = store or MemoryStore()
+        # Not asyncio futures: callers may be on different event loops.
+        self._running: dict[str, tuple[str, Future[Receipt | None]]] = {}
 
-    def __contains__(self, key: str | None) -> bool:
-        self._expire()
-        return key in self._receipts
+    async def hold(self, descriptor: Descriptor, call: Invocation) -> bool:
+        """Whether this call would only join or replay another."""
+        if descriptor.idempotency != "keyed":
+            return False
+        return _key(call) in self._running or await self._store.has(_key(call))
 
     async def once(
         self, descriptor: Descriptor, call: Invocation, run: Callable[[], Awaitable[bytes]]
     ) -> bytes:
-        key = call.idempotency_key or ""
-        request = fingerprint(call.name, call.version, call.input)
-        if key in self:
-            return await self._replay(self._receipts[key], request, call)
-        if len(self._receipts) >= MAX_RECEIPTS:
-            # Evicting one would let its write run twice.
-            raise Failure(
-                "capacity-exceeded",
-                f"All {MAX_RECEIPTS:,} receipts for keyed calls are in use, so this did not run.",
-                recovery="Wait for receipts to expire, or give the tool a shorter `retention`.",
-                category="capacity",
-                retryable=True,
-            )
-        receipt = self._receipts[key] = _Receipt(request, call.secrets)
+        key, request = _key(call), fingerprint(call.name, call.version, call.input)
+        while first := self._running.get(key):
+            if first[0] != request:
+                raise _conflict()
+            call.waiting = False  # if this one is stopped, the first goes on
+            if ended := await asyncio.shield(asyncio.wrap_future(first[1])):
+                return _replay(ended, request, call)
+            call.waiting = True
+        expires = time.time() + descriptor.retention + (call.timeout or 0)
+        receipt = Receipt(key, request, expires, secrets=call.secrets)
+        joined: Future[Receipt | None] = Future()
+        self._running[key] = (request, joined)
         try:
-            output = await run()
-        except BaseException as error:
-            self._failed(key, descriptor, call, error)
+            if earlier := await self._claim(receipt, call):
+                return _replay(earlier, request, call)
+            return await self._run(descriptor, call, receipt, run)
+        finally:
+            del self._running[key]
+            joined.set_result(None if receipt.outcome is None else receipt)
+
+    async def _claim(self, receipt: Receipt, call: Invocation) -> Receipt | None:
+        try:
+            earlier = await self._store.claim(receipt)
+            if earlier is None and call.replay_only:
+                message = f"{call.name} did not run: the receipt that it was to replay is gone."
+                raise Failure("cancelled", message, category="cancelled", retryable=True)
+        except BaseException:
+            await _try(self._store.release(receipt))  # a claim may land after a stop
             raise
-        if self._bytes + len(output) > MAX_BYTES:
-            self._keep(key, descriptor, _result_not_kept())
-        else:
-            receipt.size = len(output)
-            self._keep(key, descriptor, output)
-        return output
+        return earlier
 
-    async def _replay(self, receipt: _Receipt, request: str, call: Invocation) -> bytes:
-        if receipt.request != request:
-            raise Failure(
-                "idempotency-conflict",
-                "This key was used for a different call.",
-                recovery="Use a new key.",
-                category="conflict",
-            )
-        call.waiting = False
-        outcome = await asyncio.shield(asyncio.wrap_future(receipt.outcome))
-        call.secrets |= receipt.secrets
-        if isinstance(outcome, bytes):
-            return outcome
-        raise copy.copy(outcome) if outcome else _first_call_failed()
+    async def _run(
+        self,
+        descriptor: Descriptor,
+        call: Invocation,
+        receipt: Receipt,
+        run: Callable[[], Awaitable[bytes]],
+    ) -> bytes:
+        kept = True
+        try:
+            receipt.outcome = output = await run()
+            return output
+        except BaseException as error:
+            stopped = not isinstance(error, Failure) or (call.signal and call.signal.aborted)
+            if stopped and not call.waiting:
+                receipt.outcome = _outcome_unknown()
+            elif isinstance(error, Failure) and not stopped:
+                receipt.outcome = error
+                kept = error.code in descriptor.errors or "outcome" in error.details
+            else:
+                kept = False
+            raise
+        finally:
+            receipt.expires = time.time() + descriptor.retention
+            await _try(self._store.settle(receipt) if kept else self._store.release(receipt))
 
-    def _failed(
-        self, key: str, descriptor: Descriptor, call: Invocation, error: BaseException
-    ) -> None:
-        stopped = call.signal is not None and call.signal.aborted
-        if stopped and not call.waiting:
-            self._keep(key, descriptor, _outcome_unknown())
-        elif isinstance(error, Failure) and (
-            error.code in descriptor.errors or error.details.get("outcome") == "succeeded"
-        ):
-            self._keep(key, descriptor, error)
-        else:
-            self._receipts.pop(key).outcome.set_result(error if type(error) is Failure else None)
 
-    def _keep(self, key: str, descriptor: Descriptor, outcome: bytes | Failure) -> None:
-        receipt = self._receipts[key]
-        self._bytes += receipt.size
-        receipt.outcome.set_result(outcome)
-        heapq.heappush(self._expiries, (time.monotonic() + descriptor.retention, key))
+async def _try(write: Awaitable[None]) -> None:
+    """If it fails, the claim stands, and a repeat is told that the outcome is unknown."""
+    with contextlib.suppress(Failure):
+        await write
+
+
+def _key(call: Invocation) -> str:
+    return f"{call.caller}:{call.idempotency_key}"
+
+
+def _replay(receipt: Receipt, request: str, call: Invocation) -> bytes:
+    if receipt.request != request:
+        raise _conflict()
+    call.secrets |= receipt.secrets
+    if isinstance(receipt.outcome, bytes):
+        return receipt.outcome
+    call.raised = copy.copy(receipt.outcome) or _outcome_unknown()
+    raise call.raised
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._receipts: dict[str, tuple[Receipt, int]] = {}
+        self._expiries: list[tuple[float, str]] = []
+        self._bytes = 0
+
+    async def has(self, key: str) -> bool:
+        self._expire()
+        return key in self._receipts
+
+    async def claim(self, receipt: Receipt) -> Receipt | None:
+        if await self.has(receipt.key):
+            return self._receipts[receipt.key][0]
+        if len(self._receipts) >= MAX_RECEIPTS:
+            raise store_full()
+        self._receipts[receipt.key] = (receipt, 0)
+        return None
+
+    async def settle(self, receipt: Receipt) -> None:
+        size = len(receipt.outcome) if isinstance(receipt.outcome, bytes) else 0
+        if self._bytes + size > MAX_BYTES:
+            receipt, size = Receipt(receipt.key, receipt.request, receipt.expires, not_kept()), 0
+        self._bytes += size
+        self._receipts[receipt.key] = (receipt, size)
+        heapq.heappush(self._expiries, (receipt.expires, receipt.key))
+
+    async def release(self, receipt: Receipt) -> None:
+        if (held := self._receipts.get(receipt.key)) and held[0] is receipt:
+            del self._receipts[receipt.key]
 
     def _expire(self) -> None:
-        while self._expiries and self._expiries[0][0] <= time.monotonic():
-            self._bytes -= self._receipts.pop(heapq.heappop(self._expiries)[1]).size
+        while self._expiries and self._expiries[0][0] <= time.time():
+            self._bytes -= self._receipts.pop(heapq.heappop(self._expiries)[1])[1]
 
 
-def _outcome_unknown() -> Failure:
+def store_full() -> Failure:
+    """Evicting a receipt to make room would let its write run twice."""
     return Failure(
-        "outcome-unknown",
-        "This call was interrupted earlier and may have taken effect, so it was not run again.",
-        recovery="Check whether it did. It can run afresh after a restart or /reload.",
-        category="conflict",
-        details={"outcome": "unknown"},
+        "capacity-exceeded",
+        "There is no room for another keyed call's receipt, so this did not run.",
+        recovery="Wait for receipts to expire, or give the tool a shorter `retention`.",
+        category="capacity",
+        retryable=True,
     )
 
 
-def _result_not_kept() -> Failure:
+def not_kept() -> Failure:
     return Failure(
         "response-too-large",
         "This call succeeded earlier, but there was no room to keep its result.",
@@ -132,6 +208,16 @@ def _result_not_kept() -> Failure:
     )
 
 
-def _first_call_failed() -> Failure:
-    message = "The call that this one joined was stopped before it started."
-    return Failure("cancelled", message, category="cancelled", retryable=True)
+def _conflict() -> Failure:
+    message = "This key was used for a different call."
+    return Failure("idempotency-conflict", message, recovery="Use a new key.", category="conflict")
+
+
+def _outcome_unknown() -> Failure:
+    return Failure(
+        "outcome-unknown",
+        "This call was interrupted earlier and may have taken effect, so it was not run again.",
+        recovery="Check whether it did. It runs afresh under a new key, as after /reload.",
+        category="conflict",
+        details={"outcome": "unknown"},
+    )

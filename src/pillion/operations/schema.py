@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pillion.operations.descriptor import Json
+if TYPE_CHECKING:
+    from pillion.operations.descriptor import Json
 
 MAX_NODES = 20_000
 """Inlining can grow a schema exponentially. Past this size, references become plain objects."""

@@ -74,6 +74,13 @@ class Signature:
     def output_schema(self) -> Json:
         return self._output[1]
 
+    @property
+    def worded(self) -> bool:
+        """Whether the function says that it may return its own text beside the value."""
+        hint = self._returns
+        origin = typing.get_origin(hint) or hint
+        return isinstance(origin, type) and issubclass(origin, Wrapped)
+
     def decode(self, data: Json) -> Json:
         """The same arguments, with a model's usual slips undone."""
         decoded: Json = self._shape.decode(data)
@@ -152,13 +159,16 @@ class Signature:
         return adapt(collect, "validation", self._namespace)
 
     @functools.cached_property
-    def _output(self) -> tuple[TypeAdapter[Any] | None, Json]:
+    def _returns(self) -> Any:
         try:
-            hint = self._evaluate("return", self._signature.return_annotation)
+            return self._evaluate("return", self._signature.return_annotation)
         except UsageError:  # imported for type checkers only, as pandas often is
-            return None, {}
-        origin = typing.get_origin(hint) or hint
-        if isinstance(origin, type) and issubclass(origin, Wrapped):
+            return Any
+
+    @functools.cached_property
+    def _output(self) -> tuple[TypeAdapter[Any] | None, Json]:
+        hint = self._returns
+        if self.worded:
             hint = (*typing.get_args(hint), Any)[0]
         if hint is Any or _is_opaque(hint):
             return None, {}

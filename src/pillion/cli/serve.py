@@ -1,0 +1,84 @@
+"""`pillion serve`: an extension as a daemon."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pillion.cli import options, say
+from pillion.errors import UsageError
+from pillion.hosts.pi.launch import become
+from pillion.packages import Entry, plan
+
+SECONDS = click.FloatRange(0, 1e9)
+
+
+@click.command()
+@click.argument("source")
+@options.python
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
+@click.option("--host", default="127.0.0.1", help="The address to bind. By default, loopback.")
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Answer to this host name too, as behind a proxy.",
+)
+@click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
+@click.option(
+    "--grant",
+    "grants",
+    multiple=True,
+    metavar="FILE=PERMISSION,...",
+    help="Accept the token in FILE, made if need be, with only these permissions.",
+)
+@click.option(
+    "--metrics",
+    is_flag=True,
+    envvar="PILLION_METRICS",
+    help="Record each call's outcome and duration.",
+)
+@click.option("--metrics-prefix", default="metrics", help="Names the metrics operations.")
+@click.option("--idle", type=SECONDS, metavar="SECONDS", help="Exit after this long with no work.")
+@click.option(
+    "--drain",
+    type=SECONDS,
+    default=10,
+    metavar="SECONDS",
+    help="How long running calls may go on after SIGTERM. By default, 10.",
+)
+def serve(
+    source: str,
+    python: str | None,
+    grants: tuple[str, ...],
+    metrics: bool,
+    metrics_prefix: str,
+    **settings: Any,
+) -> None:
+    """Serve the tools of SOURCE as a daemon, named after the extension.
+
+    It prints its base URL once it accepts requests.
+    """
+    if not settings["host"].strip():  # as from an unset variable; it would mean every address
+        raise UsageError("--host is empty. Name an address, or leave it out for loopback.")
+    settings["grants"] = dict(map(_grant, grants))
+    settings["metrics"] = metrics_prefix if metrics else None
+    planned = plan([Entry(source, python)], Path.cwd(), say=say)
+    if planned.errors:
+        raise UsageError(planned.errors[source])
+    [group] = planned.groups
+    request = json.dumps({"targets": [target for _, target in group.members], **settings})
+    become([*group.command("pillion.cli.inside.serve"), request], dict(os.environ))
+
+
+def _grant(text: str) -> tuple[str, list[str]]:
+    file, equals, permissions = text.rpartition("=")
+    if not (file and equals):
+        raise UsageError("--grant takes a file and permissions, such as ci.token=issues:read.")
+    names = [name.strip() for name in permissions.split(",") if name.strip()]
+    return str(Path(file).expanduser().absolute()), names

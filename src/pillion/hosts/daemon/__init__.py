@@ -1,0 +1,1 @@
+"""An extension as a daemon on Vehicle's wire."""

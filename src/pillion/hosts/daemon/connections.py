@@ -1,0 +1,103 @@
+"""Clients that are slow, greedy or gone: what each connection may cost."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from pillion.abort import Signal
+from pillion.errors import Failure
+from pillion.hosts.daemon.requests import BadRequest
+from pillion.operations.checks import too_large
+
+PATIENCE = 10.0
+"""Seconds that a client has to send a request, or to take a piece of a stream."""
+KEEP_ALIVE = 75.0
+SLOWEST = 32 * 1024
+"""Each of this many bytes that a client sends or is sent earns it another second."""
+MAX_CONNECTIONS = 8192
+MAX_UPLOADING = 128 * 1024 * 1024
+
+# aiohttp quotes malformed requests in its log, and a request line may hold a token.
+_silent = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
+
+
+@dataclass(slots=True)
+class Peer:
+    transport: asyncio.Transport
+    due: float
+    """When it is dropped, unless the next move is ours."""
+    stop: Signal | None = None
+    """Aborted if it goes away."""
+
+
+class Connections(web.Server):
+    def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
+        super().__init__(handler, access_log=None, logger=_silent, auto_decompress=False)
+        self.peers: dict[object, Peer] = {}
+        self._uploading = 0
+
+    def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self.peers) >= MAX_CONNECTIONS:  # the longest silent makes room
+            min(self.peers.values(), key=lambda peer: peer.due).transport.abort()
+        self.peers[handler] = Peer(transport, time.monotonic() + PATIENCE)
+
+    def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        if (peer := self.peers.pop(handler, None)) and peer.stop:
+            peer.stop.abort()
+
+    async def sweep(self) -> None:
+        while True:
+            await asyncio.sleep(PATIENCE / 10)
+            now = time.monotonic()
+            for peer in [peer for peer in self.peers.values() if peer.due < now]:
+                peer.due = math.inf
+                peer.transport.abort()
+
+    async def read(self, request: web.BaseRequest, limit: int) -> bytes:
+        """The body, which is refused as soon as it is known to be over `limit`."""
+        stream = request.content
+        if stream.is_eof() and stream.total_bytes <= limit:
+            return stream.read_nowait()
+        if (size := request.content_length or 0) > limit:
+            raise too_large("request", size, limit)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        chunks, size = [], 0
+        start = asyncio.get_running_loop().time() + PATIENCE
+        try:
+            async with asyncio.timeout_at(start) as timer:
+                while chunk := await stream.readany():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    self._uploading += len(chunk)
+                    if size > limit:
+                        raise too_large("request", size, limit)
+                    if self._uploading > max(MAX_UPLOADING, limit):
+                        raise _busy()
+                    timer.reschedule(min(start + size / SLOWEST, _now() + PATIENCE))
+        except TimeoutError:
+            raise BadRequest("the body came too slowly", 408) from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise BadRequest("the body is incomplete") from None
+        finally:
+            self._uploading -= size
+        return b"".join(chunks)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def _busy() -> Failure:
+    message = "The daemon is receiving too many large requests at once, so this did not run."
+    return Failure("capacity-exceeded", message, category="capacity", retryable=True)

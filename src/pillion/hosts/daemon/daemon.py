@@ -1,0 +1,183 @@
+"""An extension's operations as a service: its guards, its stores and its running calls."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+import time
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+
+from pillion.abort import Signal
+from pillion.errors import Failure, UsageError
+from pillion.events import ToolCall
+from pillion.extension.api import Extension
+from pillion.extension.host import Host
+from pillion.extension.runtime import Runtime
+from pillion.extension.tool import Tool
+from pillion.hosts.daemon import receipts
+from pillion.hosts.daemon.metrics import recording
+from pillion.operations import jobs, wire
+from pillion.operations.database import Database
+from pillion.operations.descriptor import Json
+from pillion.operations.events import MANIFEST_CHANGED, topic
+from pillion.operations.invocation import Invocation
+from pillion.operations.receipts import Receipts
+from pillion.operations.registry import not_found
+from pillion.presentation.redaction import scrub
+from pillion.presentation.text import clean
+
+MAX_CALLS = 4096
+
+
+def served(extensions: list[Extension]) -> Extension:
+    """The one that a daemon is named after. Any others lend only their guards and lifespans."""
+    with_tools = [extension for extension in extensions if extension.tools]
+    if len(with_tools) > 1:
+        names = " and ".join(extension.name for extension in with_tools)
+        raise UsageError(f"A daemon serves one extension, but {names} have tools. Split the file.")
+    return (with_tools or extensions)[0]
+
+
+class Daemon(Host):
+    def __init__(self, extensions: list[Extension], allow: Iterable[str] = ()) -> None:
+        super().__init__()
+        self.extension = served(extensions)
+        self.registry = self.extension.operations
+        self.largest_request = 0
+        self.draining = False
+        self._calls: dict[int, tuple[Invocation, Signal]] = {}
+        self._last_active = time.monotonic()
+        self._tools: dict[tuple[str, int], Tool] = {}
+        self._receipt_store = ""
+        Runtime(extensions, self, allow)
+
+    @contextlib.asynccontextmanager
+    async def running(self, state: Path, *, metrics: str | None = None) -> AsyncIterator[None]:
+        """Open the stores in `state`, then the lifespans. `metrics` turns those on, as a prefix."""
+        registry = self.registry
+        async with contextlib.AsyncExitStack() as stack:
+            store = await stack.enter_async_context(receipts.on_disk(state / "receipts.db"))
+            registry.receipts, self._receipt_store = Receipts(store), store.id
+            registry.gate = self._judge
+            registry.observers.append(self._log)
+            if metrics:
+                await stack.enter_async_context(recording(registry, state / "metrics.db", metrics))
+            database = Database(state / "jobs.db", jobs.SCHEMA)
+            stack.push_async_callback(database.aclose)
+            registry.jobs = jobs.Jobs(registry, database)
+            await registry.jobs.recover()
+            stack.push_async_callback(self.runtime.stop)
+            stack.push_async_callback(registry.jobs.abandon)
+            await self.runtime.start()
+            for problem in self.runtime.not_started.values():
+                raise UsageError(f"{problem}. Fix that, then start it again.")
+            for warning in self.runtime.unknown_guards(()):
+                self.warn(warning)
+            self.changed()
+            self._last_active = time.monotonic()
+            yield
+
+    def changed(self) -> None:
+        tools = list(self.extension.tools.values())
+        self._tools = {(tool.descriptor.name, tool.descriptor.version): tool for tool in tools}
+        self.registry.approvals.allowed = {
+            tool.descriptor.name
+            for tool in tools
+            if not self.runtime.allowed.isdisjoint((tool.name, tool.descriptor.name))
+        }
+        limits = (each.descriptor.max_request_bytes for each in self.registry.operations.values())
+        self.largest_request = max(0, 0, *limits, *(t.descriptor.max_request_bytes for t in tools))
+        self.registry.events.publish(topic(MANIFEST_CHANGED), b"null")
+
+    def warn(self, message: str) -> None:
+        print(f"pillion: {clean(message)}", file=sys.stderr, flush=True)
+
+    def manifest(self) -> Json:
+        manifest = self.registry.manifest()
+        manifest["operations"] = [
+            entry
+            for entry in manifest["operations"]
+            if not self.hides(entry["name"], entry["version"])
+        ]
+        protocol = wire.protocol(wire.KEYED_DEDUP)
+        return manifest | {"protocol": protocol, "receiptStore": self._receipt_store}
+
+    def hides(self, name: str, version: int) -> bool:
+        tool = self._tools.get((name, version))
+        return tool is not None and tool.exposure == "hidden"
+
+    def prepare(self, call: Invocation) -> None:
+        """Refuse what must not reach the pipeline."""
+        if self.draining or len(self._calls) >= MAX_CALLS:
+            state = "shutting down" if self.draining else "too busy"
+            message = f"The daemon is {state}, so the call did not run."
+            raise Failure("operation-unavailable", message, category="unavailable", retryable=True)
+        if self.hides(call.name, call.version):
+            raise not_found(call)
+        call.context = self
+
+    async def invoke(self, call: Invocation, stop: Signal) -> bytes:
+        self.prepare(call)
+        call.signal = stop
+        self._calls[id(call)] = (call, stop)
+        try:
+            return await self.registry.invoke_json(call)
+        finally:
+            del self._calls[id(call)]
+
+    def cancel(self, caller: str, operation_id: str, session: str | None) -> None:
+        """Stop each of this caller's calls with that id, or only those of one conversation."""
+        for call, stop in list(self._calls.values()):
+            same = (call.caller, call.operation_id) == (caller, operation_id)
+            if same and session in (None, call.caller_session_id):
+                stop.abort()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._calls or self.registry.jobs.running)
+
+    def touch(self) -> None:
+        self._last_active = time.monotonic()
+
+    async def idle_for(self, seconds: float) -> None:
+        """Return once nothing has run or been asked for that long."""
+        while (left := self._last_active + seconds - time.monotonic()) > 0 or self.busy:
+            await asyncio.sleep(left if left > 0 else seconds)
+
+    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+        """Take no more calls, and give those that run some time to end before stopping them."""
+        self.draining, deadline = True, time.monotonic() + seconds
+        while self.busy and time.monotonic() < deadline and not hurry.is_set():
+            await asyncio.sleep(0.02)
+        for _, stop in list(self._calls.values()):
+            stop.abort()
+        await self.registry.jobs.abandon()
+        while self._calls:
+            await asyncio.sleep(0.02)
+
+    async def _judge(self, call: Invocation) -> None:
+        """The file's guards. A call that one tool makes of another has met them already."""
+        tool = self._tools.get((call.name, call.version))
+        if tool is None or call.context is not self:
+            return
+        if self.runtime.handles("tool_call"):
+            judged = ToolCall(tool.name, call.input, call.operation_id or "")
+            if block := await self.runtime.guard(judged, call.signal):
+                known = self.runtime.secrets_in(judged)
+                raise Failure("blocked", scrub(block.reason, known), category="authorization")
+            call.input = judged.input
+        tool.refuse_placeholders(call.input)
+
+    def _log(self, call: Invocation, failure: Failure | None, seconds: float) -> None:
+        """An exception's text goes only here."""
+        if call.context is not self:
+            return
+        self._last_active = time.monotonic()
+        if failure and failure.__cause__ and failure is not call.raised:
+            tool = self._tools.get((call.name, call.version))
+            known = self.runtime.secrets_in(ToolCall(tool.name if tool else "", call.input))
+            self.runtime.record(
+                f"{tool or call.name} failed", failure.__cause__, known | call.secrets
+            )

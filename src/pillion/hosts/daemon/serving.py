@@ -1,0 +1,124 @@
+"""A daemon's whole life: claim the name, listen, announce, and drain."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ipaddress
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pillion.errors import UsageError
+from pillion.extension.api import Extension
+from pillion.hosts.daemon.access import Access, Grant
+from pillion.hosts.daemon.daemon import Daemon
+from pillion.hosts.daemon.instance import Instance, token_in
+from pillion.hosts.daemon.metrics import RECORD_PERMISSION
+from pillion.hosts.daemon.server import Server
+from pillion.operations.approvals import RESOLVE_PERMISSION
+from pillion.operations.remote.handles import daemon_name
+from pillion.operations.remote.locating import checked
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `pillion serve`. Times are seconds."""
+
+    host: str = "127.0.0.1"
+    port: int = 0
+    allow_hosts: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    grants: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Further tokens: the file of each, and its permissions."""
+    metrics: str | None = None
+    idle: float | None = None
+    drain: float = 10.0
+
+
+def serve(
+    extensions: list[Extension], source: str, settings: Settings, ready: Callable[[str], object]
+) -> None:
+    """Serve until told to stop, or idle. `ready` gets the base URL. Raises `AlreadyRunning`."""
+    daemon = Daemon(extensions, settings.allow)
+    instance = Instance(daemon_name(daemon.extension.name), source)
+    with instance.locked(), asyncio.Runner(loop_factory=_new_loop) as runner:
+        runner.run(_serve(daemon, instance, settings, ready))
+
+
+async def _serve(
+    daemon: Daemon, instance: Instance, settings: Settings, ready: Callable[[str], object]
+) -> None:
+    token, token_path = instance.token("token", checked(os.environ.get("PILLION_TOKEN")))
+    # Taken out, so that no program that a tool runs inherits it.
+    given = checked(os.environ.pop("PILLION_APPROVER_TOKEN", None))
+    approver, approver_path = instance.token("approver-token", given)
+    if token == approver:
+        raise UsageError("The approver's token must differ from the ordinary one. Change one.")
+    own = daemon.extension.permissions
+    tokens = {
+        token_in(Path(file)): Grant(permissions, approves=RESOLVE_PERMISSION in permissions)
+        for file, permissions in settings.grants.items()
+    }
+    tokens[token] = Grant(None if own is None else [*own, RECORD_PERMISSION])
+    tokens[approver] = Grant((), approves=True)
+    host = "127.0.0.1" if settings.host == "localhost" else settings.host
+    access = Access(tokens, [host, *settings.allow_hosts], public=not _is_loopback(host))
+    async with (
+        daemon.running(instance.state, metrics=settings.metrics),
+        Server(daemon, access).listening(host, settings.port) as port,
+    ):
+        stop, hurry = _on_signals()
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+        instance.announce(
+            {
+                "host": reachable,
+                "port": port,
+                "url": url,
+                "version": daemon.registry.version,
+                "tokenPath": str(token_path),
+                "approverTokenPath": str(approver_path),
+            }
+        )
+        ready(url)
+        if not _is_loopback(host):
+            daemon.warn(
+                f"{host} is not loopback, and tokens travel in the clear. Put TLS in front."
+            )
+        waits = [stop.wait(), *([daemon.idle_for(settings.idle)] if settings.idle else [])]
+        tasks = [asyncio.ensure_future(wait) for wait in waits]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        instance.withdraw()
+        await daemon.drain(settings.drain, hurry)
+
+
+def _on_signals() -> tuple[asyncio.Event, asyncio.Event]:
+    """The first SIGTERM or Ctrl-C asks it to drain, and the second to wait no longer."""
+    loop, first, second = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+
+    def heard() -> None:
+        (second if first.is_set() else first).set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        try:
+            loop.add_signal_handler(number, heard)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(heard))
+    return first, second
+
+
+def _is_loopback(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return False
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if os.name == "nt":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

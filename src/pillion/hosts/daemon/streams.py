@@ -1,0 +1,128 @@
+"""What the daemon sends as it happens: a call's progress, and events on the push socket."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from aiohttp import WSCloseCode, WSMsgType, web
+from pydantic_core import to_json
+
+from pillion.hosts.daemon.connections import PATIENCE, SLOWEST
+from pillion.hosts.daemon.requests import BadRequest
+from pillion.operations import wire
+
+MAX_BACKLOG = 4 * 1024 * 1024
+MAX_SOCKETS = 64
+MAX_TOPICS = 32
+HEARTBEAT = 30.0
+
+
+class Outbox:
+    """Frames that wait for one client. If it falls far behind, it loses the oldest."""
+
+    def __init__(self) -> None:
+        self._frames: deque[bytes] = deque()
+        self._bytes = 0
+        self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
+        self._ready = asyncio.Event()
+        self.closed = False
+
+    def put(self, frame: bytes) -> None:
+        """Any thread may call this."""
+        with self._lock:
+            if self.closed:
+                return
+            if not self._frames:
+                self._loop.call_soon_threadsafe(self._ready.set)
+            self._frames.append(frame)
+            self._bytes += len(frame)
+            while self._bytes > MAX_BACKLOG and len(self._frames) > 1:
+                self._bytes -= len(self._frames.popleft())
+
+    def close(self) -> None:
+        self.closed = True
+        self._ready.set()
+
+    async def pour(self, send: Callable[[list[bytes]], Awaitable[object]]) -> None:
+        """Send frames until closed. Raises `TimeoutError` if the client stops taking them."""
+        while not self.closed or self._frames:
+            if not self.closed:
+                await self._ready.wait()
+            with self._lock:
+                self._ready.clear()
+                frames, size = list(self._frames), self._bytes
+                self._frames.clear()
+                self._bytes = 0
+            if frames:
+                async with asyncio.timeout(PATIENCE + size / SLOWEST):
+                    await send(frames)
+
+
+def event(name: bytes, data: bytes) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name, data)
+
+
+class Push:
+    def __init__(self) -> None:
+        self._sockets: dict[web.WebSocketResponse, tuple[set[str], Outbox]] = {}
+
+    def publish(self, topic: str, payload: bytes) -> None:
+        """Any thread may call this."""
+        frame = b'{"topic":%b,"payload":%b}' % (to_json(topic), payload)
+        for topics, outbox in list(self._sockets.values()):
+            if topic in topics:
+                outbox.put(frame)
+
+    async def serve(self, request: web.BaseRequest) -> web.StreamResponse:
+        socket = web.WebSocketResponse(
+            timeout=1, heartbeat=HEARTBEAT, compress=False, max_msg_size=64 * 1024
+        )
+        if not socket.can_prepare(request):
+            raise BadRequest("expected a WebSocket upgrade")
+        if len(self._sockets) >= MAX_SOCKETS:
+            raise BadRequest("too many push connections", 503)
+        topics, outbox = self._sockets[socket] = (set(), Outbox())
+        sending = asyncio.create_task(_send(request, socket, outbox))
+        try:
+            await socket.prepare(request)
+            async for message in socket:
+                if message.type is WSMsgType.TEXT:
+                    with contextlib.suppress(ValueError):
+                        _obey(wire.loads(message.data.encode()), topics, outbox)
+        finally:
+            del self._sockets[socket]
+            outbox.close()
+            sending.cancel()
+        return socket
+
+    async def close(self) -> None:
+        closing = (
+            socket.close(code=WSCloseCode.GOING_AWAY, drain=False) for socket in self._sockets
+        )
+        await asyncio.gather(*closing, return_exceptions=True)
+
+
+def _obey(frame: object, topics: set[str], outbox: Outbox) -> None:
+    match frame:
+        case {"op": "ping"}:
+            outbox.put(b'{"op":"pong"}')
+        case {"op": "subscribe", "topic": str(topic)} if len(topics) < MAX_TOPICS:
+            topics.add(topic)
+        case {"op": "unsubscribe", "topic": str(topic)}:
+            topics.discard(topic)
+
+
+async def _send(request: web.BaseRequest, socket: web.WebSocketResponse, outbox: Outbox) -> None:
+    async def send(frames: list[bytes]) -> None:
+        for frame in frames:
+            await socket.send_frame(frame, WSMsgType.TEXT)
+
+    try:
+        await outbox.pour(send)
+    except (TimeoutError, ConnectionError):
+        if request.transport:
+            request.transport.abort()
