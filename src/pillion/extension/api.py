@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
 
 from pillion.errors import UsageError
 from pillion.events import EVENTS, EventName, ToolExecutionEndEvent
@@ -33,9 +33,12 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
 R = TypeVar("R", bound="Callable[[CustomMessage, bool], RenderableType]")
-Decorator = Callable[[F], F]
 
 GUARD_TIMEOUT = 20.0
+
+
+class Decorator(Protocol):
+    def __call__(self, function: F, /) -> F: ...
 
 
 @dataclass(eq=False, slots=True)
@@ -100,7 +103,7 @@ class Extension:
     @overload
     def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
     @overload
-    def tool(self, /, **options: Unpack[ToolOptions]) -> Decorator[F]: ...
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Decorator: ...
     def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Make a function a tool. Its signature and docstring are the schema."""
         caller = sys._getframe(1)
@@ -184,7 +187,7 @@ class Extension:
     @overload
     def guard(self, function: F, /) -> F: ...
     @overload
-    def guard(self, *tools: str, timeout: float = GUARD_TIMEOUT) -> Decorator[F]: ...
+    def guard(self, *tools: str, timeout: float = GUARD_TIMEOUT) -> Decorator: ...
     def guard(self, *tools: Any, timeout: float = GUARD_TIMEOUT) -> Any:
         """Judge calls of these tools, or of all, before they run: `(call, ctx) -> Block | None`.
 
@@ -198,7 +201,7 @@ class Extension:
         return self._decorator("tool_call", ("call", "ctx"), tools=tools, timeout=timeout)
 
     @overload
-    def on(self, event: EventName) -> Decorator[F]: ...
+    def on(self, event: EventName) -> Decorator: ...
     @overload
     def on(self, event: EventName, handler: Callable[..., Any]) -> Callable[[], None]: ...
     def on(self, event: EventName, handler: Callable[..., Any] | None = None) -> Any:
@@ -209,11 +212,11 @@ class Extension:
             return self._decorator(event, ("event", "ctx"))
         return self._add(Handler(self, event, Callback(handler, "event", "ctx")))
 
-    def subscribe(self, channel: str) -> Decorator[F]:
+    def subscribe(self, channel: str) -> Decorator:
         """Listen on the event bus: `(data, ctx)`."""
         return self._decorator(f"bus:{channel}", ("data", "ctx"))
 
-    def status_refresh(self, *prefixes: str) -> Decorator[F]:
+    def status_refresh(self, *prefixes: str) -> Decorator:
         """Run `(ctx)` when the session starts and after each tool whose name has one of these
         prefixes, or after this extension's own tools. Its errors are only logged."""
 
@@ -250,7 +253,7 @@ class Extension:
         /,
         *,
         complete: Callable[[str], Iterable[str] | Awaitable[Iterable[str]]] | None = None,
-    ) -> Decorator[F]: ...
+    ) -> Decorator: ...
     def command(self, name: Any = None, /, *, complete: Any = None) -> Any:
         """A slash command: `(args, ctx)`. `complete` offers arguments for what has been typed."""
         if callable(name):
@@ -261,14 +264,11 @@ class Extension:
             if not re.fullmatch(r"\S+", word):
                 raise UsageError(f"A command's name is one word, not {word!r}.")
             completer = Callback(complete, "prefix") if complete else None
-            add: Decorator[F] = self._decorator(
-                f"command:{word}", ("args", "ctx"), complete=completer
-            )
-            return add(function)
+            return self._decorator(f"command:{word}", ("args", "ctx"), complete=completer)(function)
 
         return register
 
-    def shortcut(self, key: str) -> Decorator[F]:
+    def shortcut(self, key: str) -> Decorator:
         """Run `(ctx)` when a key such as `ctrl+shift+r` is pressed in the terminal."""
         return self._decorator(f"shortcut:{key}", ("ctx",))
 
@@ -287,7 +287,7 @@ class Extension:
 
         return register
 
-    def _decorator(self, topic: str, parameters: tuple[str, ...], **extra: Any) -> Decorator[F]:
+    def _decorator(self, topic: str, parameters: tuple[str, ...], **extra: Any) -> Decorator:
         def register(function: F) -> F:
             summary = (function.__doc__ or "").strip().partition("\n")[0]
             callback = Callback(function, *parameters)

@@ -36,7 +36,7 @@ async def refusal(runtime: Runtime, tool: Tool, input: Json, ctx: Context) -> Fa
         return Failure(
             "approval-required",
             f"{tool.name} needs a person's approval, and nobody can be asked here.",
-            recovery=f"The owner can allow it with `--allow {tool.name}`.",
+            recovery=runtime.host.how_to_allow.format(tool=tool.name),
             category="authorization",
         )
     with runtime.catching("The approval dialog"):
