@@ -19,7 +19,16 @@ Kind = Literal["import", "tool", "nested", "handler", "command"]
 PATIENCE = 2.0
 """Seconds that a stopped body may go on before the jobs behind it fail."""
 
+BRIEF = 0.0005
+"""Seconds for which the event loop waits in place for a job that was that quick last time."""
+
 _here = threading.local()
+
+
+def _held_lock() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +38,8 @@ class Job:
     function: Callable[[], Any] | None = None
     """None while the job only holds its place in the queue."""
     future: Future[Any] = field(default_factory=Future)
+    ended: threading.Lock = field(default_factory=_held_lock)
+    """Released once the lane is free again."""
     stopped_at: float | None = None
 
     def run(self) -> None:
@@ -50,6 +61,7 @@ class Lane:
         self._changed = threading.Condition()
         self._queue: list[Job] = []
         self._running: list[Job] = []  # several only while the outer ones wait on `ctx`
+        self._slow: set[str] = set()
         self._closed = False
         self.thread: threading.Thread | None = None
 
@@ -83,7 +95,11 @@ class Lane:
         return job.future
 
     async def run(self, job: Job, function: Callable[[], T]) -> T:
+        brief = not self._running and self._queue[0] is job and job.name not in self._slow
         future = self.start(job, function)
+        # Waking the loop from another thread costs more than most small tools do.
+        if brief and job.ended.acquire(timeout=BRIEF):
+            return future.result()
         self._watch()
 
         def stopped() -> None:
@@ -109,8 +125,12 @@ class Lane:
 
     def _work(self, until: Callable[[], bool], kinds: tuple[Kind, ...]) -> None:
         while job := self._take(until, kinds):
+            start = time.perf_counter()
             job.run()
+            quick = time.perf_counter() - start < BRIEF
+            (self._slow.discard if quick else self._slow.add)(job.name)
             self._running.pop()
+            job.ended.release()
             del job  # an idle lane must not keep its extension alive
 
     def _take(self, until: Callable[[], bool], kinds: tuple[Kind, ...]) -> Job | None:

@@ -30,8 +30,9 @@ class Throttle:
             self._loop.call_soon_threadsafe(self._flush)
 
     def close(self) -> None:
-        self._allowance += 1
-        self._flush()
+        if self._waiting:
+            self._allowance += 1
+            self._flush()
         self._closed = True
 
     def _flush(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -23,12 +24,14 @@ from pillion.operations.values import encode
 if TYPE_CHECKING:
     from pillion.extension.runtime import Runtime
 
+_UNWORDED: Result[Any] = Result()
+
 
 class ToolRun:
     def __init__(self, runtime: Runtime, tool: Tool, call: ToolCall, signal: Signal) -> None:
         self.runtime, self.host, self.tool, self.call = runtime, runtime.host, tool, call
         self.signal = signal
-        self.wording: Result[Any] = Result()
+        self.wording = _UNWORDED
         """What the body or its follow-up asked the model to be told."""
         self._client = tool.extension.client()
         self._projection = Projection(runtime, tool, call)
@@ -50,7 +53,8 @@ class ToolRun:
             if progress:
                 progress.close()
         try:
-            output = await self._follow_up(output)
+            if self.tool.on_invoked or self.tool.follow_up:
+                output = await self._follow_up(output)
             return project.result(output, self.wording)
         except Exception as error:
             return project.failure(_effect_stands(self.tool, error))
@@ -68,7 +72,7 @@ class ToolRun:
         self.tool.refuse_placeholders(self.call.input)
         if descriptor.idempotency != "keyed":
             return await self._invoke(None, progress)
-        keys = self.runtime.keys
+        keys, turn = self.runtime.keys, turn or os.urandom(8).hex()
         try:
             output = await self._invoke(keys.key(self.call, turn), progress)
         except Failure as failure:

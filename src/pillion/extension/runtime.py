@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -219,7 +218,7 @@ class Runtime:
         if tool is None or tool.exposure == "hidden":
             return sequence.refused(f"Tool {call.tool_name} not found")
         run = ToolRun(self, tool, call, signal or Signal())
-        return await run.run(turn or self.host.turn or os.urandom(8).hex(), on_update)
+        return await run.run(turn or self.host.turn, on_update)
 
     async def call(
         self, call: ToolCall, *, signal: Signal | None = None, on_update: OnUpdate | None = None

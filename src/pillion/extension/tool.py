@@ -190,7 +190,9 @@ class Tool:
 
     def refuse_placeholders(self, input: Json) -> None:
         """A write must not save the marker of a redacted secret over the secret."""
-        if self.descriptor.writes and (path := find_marker(self.signature.decode(input))):
+        if not self.descriptor.writes or MARKER not in repr(input):
+            return
+        if path := find_marker(self.signature.decode(input)):
             raise Failure(
                 "invalid-input",
                 f"{path} is {MARKER}, which only stands for a secret that you were not shown.",
