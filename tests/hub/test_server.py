@@ -53,10 +53,15 @@ async def test_twenty_senders_at_once_are_stored_once_in_one_order(w):
     assert [seq for seq, _ in order] == list(range(24, 124))
 
 
-async def test_a_refusal_spoils_no_other_send_in_its_commit(w):
-    calls = [w.a.send([w.b]) if n % 2 else w.a.cannot_send(["ada/nobody"]) for n in range(20)]
-    await asyncio.gather(*calls)
-    assert len(await everything(w.b)) == 10
+async def test_a_write_that_fails_half_way_is_undone_and_spoils_no_other_in_its_commit(w):
+    async def job(tx, number):
+        await tx.write("INSERT INTO bans VALUES ('room', ?1)", number)
+        return 1 / (number % 3)
+
+    writes = [w.hub.store.write(lambda tx, n=n: job(tx, n)) for n in range(1, 8)]
+    outcomes = await asyncio.gather(*writes, return_exceptions=True)
+    assert [n for n, each in enumerate(outcomes, 1) if isinstance(each, Exception)] == [3, 6]
+    assert [row[0] for row in await w.sql("SELECT account FROM bans")] == list("12457")
 
 
 async def test_killing_the_hub_under_load_loses_and_repeats_nothing(ada, served, eventually):

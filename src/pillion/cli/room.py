@@ -197,8 +197,10 @@ async def tail(client: Client, me: Conversation, count: int, follow: bool, as_js
     for message in recent[-count:] if count else ():
         show(message)
     # The read position is one number, so it cannot pass unread mail that was not printed.
-    unread = (await me.inbox(max_bytes=0)).messages
-    reading = not unread or unread[0].seq >= first
+    inbox = await me.inbox(max_bytes=0)
+    for lost in inbox.expired:
+        say(_line(f"{lost.id} expired before {', '.join(lost.to)} read it."))
+    reading = not inbox.messages or inbox.messages[0].seq >= first
     if reading:
         await me.acknowledge(last)
     else:

@@ -162,7 +162,7 @@ async def login_status(call: Call, given: inputs.LoginStatus) -> Json:
 
 
 async def logout(call: Call, _: inputs.Input) -> Json:
-    await revoke(call.tx, "id = ?1", (await call.device())["id"])
+    await revoke(call.tx, "id = ?1", (await call.device())["device"])
     return {}
 
 
@@ -179,7 +179,7 @@ async def devices(call: Call, _: inputs.Input) -> Json:
             "label": row["label"],
             "createdAt": row["created_at"],
             "expiresAt": row["expires_at"],
-            "current": row["id"] == me["id"],
+            "current": row["id"] == me["device"],
         }
         for row in rows
     ]

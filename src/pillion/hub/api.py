@@ -140,7 +140,7 @@ class Api:
             if not watching:
                 call.require_conversation()
             viewer = await call.viewer()
-            return Socket(ws, watching, device["id"], viewer.account, viewer.room, viewer.me)
+            return Socket(ws, watching, device["device"], viewer.account, viewer.room, viewer.me)
 
         socket = await self._store.read(admit)
         if not ws.can_prepare(request):
@@ -161,6 +161,8 @@ class Api:
         scheme, _, token = header("Authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         site = (self._settings.url or f"http://{header('Host', 'localhost')}").rstrip("/")
+        if not site.isprintable():
+            raise failure("invalid_input", "The Host header is not a host.")
         if (origin := header("Origin")) is not None:
             if origin.split("/") != site.split("/")[:3]:
                 raise failure("forbidden", "Requests from other websites are refused.")

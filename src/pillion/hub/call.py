@@ -16,6 +16,18 @@ Json = dict[str, Any]
 DAY = 86_400_000
 TOKEN_LIFE = 30 * DAY
 
+# Disabling an account deletes its devices, so neither query need ask about that.
+_DEVICE = """
+    SELECT d.id AS device, d.expires_at, d.account, a.handle
+    FROM devices d JOIN accounts a ON a.id = d.account
+    WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
+_MEMBER = """
+    SELECT m.id, m.room, d.account, m.allowance, m.allowance_at, d.expires_at, d.id AS device,
+        m.address, m.host, m.read_seq, m.earlier_read_seq
+    FROM devices d LEFT JOIN members m ON m.room = ?3 AND m.account = d.account AND m.host = ?4
+        AND m.conversation = ?5 AND m.left_at IS NULL
+    WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
+
 
 class Claims(NamedTuple):
     """What a request's headers say. Their syntax has been checked, and nothing else."""
@@ -49,20 +61,17 @@ class Call:
     now: int
 
     async def device(self) -> Row:
-        """The caller's device: its `id`, `account` and `handle`."""
-        device = await self.tx.one(
-            "SELECT d.id, d.account, d.expires_at, a.handle FROM devices d "
-            "JOIN accounts a ON a.id = d.account "
-            "WHERE d.token_hash = ?1 AND d.expires_at > ?2 AND a.disabled_at IS NULL",
-            digest(self.claims.token or ""),
-            self.now,
-        )
+        """The caller's device: its `device` id, `account` and `handle`."""
+        return await self._authenticate(_DEVICE)
+
+    async def _authenticate(self, sql: str, *parameters: str | None) -> Row:
+        device = await self.tx.one(sql, digest(self.claims.token or ""), self.now, *parameters)
         if device is None:
             raise failure("not_logged_in", "The Hub does not accept this token.")
         if self.claims.host == "website":
             raise failure("forbidden", "Only a browser session can act as the website.")
         if device["expires_at"] < self.now + TOKEN_LIFE - DAY:
-            self.presence.used_devices.add(device["id"])
+            self.presence.used_devices.add(device["device"])
         return device
 
     async def named_device(self) -> Row:
@@ -73,11 +82,12 @@ class Call:
 
     async def member(self) -> Row:
         """The present member that the calling conversation backs."""
-        account = (await self.device())["account"]
-        room = self._room()
-        self.require_conversation()
-        if member := await self.backed_member(room, account):
+        _, room, host, conversation, _ = self.claims
+        member = await self._authenticate(_MEMBER, room, host, conversation)
+        if member["id"] is not None:
             return member
+        self._room()
+        self.require_conversation()
         raise failure("not_in_room", "This conversation is not a member of that room.")
 
     async def viewer(self) -> Viewer:
@@ -97,16 +107,6 @@ class Call:
         if not found[0]:
             raise failure("forbidden", "This account has no member in that room.")
         return Viewer(room, account, None)
-
-    async def backed_member(self, room: str, account: str) -> Row | None:
-        return await self.tx.one(
-            "SELECT * FROM members WHERE room = ?1 AND account = ?2 AND host = ?3 "
-            "AND conversation = ?4 AND left_at IS NULL",
-            room,
-            account,
-            self.claims.host,
-            self.claims.conversation,
-        )
 
     def require_conversation(self) -> None:
         if self.claims.host is None:

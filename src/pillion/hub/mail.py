@@ -93,7 +93,8 @@ async def _charge(call: Call, me: Row, cost: int) -> None:
 
 async def next_seq(tx: Tx, room: str) -> int:
     """This locks the room's row until the commit, so a room's messages appear in order."""
-    [row] = await tx.write("UPDATE rooms SET seq = seq + 1 WHERE id = ?1 RETURNING seq", room)
+    await tx.write("UPDATE rooms SET seq = seq + 1 WHERE id = ?1", room)
+    [row] = await tx.all("SELECT seq FROM rooms WHERE id = ?1", room)  # RETURNING is slower
     return int(row[0])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import secrets
 
 from pillion.errors import Failure
 from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster
@@ -27,7 +28,12 @@ async def join(call: Call, given: inputs.Join) -> Json | Failure:
         raise failure("forbidden", "The room's owner has banned this account.")
 
     wanted = given.continues and f"{handle}/{given.continues}"
-    if me := await call.backed_member(room["id"], account):
+    me = await tx.one(
+        "SELECT * FROM members WHERE room = ?1 AND account = ?2 AND host = ?3 "
+        "AND conversation = ?4 AND left_at IS NULL",
+        *(room["id"], account, call.claims.host, call.claims.conversation),
+    )
+    if me:
         if wanted and wanted != me["address"]:
             raise failure("already_in_room", f"This conversation is already {me['address']}.")
         outcome = "reused"
@@ -79,7 +85,8 @@ async def _admit(call: Call, room: Row, device: Row, given: inputs.Join) -> Row:
         "joined_seq, read_seq, earlier_read_seq, joined_at, active_at, allowance_at, allowance) "
         "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?10, ?10, ?11, ?11, ?11, ?12) "
         "RETURNING *",
-        *(new_id("mb"), room["id"], device["account"]),
+        secrets.token_urlsafe(9),  # short, since it never travels and is in every index
+        *(room["id"], device["account"]),
         next(address for address in addresses if address not in taken),
         *(call.claims.host, call.claims.conversation),
         *(given.workspace.repo, given.workspace.branch, given.intro, seq, call.now),

@@ -61,11 +61,14 @@ async def drop_oldest(tx: Tx, room: str, cutoff: int) -> bool:
 async def _drop_leftovers(tx: Tx, cutoff: int) -> None:
     await accounts.revoke(tx, "expires_at <= ?1", now())
     # A sender who has been away all this time is still owed the news.
-    await tx.write("DELETE FROM expired WHERE told = 1 AND expired_at < ?1", cutoff)
     await tx.write(
-        "DELETE FROM members WHERE left_at < ?1 "
+        "DELETE FROM expired WHERE (told = 1 AND expired_at < ?1) "
+        "OR sender IN (SELECT id FROM members WHERE left_at IS NOT NULL)",
+        cutoff,
+    )
+    await tx.write(
+        "DELETE FROM members WHERE left_at < ?1 AND id NOT IN (SELECT member FROM expired) "
         "AND NOT EXISTS (SELECT 1 FROM messages WHERE sender = members.id) "
         "AND NOT EXISTS (SELECT 1 FROM deliveries WHERE member = members.id)",
         cutoff,
     )
-    await tx.write("DELETE FROM expired WHERE sender NOT IN (SELECT id FROM members)")

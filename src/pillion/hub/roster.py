@@ -9,6 +9,8 @@ from pillion.hub.call import Call, Json, Viewer
 from pillion.hub.store import Row, Tx, marks
 from pillion.rooms.protocol import failure
 
+_BRIEF = "id, address, host, active_at, left_at, account, room, read_seq"
+
 
 async def present(tx: Tx, room: str) -> list[Row]:
     sql = "SELECT * FROM members WHERE room = ?1 AND left_at IS NULL ORDER BY joined_seq"
@@ -16,14 +18,14 @@ async def present(tx: Tx, room: str) -> list[Row]:
 
 
 async def at_address(tx: Tx, room: str, address: str) -> Row | None:
-    sql = "SELECT * FROM members WHERE room = ?1 AND address = ?2 AND left_at IS NULL"
+    sql = f"SELECT {_BRIEF} FROM members WHERE room = ?1 AND address = ?2 AND left_at IS NULL"
     return await tx.one(sql, room, address)
 
 
 async def by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Row]:
     """These members, whether present or not."""
     wanted = set(ids)
-    rows = await tx.all(f"SELECT * FROM members WHERE id IN ({marks(wanted)})", *wanted)
+    rows = await tx.all(f"SELECT {_BRIEF} FROM members WHERE id IN ({marks(wanted)})", *wanted)
     return {row["id"]: row for row in rows}
 
 

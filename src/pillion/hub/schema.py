@@ -1,6 +1,6 @@
 """The store's versions. A released migration never changes: add another to the list.
 
-The types and queries are those that SQLite and PostgreSQL share. Times are epoch milliseconds.
+But for WITHOUT ROWID, it keeps to the SQL that SQLite and PostgreSQL share. Times are epoch ms.
 """
 
 MIGRATIONS = [

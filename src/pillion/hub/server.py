@@ -17,6 +17,7 @@ from typing import Any
 from aiohttp import web
 from filelock import FileLock, Timeout
 
+from pillion import eventloop
 from pillion.errors import Failure, UsageError
 from pillion.hub import accounts, retention
 from pillion.hub.api import Api
@@ -158,18 +159,14 @@ def run(main: Coroutine[Any, Any, None]) -> None:
             await task
 
     logging.basicConfig(format="%(asctime)s %(message)s")
-    if sys.platform == "win32":
-        asyncio.run(until_stopped())
-    else:
+    if sys.platform != "win32":
         import resource
-
-        import uvloop
 
         # Each link is a file, and the usual soft limit is 1,024.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
-        uvloop.run(until_stopped())
+    eventloop.run(until_stopped())
 
 
 @contextlib.contextmanager

@@ -27,12 +27,21 @@ log = logging.getLogger(__package__)
 BATCH = 256
 LOCK_SECONDS = 10
 
+_TUNING = (
+    "fullfsync = ON",  # on macOS, a plain sync stops at the drive's cache
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+    "cache_size = -32768",
+    "wal_autocheckpoint = 8192",  # pages, so that a busy one is copied less often
+)
+
 
 class _Tx:
     def __init__(self, connection: sqlite3.Connection, *, writable: bool) -> None:
         self.connection, self.writable = connection, writable
         self.execute = connection.cursor().execute
         self.events: list[Event] = []
+        self.wrote = False
 
     async def all(self, sql: str, *parameters: Any) -> list[Row]:
         return self.execute(sql, parameters).fetchall()
@@ -44,6 +53,7 @@ class _Tx:
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
         if not self.writable:
             raise NeedsWrite
+        self.wrote = True
         return self.execute(sql, parameters).fetchall()
 
     def emit(self, event: Event) -> None:
@@ -104,20 +114,28 @@ class SQLiteStore:
 
     async def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
         """Each job's result or exception. A fault of the database itself fails them all."""
-        tx, outcomes = self._writer, []
+        tx, outcomes = self._writer, list[Any]()
         await _when_free(tx.connection, "BEGIN IMMEDIATE")
-        for job in jobs:
-            emitted = len(tx.events)
-            tx.execute("SAVEPOINT job")
+        # Jobs check before they write, so a savepoint for each is seldom worth its cost. If one
+        # does fail half way, the batch starts again with them.
+        careful = False
+        while len(outcomes) < len(jobs):
+            tx.wrote, emitted = False, len(tx.events)
+            if careful:
+                tx.execute("SAVEPOINT job")
             try:
-                outcomes.append(await job(tx))
+                outcomes.append(await jobs[len(outcomes)](tx))
             except sqlite3.OperationalError:
                 raise
             except Exception as error:
                 outcomes.append(error)
-                tx.execute("ROLLBACK TO job")
                 del tx.events[emitted:]
-            tx.execute("RELEASE job")
+                if careful:
+                    tx.execute("ROLLBACK TO job")
+                elif tx.wrote:
+                    tx.connection.rollback()
+                    careful, outcomes, tx.events = True, [], []
+                    await _when_free(tx.connection, "BEGIN IMMEDIATE")
         await asyncio.get_running_loop().run_in_executor(self._disk, tx.connection.commit)
         return outcomes
 
@@ -144,7 +162,7 @@ async def open_store(path: Path) -> AsyncIterator[SQLiteStore]:
                 raise UsageError(f"{path} is another program's database. Name a new file.")
             await _when_free(writer, "PRAGMA journal_mode = WAL")
             await _when_free(writer, "PRAGMA synchronous = FULL")
-            for pragma in ("fullfsync = ON", "temp_store = MEMORY", "cache_size = -32768"):
+            for pragma in _TUNING:
                 writer.execute(f"PRAGMA {pragma}")
             reader = stack.enter_context(contextlib.closing(_connect(path, wait=1)))
             store = SQLiteStore(writer, reader)

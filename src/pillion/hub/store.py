@@ -70,7 +70,7 @@ class Tx(Protocol):
 
 
 Job = Callable[[Tx], Awaitable[T]]
-"""The body of a transaction. It may wait for its `Tx`, and for nothing else."""
+"""The body of a transaction. It may be run again, and may wait for nothing but its `Tx`."""
 
 
 class Store(Protocol):

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from pillion.errors import UsageError
 from pillion.home import read_json
-from pillion.rooms.protocol import Address, RoomId, Shape
+from pillion.rooms.protocol import Address, RoomId, Shape, failure
 
 FORMAT = 1
 
@@ -45,10 +45,17 @@ class Saved:
 
     def write(self, entry: dict[str, Any] | None) -> None:
         """Replace this Hub's entry, or with None remove it. The last removal takes the file."""
+        try:
+            if entry is not None or self.path.exists():
+                self._update(entry)
+        except OSError as error:
+            message = f"Cannot save {self.path}: {error.strerror}."
+            recovery = "Check the disk and TANDRY_HOME, then try again."
+            raise failure("unavailable", message, recovery=recovery) from None
+
+    def _update(self, entry: dict[str, Any] | None) -> None:
         from filelock import FileLock
 
-        if entry is None and not self.path.exists():
-            return
         for directory in reversed(self.path.relative_to(self._home).parents):
             (self._home / directory).mkdir(0o700, parents=True, exist_ok=True)
         with FileLock(self._home / ".lock", mode=0o600):

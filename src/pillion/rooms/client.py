@@ -94,6 +94,9 @@ class Client:
 
     async def start_login(self) -> Login:
         """Begin a device login. Show the owner its `url` and `user_code`, then `finish_login`."""
+        if self._transport.given_token and not self.is_local:
+            recovery = "Replace TANDRY_TOKEN, or unset it."
+            raise failure("forbidden", "A given token overrides any login.", recovery=recovery)
         return parse(Login, await self._transport.call("login_start", {}))
 
     async def finish_login(self, login: Login, *, label: str | None = None) -> Account:

@@ -51,6 +51,7 @@ class Conversation(RoomView):
         self._transport = transport
         self._saved = Saved(transport.home, transport.hub, "joined", host, id) if id else None
         self._membership: Membership | None = None
+        self._stay = 0
         self._unconfirmed: dict[bytes, str] = {}
 
     @property
@@ -92,6 +93,7 @@ class Conversation(RoomView):
         }
         joined = parse(Joined, await self._transport.call("join", fields, self._identity()))
         room, history = joined.room, joined.history
+        self._stay += joined.outcome != "reused"
         self._remember(
             Membership(
                 room=room.id, room_name=room.name, code=plain_code(code), member=joined.member
@@ -103,12 +105,13 @@ class Conversation(RoomView):
     async def leave(self) -> None:
         """Leave the room, abandoning unread mail. Having been removed already is no error."""
         self._headers()
+        stay = self._stay
         try:
             await self._call("leave")
         except Failure as error:
             if error.code != "not_in_room":
                 raise
-        self._remember(None)
+        self._forget(stay)
 
     async def rename(self, name: str, *, member: str | None = None) -> str:
         """Rename this member, or another of its account, and return the new address."""
@@ -240,27 +243,29 @@ class Conversation(RoomView):
         return {**self._identity(), "Tandry-Room": self.membership.room}
 
     async def _call(self, name: str, /, **fields: Any) -> dict[str, Any]:
-        asked_as = self.membership
+        stay = self._stay
         try:
             return await super()._call(name, **fields)
         except Failure as error:
             if error.code == "not_in_room":
-                self._forget(asked_as)
+                self._forget(stay)
             raise
 
     async def _address(self) -> str | None:
         # Asked afresh, since the owner can rename a member from elsewhere.
         return next((member.address for member in await self.members() if member.me), None)
 
-    def _forget(self, membership: Membership | None) -> None:
-        """End this membership, and not a later one: news of its end can come late."""
-        if membership and membership is self._membership:
-            self._remember(None)
+    def _forget(self, stay: int) -> None:
+        """End this stay, and not a later one, here or in another process: news can come late."""
+        if (ended := self._membership) and stay == self._stay:
+            self._membership = None
+            if self._saved and (self._saved.read() or {}).get("room") == ended.room:
+                self._saved.write(None)
 
-    def _remember(self, membership: Membership | None) -> None:
-        self._membership = membership
+    def _remember(self, membership: Membership) -> None:
         if self._saved:
-            self._saved.write(membership.model_dump(by_alias=True) if membership else None)
+            self._saved.write(membership.model_dump(by_alias=True))
+        self._membership = membership
 
 
 def _unread(mail: list[Message], rest: Unread | None) -> Unread | None:

@@ -144,8 +144,8 @@ class Link:
 
     async def _run(self) -> None:
         conversation, pauses = self._conversation, delays()
-        room = conversation.membership and conversation.membership.room
         while True:
+            stay = conversation._stay
             try:
                 if await self._would_displace():
                     end, reason = None, "Another process, which can be woken, holds the link."
@@ -157,9 +157,8 @@ class Link:
                 if error.retryable:
                     end = None
             if end:
-                current = conversation.membership
-                if end.cause in ("continued", "removed") and current and current.room == room:
-                    conversation._forget(current)
+                if end.cause in ("continued", "removed"):
+                    conversation._forget(stay)
                 self.ended = end
                 return self._put(end)
             self._put(Dropped(reason))

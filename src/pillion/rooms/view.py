@@ -108,7 +108,7 @@ class RoomView:
                             after = message.seq
                             yield message
             except Failure as error:
-                if error.code != "unavailable":
+                if error.code != "unavailable" and not error.retryable:
                     raise
             await asyncio.sleep(next(pauses))
 
