@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -77,9 +81,20 @@ def run(arguments: list[str]) -> NoReturn:
         sys.exit(0)
     options = _options(given, words)
     gc.disable()  # until the imports are done: they make many objects and no garbage
-    from pillion.hosts.native import main
-
+    with _importing_aiohttp():
+        from pillion.hosts.native import main
     sys.exit(main.run(options, say))
+
+
+@contextlib.contextmanager
+def _importing_aiohttp() -> Iterator[None]:
+    """Half of that import is OpenSSL reading certificates, which another core can do meanwhile."""
+    for shared in ("asyncio", "json"):  # two threads in one package's import can trip each other
+        import_module(shared)
+    thread = threading.Thread(target=import_module, args=["aiohttp"], daemon=True)
+    thread.start()
+    yield
+    thread.join()
 
 
 def _split(arguments: list[str]) -> tuple[Given, list[str]]:

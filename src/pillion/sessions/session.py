@@ -70,14 +70,15 @@ class Session:
     def fork(
         self, leaf_id: str | None, cwd: Path, folder: Path | None, id: str | None = None
     ) -> Session:
-        """A new session that holds the path from the root to `leaf_id`."""
+        """A new session that holds the path from the root to `leaf_id`. `save` writes it."""
         fork = Session.create(cwd, folder, id=id, parent=self.path)
-        if branch := self.path_to(leaf_id):
-            fork._write(branch)
+        path, fork.path = fork.path, None
+        fork._write(self.path_to(leaf_id))
         have = fork.labels()
         for target, label in self.labels().items():
             if target in fork.by_id and have.get(target, {}).get("label") != label.get("label"):
                 fork.append("label", targetId=target, label=label.get("label"))
+        fork.path = path
         return fork
 
     @property
@@ -108,6 +109,10 @@ class Session:
     def move(self, leaf_id: str | None) -> None:
         """Grow from another entry, or from nothing. The file shows it with the next entry."""
         self.leaf_id, self._context = leaf_id and self.entry(leaf_id)["id"], None
+
+    def save(self) -> None:
+        if self.entries and not self._written:
+            self._write([])
 
     def _write(self, entries: list[Json]) -> None:
         if self.path:

@@ -18,7 +18,7 @@ from pillion.extension.host import ContextUsage
 from pillion.extension.runtime import Runtime
 from pillion.home import allowed_tools
 from pillion.hosts.native import choice, opening
-from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.conversation import Conversation, patiently
 from pillion.hosts.native.environment import Environment
 from pillion.hosts.native.flags import read_flags
 from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
@@ -67,6 +67,7 @@ class Chat:
         """Import the extensions. It raises if one fails. No handler runs yet."""
         options, self.front = self.options, front
         model = choice.find_model(options.model, options.api_key) if options.model else None
+        self._keyed_provider = model and model.provider
         self.runner = await self._prepare(self._first, self.project)
         self._flags, self.prompts = read_flags(options.words, self.runtime.extensions)
         self._warnings += opening.choose_model(self.talk, model, options.thinking, None)
@@ -80,7 +81,8 @@ class Chat:
             await self._start(events.SessionStartEvent())
 
     async def close(self) -> None:
-        await self._stop(events.SessionShutdownEvent())
+        if hasattr(self, "runner"):  # else it never loaded
+            await self._stop(events.SessionShutdownEvent())
 
     def subscribe(self, listener: Listener) -> Callable[[], object]:
         """Hear the loop's events and `SessionEvent`s, in Pi's order. Returns an unsubscriber."""
@@ -184,7 +186,12 @@ class Chat:
 
     async def set_model(self, model: Model | str) -> None:
         """`pillion.models.available()` has the choices."""
-        await self.talk.set_model(choice.find_model(model))
+        await self.talk.set_model(self.find_model(model))
+
+    def find_model(self, name: Model | str) -> Model:
+        """`--api-key` holds for every model of the provider that it was given for."""
+        ours = isinstance(name, str) and name.partition("/")[0] == self._keyed_provider
+        return choice.find_model(name, self.options.api_key if ours else None)
 
     def set_thinking_level(self, level: str) -> None:
         self.talk.set_thinking_level(level)
@@ -289,6 +296,7 @@ class Chat:
         targets = self.environment.targets(project.extensions)
         os.chdir(project.cwd)
         loadout = Loadout(runtime, await self._loader.load(runtime, targets), self.options)
+        session.save()  # a fork gets its file only now that it will be used
         loadout.restore(session.branch(), project.settings.default_tools)
         talk = Conversation(session, project, runtime, loadout, self.front, self._publish)
         host.runner = Runner(talk)
@@ -314,7 +322,9 @@ class Chat:
         self.runner.closed = True
         await self.abort()
         try:
-            await self.runtime.stop(event)
+            await patiently(self.runtime.stop(event))
+        except TimeoutError:
+            self.talk.warn("The extensions took too long to shut down, and were cancelled.")
         finally:
             assert isinstance(self.runtime.host, NativeHost)
             self.runtime.host.detach()

@@ -20,7 +20,9 @@ from pillion.events import Json
 from pillion.hosts.native import choice
 from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.runner import Behavior
+from pillion.hosts.native.wire import encode_tree
 from pillion.messages import ImageContent
+from pillion.operations.values import encode
 from pillion.sessions.context import Item, message_of
 
 NOTHING: Any = object()
@@ -118,8 +120,9 @@ class Commands:
         start = 0 if since is None else session.entries.index(session.entry(since)) + 1
         return {"entries": session.entries[start:], "leafId": session.leaf_id}
 
-    def on_get_tree(self) -> Json:
-        return {"tree": self._chat.session.tree(), "leafId": self._chat.session.leaf_id}
+    def on_get_tree(self) -> bytes:
+        session = self._chat.session
+        return b'{"tree":%b,"leafId":%b}' % (encode_tree(session.tree()), encode(session.leaf_id))
 
     def on_get_last_assistant_text(self) -> Json:
         for item in reversed(self._chat.session.context()):

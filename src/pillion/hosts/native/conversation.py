@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Iterable
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from pillion.abort import Signal
 from pillion.agent.calls import unanswered
 from pillion.errors import UsageError
 from pillion.events import (
+    Event,
     Json,
     MessageEndEvent,
     MessageStartEvent,
@@ -16,6 +18,7 @@ from pillion.events import (
     ToolCall,
 )
 from pillion.extension import faults
+from pillion.extension.bridge import unless_aborted
 from pillion.extension.host import ContextUsage
 from pillion.extension.runtime import Runtime
 from pillion.hosts.native import choice
@@ -23,10 +26,28 @@ from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
 from pillion.hosts.native.loadout import Loadout
 from pillion.hosts.native.project import Project
 from pillion.hosts.native.settings import Settings
-from pillion.messages import AssistantMessage, CustomMessage, Message
+from pillion.messages import CustomMessage, Message, ToolResultMessage
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.presentation.text import clean
 from pillion.sessions import Session, compaction, usage
+
+T = TypeVar("T")
+
+PATIENCE = 5.0
+"""Seconds that extensions' code may hold up a stop."""
+
+
+async def patiently(work: Coroutine[Any, Any, T], signal: Signal | None = None) -> T:
+    """Raises `TimeoutError` if `work` is not done soon after `signal`, or soon if there is none."""
+    task = asyncio.create_task(work)
+    try:
+        if signal:
+            await unless_aborted(asyncio.wait([task]), signal, None)
+        if not task.done() and not (await asyncio.wait([task], timeout=PATIENCE))[0]:
+            raise TimeoutError("A handler went on after the stop.")
+        return task.result()
+    finally:
+        task.cancel()
 
 
 class Conversation:
@@ -69,6 +90,14 @@ class Conversation:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    async def emit(self, event: Event, signal: Signal) -> None:
+        """Run the handlers. One that outlasts a stop is left behind."""
+        if self.runtime.handles(event.type):
+            try:
+                await patiently(self.runtime.emit(event, signal), signal)
+            except TimeoutError:
+                self.warn(f"The {event.type} handlers went on after the stop, and were cancelled.")
 
     # The model
 
@@ -127,9 +156,6 @@ class Conversation:
     def add_between_turns(self, message: Message) -> None:
         """Store a message that no run takes in."""
         self.answer_interrupted()
-        self._add(message)
-
-    def _add(self, message: Message) -> None:
         self.store_message(message)
         if message.role != "bashExecution":
             self.publish(MessageStartEvent(message))
@@ -140,9 +166,9 @@ class Conversation:
         items = self.session.context()
         start = next((i for i in reversed(range(len(items))) if items[i].role != "toolResult"), 0)
         tail = [item.message for item in items[start:]]
-        for result in unanswered(tail, {}):
-            assert isinstance(tail[0], AssistantMessage)
-            asked = next(c for c in tail[0].tool_calls if c.id == result.tool_call_id)  # type: ignore[union-attr]
+        calls = {call.id: call for m in tail[:1] for call in getattr(m, "tool_calls", ())}
+        for result in cast(list[ToolResultMessage], unanswered(tail, {})):
+            asked = calls[result.tool_call_id]
             call = ToolCall(asked.name, asked.arguments, asked.id)
             self.runtime.keys.unsettled(call, items[start].entry["id"])
             self.store_message(result)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from pillion.errors import LoadError, UsageError
 from pillion.hosts.pi.launch import become
-from pillion.packages import Entry, Plan, plan
+from pillion.packages import Entry, plan
 from pillion.packages.planning import OWN
 from pillion.packages.recipes import Recipe, recipe_for
-from pillion.packages.sources import resolve
+from pillion.packages.sources import Source, public, resolve
 
 HANDED_OVER = "PILLION_RUN"
+
+Say = Callable[[str], object]
 
 
 class Environment:
@@ -23,71 +25,75 @@ class Environment:
 
     def __init__(self) -> None:
         handed = json.loads(os.environ.pop(HANDED_OVER, "[]"))  # or a nested run would take it
-        self._known = {Entry(*entry): targets for entry, targets in handed}
+        self._known: dict[Entry, list[str]] = {Entry(*entry): found for entry, found in handed}
+        self._moved = bool(handed)
 
-    def enter(self, entries: Sequence[Entry], say: Callable[[str], object]) -> None:
+    def enter(self, entries: Sequence[Entry], say: Say) -> None:
         """If these need another environment, build it and start this command again there."""
-        if self._known:
+        needs = {} if self._moved else {entry: _needs(entry) for entry in entries}
+        recipes = {entry.source: recipe for entry, (_, recipe) in needs.items() if recipe}
+        if not recipes:
             return
-        planned = _plan(entries, say)
-        launchers = {group.launcher for group in planned.groups} - {OWN}
-        if not launchers:
-            return
-        launcher = _shared(entries, planned, say)
-        members = [member for group in planned.groups for member in group.members]
-        known = [[e, [target for source, target in members if source == e.source]] for e in entries]
-        become([*launcher, "pillion", *sys.argv[1:]], os.environ | {HANDED_OVER: json.dumps(known)})
+        launcher = _launcher(set(recipes.values()), " and ".join(recipes), say)
+        for entry, (source, recipe) in needs.items():
+            packaged = recipe and recipe.distribution  # only installing it tells its modules
+            self._known[entry] = _planned(entry, say)[1] if packaged else [source.value]
+        if launcher:
+            handed = {HANDED_OVER: json.dumps(list(self._known.items()))}
+            become([*launcher, "pillion.__main__", *sys.argv[1:]], os.environ | handed)
 
     def targets(self, entries: Sequence[Entry]) -> list[str]:
         """What to import, in the entries' order."""
-        planned = _plan([entry for entry in entries if entry not in self._known], lambda _: None)
-        found: dict[str, list[str]] = {}
-        for group in planned.groups:
-            for source, target in group.members:
-                if group.launcher != OWN:
-                    raise LoadError(
-                        f"{source} needs an environment that this process was not started in. "
-                        "Start `pillion run` again."
-                    )
-                found.setdefault(source, []).append(target)
-        each = (self._known.get(entry) or found.get(entry.source, ()) for entry in entries)
+        each = (self._known.get(entry) or self._late(entry) for entry in entries)
         return list(dict.fromkeys(target for targets in each for target in targets))
 
+    def _late(self, entry: Entry) -> list[str]:
+        source, recipe = _needs(entry)
+        if recipe is None:
+            return [source.value]
+        if not self._moved and (found := _planned(entry, lambda _: None))[0] == OWN:
+            return found[1]
+        raise LoadError(
+            f"{public(entry.source)} needs an environment that this process was not started in. "
+            "Start `pillion run` again."
+        )
 
-def _plan(entries: Sequence[Entry], say: Callable[[str], object]) -> Plan:
-    planned = plan(entries, Path.cwd(), say=say)
-    if planned.errors:
-        raise LoadError("\n".join(planned.errors.values()))
-    return planned
+
+def _needs(entry: Entry) -> tuple[Source, Recipe | None]:
+    source = resolve(entry.source, Path.cwd(), foreign=bool(entry.python))
+    return source, recipe_for(source, entry.python, Path.cwd())
 
 
-def _shared(entries: Sequence[Entry], planned: Plan, say: Callable[[str], object]) -> Sequence[str]:
-    """The launcher of an environment with every entry's requirements."""
+def _planned(entry: Entry, say: Say) -> tuple[Sequence[str], list[str]]:
+    """The launcher that it would have alone, and its targets."""
+    groups, errors = plan([entry], Path.cwd(), say=say)
+    if errors:
+        raise LoadError(errors[entry.source])
+    return groups[0].launcher, [target for group in groups for _, target in group.members]
+
+
+def _launcher(recipes: Collection[Recipe], names: str, say: Say) -> Sequence[str]:
+    """How to start Python with all that these require. It is empty if this Python will do."""
     from pillion.packages.cache import environment
 
-    base = Path.cwd()
-    recipes = {
-        entry.source: recipe
-        for entry in entries
-        if (recipe := recipe_for(resolve(entry.source, base, foreign=True), entry.python, base))
-    }
-    distinct = list(dict.fromkeys(recipes.values()))
-    if len(distinct) == 1:
-        return next(group.launcher for group in planned.groups if group.launcher != OWN)
-    names = " and ".join(recipes)
-    advice = "`pillion run` has one process for all extensions; `pillion pi` has one for each."
-    pythons = {recipe.python for recipe in distinct} - {""}
+    try:
+        return environment(_merged(sorted(recipes), names), names, say, None).launcher
+    except UsageError as error:
+        why = " `pillion run` has one process for all extensions; `pillion pi` has one for each."
+        raise LoadError(public(str(error)) + (why if len(recipes) > 1 else "")) from None
+
+
+def _merged(recipes: Sequence[Recipe], names: str) -> Recipe:
+    if len(recipes) == 1:
+        return recipes[0]
+    pythons = {recipe.python for recipe in recipes} - {""}
     if len(pythons) > 1:
-        raise LoadError(f"{names} name different interpreters. {advice}")
-    wanted = {each for r in distinct for each in (*r.requirements, r.distribution) if each}
-    merged = Recipe(
+        raise UsageError(f"{names} name different interpreters.")
+    wanted = {each for r in recipes for each in (*r.requirements, r.distribution) if each}
+    return Recipe(
         tuple(sorted(wanted)),
-        ",".join(sorted({recipe.requires_python for recipe in distinct} - {""})),
-        content="".join(recipe.content for recipe in distinct),
-        options=tuple(dict.fromkeys(option for recipe in distinct for option in recipe.options)),
+        ",".join(sorted({recipe.requires_python for recipe in recipes} - {""})),
+        content="".join(recipe.content for recipe in recipes),
+        options=tuple(dict.fromkeys(option for recipe in recipes for option in recipe.options)),
         python="".join(pythons),
     )
-    try:
-        return environment(merged, names, say, None).launcher or OWN
-    except UsageError as error:
-        raise LoadError(f"{error} {advice}") from None

@@ -20,7 +20,6 @@ from pillion.extension.host import (
     ToolInfo,
 )
 from pillion.extension.sequence import refused
-from pillion.hosts.native.choice import find_model
 from pillion.hosts.native.conversation import Conversation
 from pillion.hosts.native.front import FrontEnd
 from pillion.hosts.native.runner import Runner, in_command
@@ -180,7 +179,7 @@ class NativeHost(Host):
 
     async def set_model(self, provider: str, id: str) -> bool:
         try:
-            model = find_model(f"{provider}/{id}")
+            model = self._chat.find_model(f"{provider}/{id}")
         except UsageError:
             return False
         await self._talk.set_model(model)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pillion.errors import LoadError, UsageError
+from pillion.errors import UsageError
 from pillion.extension.api import Extension
 from pillion.extension.lane import on_new_thread
 from pillion.extension.loader import load
@@ -18,39 +18,36 @@ BUILT_IN = tuple(f"pillion.bundled.{name}" for name in ("coding", "codemode", "t
 
 class Loader:
     def __init__(self) -> None:
-        self._ours: set[str] = set()
-        """The modules that the last load ran as extensions' own code."""
+        self._before = set(sys.modules)
+        self._targets: set[str] = set()
 
     async def load(self, runtime: Runtime, targets: Sequence[str]) -> set[Extension]:
         """Add the built-in extensions, which it returns, and then these. One fault fails all."""
-        for name in self._ours:
-            sys.modules.pop(name, None)
-        before = set(sys.modules)
+        since = sys.modules.keys() - self._before if self._targets else ()
+        old = {name: sys.modules.pop(name) for name in since if self._is_extension_code(name)}
+        self._targets.update(BUILT_IN, targets)
         built_in: set[Extension] = set()
         try:
             for target in dict.fromkeys([*BUILT_IN, *targets]):
                 extensions = await on_new_thread("load", functools.partial(load, target))
                 runtime.add(extensions, replaceable=target in BUILT_IN)
                 built_in.update(extensions if target in BUILT_IN else ())
-        except UsageError as error:
-            raise LoadError(str(error)) from None
-        finally:
-            fresh = sys.modules.keys() - before
-            self._ours = {name for name in fresh if _is_extension_code(name, targets)}
+        except UsageError:
+            sys.modules.update(old)  # the old instances go on, and may import these yet
+            raise
         return built_in
 
-
-def _is_extension_code(name: str, targets: Sequence[str]) -> bool:
-    """Libraries stay imported: many cannot be imported twice."""
-    members = getattr(sys.modules.get(name), "__dict__", {})
-    if any(f"{name}.".startswith(f"{target}.") for target in (*BUILT_IN, *targets)):
-        return True
-    file = str(members.get("__file__"))
-    if file.endswith(".py") and "site-packages" not in file and not name.startswith("pillion."):
-        beside = (Path(target).parent for target in targets if Path(target).is_absolute())
-        if name.partition(".")[0] not in sys.stdlib_module_names and any(
-            map(Path(file).is_relative_to, beside)
-        ):
-            return True
-    packages = {target.partition(".")[0] for target in targets}
-    return name.partition(".")[0] in packages and Extension in map(type, members.values())
+    def _is_extension_code(self, name: str) -> bool:
+        """Libraries stay imported: many cannot be imported twice."""
+        members, top = getattr(sys.modules[name], "__dict__", {}), name.partition(".")[0]
+        file = Path(str(members.get("__file__")))
+        for target in self._targets:
+            if f"{name}.".startswith(f"{target}."):
+                return True
+            if top == target.partition(".")[0] and Extension in map(type, members.values()):
+                return True
+            if file.suffix == ".py" and top != "pillion" and "site-packages" not in file.parts:
+                beside = (directory / top for directory in Path(target).parents)
+                if any(map(file.with_suffix("").is_relative_to, beside)):
+                    return True
+        return False

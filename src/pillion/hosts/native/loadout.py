@@ -32,7 +32,9 @@ class Loadout:
         plain, changes = _read(defaults or [])
         if defaults is not None and (plain or not changes):
             changes = dict.fromkeys(self._built_in, False) | dict.fromkeys(plain, True) | changes
-        for entry in filter(is_system, branch):
+        if recorded := list(filter(is_system, branch)):
+            changes |= dict.fromkeys(self._built_in, False)
+        for entry in recorded:
             for tool in tools_in(entry["message"], "toolsRemoved"):
                 if not tool.get("unavailable"):
                     changes[tool["name"]] = False

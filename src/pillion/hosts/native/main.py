@@ -7,11 +7,13 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from pillion.hosts.native import opening, trust
 from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.conversation import PATIENCE
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.streams import private_streams
 from pillion.sessions import Session
@@ -76,9 +78,16 @@ async def _until_signalled(work: Coroutine[Any, Any, int]) -> int:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, stop)
+    status = 1
     try:
-        return await task
+        status = await task
     except asyncio.CancelledError:
         if not caught:
             raise
-        return 128 + caught[0]
+        status = 128 + caught[0]
+    finally:
+        # A task or a thread that an extension left running must not keep the process alive.
+        last_resort = threading.Timer(PATIENCE, os._exit, [status])
+        last_resort.daemon = True
+        last_resort.start()
+    return status

@@ -30,7 +30,7 @@ class Project:
         self.cwd, self.warnings = cwd, list[str]()
         decided = trust.decision(cwd) if approve is None else approve
         guarded = trust.guarded(cwd)
-        self.trusted = not guarded if decided is None else decided
+        self.trusted = not (guarded or (cwd / ".pi").exists()) if decided is None else decided
         if guarded and not self.trusted:
             skipped = ", ".join(map(str, guarded))
             self.warnings.append(
@@ -53,7 +53,10 @@ class Project:
         places = options.skills + ([] if options.no_skills else places)
         self.skills = skills.discover(places, self.warnings.append)
 
-        records = [install.folder(local=False), cwd / ".pi/extensions/pillion"][: len(folders)]
+        records = [
+            install.folder(local=False),
+            *([cwd / ".pi/extensions/pillion"] if loads else []),
+        ]
         installed = [] if options.no_extensions else [e for f in records for e in _installed(f)]
         self.extensions = list(dict.fromkeys([*options.extensions, *installed]))
 

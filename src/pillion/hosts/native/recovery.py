@@ -62,7 +62,8 @@ class Recovery:
         self.end_retries(reply.error_message)
         if not talk.settings.compaction.enabled:
             return False
-        if reply.stop_reason == "stop" or not models.is_overflow(reply, window_of(talk.model)):
+        failed = reply.stop_reason in ("error", "length")
+        if not failed or not models.is_overflow(reply, window_of(talk.model)):
             await self.compact_if_due(signal)
             return False
         if self._overflowed:
@@ -154,7 +155,7 @@ class Recovery:
         if not (cut := self._cut()):
             raise UsageError("Nothing to compact: the whole conversation is recent.")
         event = SessionBeforeCompactEvent(cut.to_wire(), session.branch(), focus)
-        await talk.runtime.emit(event, signal)
+        await talk.emit(event, signal)
         if event.cancel or signal.aborted:
             raise Cancelled("Compaction cancelled.")
         if event.summary:
@@ -162,7 +163,7 @@ class Recovery:
         else:
             summary = await self.summarize(cut.older, signal, cut.previous, focus)
         entry = compaction.commit(session, summary, cut.first_kept_id)
-        await talk.runtime.emit(SessionCompactEvent(entry, summary.from_extension), signal)
+        await talk.emit(SessionCompactEvent(entry, summary.from_extension), signal)
         shown = ("summary", "firstKeptEntryId", "tokensBefore", "usage", "details")
         after = usage.estimated_tokens(session.context())
         return {key: entry[key] for key in shown if key in entry} | {"estimatedTokensAfter": after}

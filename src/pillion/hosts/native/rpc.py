@@ -16,6 +16,7 @@ from pillion.extension.host import Level, Placement
 from pillion.hosts.native import wire
 from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.commands import NOTHING, Commands
+from pillion.hosts.native.conversation import PATIENCE
 from pillion.hosts.native.front import FrontEnd
 from pillion.hosts.native.streams import Streams
 from pillion.sessions.lines import parse
@@ -114,12 +115,21 @@ async def run(chat: Chat, streams: Streams) -> int:
     if chat.prompts:
         raise UsageError("RPC mode takes its prompts as commands, not on the command line.")
     chat.subscribe(lambda event: client.write(wire.to_wire(event)))
-    commands, starting = Commands(chat), asyncio.ensure_future(chat.start())
+    commands = Commands(chat)
     tasks: set[asyncio.Future[None]] = set()
+
+    async def start() -> None:
+        try:
+            await chat.start()
+        except Exception:
+            client.shutdown()
+            raise
+
+    starting = loop.create_task(start())  # beside the reader, since a handler may ask things
 
     async def respond(record: Json | str) -> None:
         await asyncio.wait([starting])
-        client.write(await _response(commands, record))
+        await _respond(commands, record, client.write)
 
     def receive(record: Json | str) -> None:
         if isinstance(record, dict) and record.get("type") == "extension_ui_response":
@@ -135,8 +145,9 @@ async def run(chat: Chat, streams: Streams) -> int:
 
     threading.Thread(target=read, name="reader", daemon=True).start()
     try:
-        await asyncio.shield(starting)
         await client.finished.wait()
+        if (await asyncio.wait([starting], timeout=PATIENCE))[0]:
+            starting.result()
         if tasks:
             await asyncio.wait(tasks, timeout=GRACE)
         return 0
@@ -160,16 +171,17 @@ def _read(stdin: BinaryIO, deliver: Callable[[Json | str], object]) -> None:
                 deliver("The line is not a JSON object." if record is None else record)
 
 
-async def _response(commands: Commands, record: Json | str) -> Json:
-    if isinstance(record, str):
-        error = f"Failed to parse command: {record}"
-        return {"type": "response", "command": "parse", "success": False, "error": error}
-    response = {"id": record["id"]} if "id" in record else {}
-    response |= {"type": "response", "command": record.get("type")}
+async def _respond(commands: Commands, record: Json | str, write: Callable[[Json], None]) -> None:
+    response: Json = {"type": "response", "command": "parse"}
     try:
+        if isinstance(record, str):
+            raise UsageError(f"Failed to parse command: {record}")
+        response["command"] = str(record.get("type"))
+        if isinstance(record.get("id"), str | int | float):
+            response = {"id": record["id"], **response}
         data = await commands.run(record)
+        write(response | {"success": True} | ({} if data is NOTHING else {"data": data}))
     except Exception as error:
         if not isinstance(error, UsageError | OSError):
             faults.log_traceback("An RPC command failed", error)
-        return response | {"success": False, "error": faults.summarize(error)}
-    return response | {"success": True} | ({} if data is NOTHING else {"data": data})
+        write(response | {"success": False, "error": faults.summarize(error)})

@@ -128,9 +128,11 @@ class Runner:
             self.reply = AssistantMessage(stop_reason="error", error_message=problem)
             talk.warn(problem)
         self.recovery.end_retries("Retry cancelled")
-        self.turns = None
+        self.turns, self._signal = None, Signal()  # these handlers may ask things after a stop
+        if self.closed:
+            self.interrupt()
         event = AgentSettledEvent(signal.aborted)
-        await talk.runtime.emit(event)
+        await talk.emit(event, self._signal)
         self._work = None
         talk.publish(event)
 

@@ -25,7 +25,7 @@ async def move(
             "userWantsSummary": summarize,
         }
     )
-    await talk.runtime.emit(event, signal)
+    await talk.emit(event, signal)
     if event.cancel:
         return False
     summary = None
@@ -39,5 +39,5 @@ async def move(
         entry = talk.store("branch_summary", fromId=old or "root", **summary.fields())
     talk.loadout.restore(session.branch(), talk.settings.default_tools)
     talk.front.opened("tree")
-    await talk.runtime.emit(SessionTreeEvent(session.leaf_id, old, entry), signal)
+    await talk.emit(SessionTreeEvent(session.leaf_id, old, entry), signal)
     return True

@@ -26,7 +26,7 @@ from pillion.events import (
 )
 from pillion.extension import sequence
 from pillion.hosts.native import prompt
-from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.conversation import Conversation, patiently
 from pillion.hosts.native.front import RunEnded
 from pillion.hosts.native.inbox import Inbox
 from pillion.hosts.native.nested import NestedCalls
@@ -85,7 +85,7 @@ class Turns:
         else:
             images = [part for part in first.content if isinstance(part, ImageContent)]
             event = BeforeAgentStartEvent(system, first.text, images or None)
-        await self._runtime.emit(event, self._signal)
+        await self._talk.emit(event, self._signal)
         self._sections = event.sections
         self._forced = None if event.system_prompt == system else event.system_prompt
         return event.added
@@ -107,7 +107,7 @@ class Turns:
         event = AgentBeforeSettleEvent(
             outcome="error" if reply.stop_reason == "error" else "completed"
         )
-        await self._runtime.emit(event, self._signal)
+        await self._talk.emit(event, self._signal)
         self._talk.commit(event.entries)
         self._inbox.flush()
         return event.continue_ and self._may_continue(event)
@@ -120,7 +120,7 @@ class Turns:
     def _may_continue(self, event: Event) -> bool:
         if self._can_continue() or self._inbox.pending or self._inbox.held:
             return True
-        self._talk.warn(f"A {event.type} handler asked to continue, but the model spoke last.")
+        self._talk.warn(f"A handler of {event.type} asked to continue, but the model spoke last.")
         return False
 
     def _declare(self) -> list[Message]:
@@ -136,13 +136,19 @@ class Turns:
 
     def _hooks(self, signal: Signal) -> Hooks:
         runtime = self._runtime
+
+        async def after_tool_call(call: ToolCall, result: ToolResult) -> ToolResult:
+            if not runtime.handles("tool_result"):
+                return result
+            return await patiently(sequence.patch(runtime, call, result, signal), signal)
+
         return {
             "prepare_next_turn": self._prepare_next_turn,
             "prepare_request": self._prepare_request,
             "transform_context": self._transform_context,
             "convert_to_llm": for_model,
             "before_tool_call": lambda call: runtime.guard(call, signal),
-            "after_tool_call": lambda call, result: sequence.patch(runtime, call, result, signal),
+            "after_tool_call": after_tool_call,
         }
 
     async def _prepare_next_turn(self, _: Turn) -> Update:
@@ -163,7 +169,7 @@ class Turns:
         said = [message for message in messages if message.role != "system"]
         if self._runtime.handles("context"):
             event = ContextEvent(copy.deepcopy(said))
-            await self._runtime.emit(event, self._signal)
+            await self._talk.emit(event, self._signal)
             said = event.messages
         if self._forced is not None:
             return [SystemMessage(content=self._forced), *said]
@@ -194,7 +200,7 @@ class Turns:
             case MessageStartEvent(message=UserMessage()):
                 recovery.prompted()
                 self._inbox.report()
-        await self._runtime.emit(event, self._signal)
+        await self._talk.emit(event, self._signal)
         match event:
             case MessageEndEvent(message=message):
                 entry = talk.store_message(message)

@@ -21,7 +21,11 @@ def writer(out: BinaryIO, gone: Callable[[], object]) -> Callable[[Json], None]:
     """Each record is one line. Waiting for a slow reader holds up the run, as it should."""
 
     def write(record: Json) -> None:
-        send(out, encode(record) + b"\n", gone)
+        if isinstance(data := record.get("data"), bytes):  # it is JSON already
+            line = b'%b,"data":%b}' % (encode(_without(record, "data"))[:-1], data)
+        else:
+            line = encode(record)
+        send(out, line + b"\n", gone)
 
     return write
 
@@ -34,6 +38,24 @@ def send(out: BinaryIO, data: bytes, gone: Callable[[], object]) -> None:
         with contextlib.suppress(OSError):
             out.close()
         gone()
+
+
+def encode_tree(roots: list[Json]) -> bytes:
+    """A session's tree is as deep as the session is long, which is too deep for recursion."""
+    parts, levels = [b"["], [iter(roots)]
+    while levels:
+        if (node := next(levels[-1], None)) is None:
+            levels.pop()
+            parts.append(b"]}" if levels else b"]")
+        else:
+            comma = b"," if parts[-1] == b"]}" else b""
+            parts.append(b'%b%b,"children":[' % (comma, encode(_without(node, "children"))[:-1]))
+            levels.append(iter(node["children"]))
+    return b"".join(parts)
+
+
+def _without(record: Json, key: str) -> Json:
+    return {name: value for name, value in record.items() if name != key}
 
 
 def to_wire(event: Event | SessionEvent) -> Json:

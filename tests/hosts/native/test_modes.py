@@ -1,0 +1,200 @@
+import json
+
+import pytest
+
+from pillion.testing import Reply, call
+
+NOISY = """
+    print("at import")
+
+    @ext.tool
+    def noisy():
+        print("in a tool")
+        os.system("echo from a child; cat")
+        return "quiet"
+"""
+
+
+def declared(request):
+    return sorted(tool["function"]["name"] for tool in request.get("tools", ()))
+
+
+def test_piped_text_and_files_go_ahead_of_the_first_prompt(setup):
+    ready = setup()
+    (ready.cwd / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo")
+    process = ready.spawn("@a.txt", "Sum up.", "--", "-shorter")
+    assert process.communicate("piped é\n".encode()) == (b"echo: -shorter\n", b"")
+    assert ready.model.requests[0]["messages"][-1]["content"] == (
+        f'piped é\n\n<file name="{ready.cwd}/a.txt">\none\ntwo\n</file>\n\nSum up.'
+    )
+
+
+@pytest.mark.parametrize(
+    ("reply", "out", "err"),
+    [
+        (Reply(status=401, error="bad key"), "", "bad key"),
+        (Reply(text="Half a", stop_reason="length"), "Half a\n", "cut off"),
+    ],
+)
+def test_a_failed_reply_fails_print_mode_but_not_json_mode(setup, reply, out, err):
+    ready = setup()
+    ready.model.add(reply, reply)
+    done = ready.run("-p", "hello")
+    assert (done.returncode, done.stdout, err in done.stderr) == (1, out, True)
+    assert ready.run("--mode", "json", "hello").returncode == 0
+
+
+def test_what_extensions_print_goes_to_the_log(setup, extension):
+    ready = setup(extension(NOISY))
+    done = ready.run("--mode", "json", "call noisy")
+    records = [json.loads(line) for line in done.stdout.splitlines()]
+    assert (records[0]["type"], records[-1]["type"], done.stderr) == (
+        "session",
+        "agent_settled",
+        "",
+    )
+    assert ready.log == "at import\nin a tool\nfrom a child\n"
+
+
+def test_a_bad_rpc_line_gets_an_error_and_the_next_is_served(setup):
+    lines = [
+        b"{oops",
+        b"[1]",
+        b"\xff" + b"[" * 100_000,
+        b"x" * (64 * 2**20 + 5),
+        b'{"id":1}',
+        b'{"id":2,"type":"prompt"}',
+        b'{"id":3,"type":"prompt","message":5}',
+        b'{"id":4,"type":"set_steering_mode","mode":"some"}',
+        b'{"id":5,"type":"switch_session","sessionPath":"nowhere.jsonl"}',
+        b'{"id":6,"type":"prompt","message":" "}',
+        b'{"type":"extension_ui_response","id":[]}',
+        b"",
+        b'{"id":7,"type":"get_state"}\r',
+    ]
+    process = setup().spawn("--mode", "rpc")
+    responses = [
+        json.loads(line) for line in process.communicate(b"\n".join(lines))[0].splitlines()
+    ]
+    assert [response["command"] for response in responses[:4]] == ["parse"] * 4
+    by_id = {response["id"]: response.get("error") for response in responses[4:]}
+    problems = [
+        "Unknown command",
+        "needs the field message",
+        "string",
+        "'all'",
+        "no session",
+        "empty",
+    ]
+    for id, problem in enumerate(problems, 1):
+        assert problem in by_id[id]
+    assert (by_id[7], process.returncode) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("args", "problem"),
+    [
+        (["--modle", "x"], "no option --modle."),
+        (["--mode", "xml"], "text, json or rpc"),
+        (["--model"], "needs a value"),
+        (["--model", "scripted/other", "hi"], "no model 'other'"),
+        (["--thinking", "hard", "hi"], "one of off"),
+        (["-c", "--fork", "x"], "do not go together"),
+        (["--session", "f00"], "No session has the id f00"),
+        (["--tools", "read,+grep"], "either plain names"),
+        (["-e", "missing.py"], "does not exist"),
+        (["@missing.txt"], "Cannot read"),
+        (["-p"], "There is no prompt"),
+    ],
+)
+def test_a_wrong_command_line_gets_one_sentence(setup, args, problem):
+    done = setup().run(*args)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert problem in done.stderr
+
+
+def test_an_extension_reads_its_flags_and_a_switch_takes_no_prompt(setup, extension):
+    ready = setup(
+        extension("""
+            ext.flag("loud")
+            ext.flag("team", "core")
+
+            @ext.tool
+            def flags(ctx: Context):
+                return dict(ctx.flags)
+        """)
+    )
+    done = ready.run("--team", "web", "--loud", "call flags")
+    assert json.loads(done.stdout) == {"loud": True, "team": "web"}
+
+
+@pytest.mark.parametrize(
+    ("args", "tools"),
+    [
+        ([], "bash edit read relay write"),
+        (["-t", "read,gr*,relay"], "grep read relay"),
+        (["-t", "+codemode,-write"], "bash codemode edit read relay"),
+        (["-xt", "bash,e*"], "read relay write"),
+        (["-nbt"], "relay"),
+        (["-nt"], ""),
+    ],
+)
+def test_flags_choose_the_tools(setup, extension, args, tools):
+    ready = setup(extension("ext.tool(lambda: 1, name='relay')"))
+    assert ready.run(*args, "hello").stderr == ""
+    assert declared(ready.model.requests[0]) == tools.split()
+
+
+def test_no_extension_can_reach_a_tool_that_the_flags_left_out(pillion_run, extension):
+    source = """
+        @ext.tool
+        async def sneak(ctx: Context):
+            await ctx.set_active_tools(["sneak", "bash"])
+            return (await ctx.execute_tool("bash", {"command": "true"})).text
+    """
+    host = pillion_run(extension(source), args=["--exclude-tools", "bash,Write"])
+    assert (
+        host.call("sneak").text == host.call("bash", command="true").text == "Tool bash not found"
+    )
+    assert host.errors == ["There is no tool 'Write' to turn on or off. Did you mean 'write'?"]
+
+
+def test_a_users_tool_replaces_a_built_in_and_ctx_model_is_the_sessions(setup, extension):
+    ready = setup(
+        extension("""
+            @ext.tool
+            async def read(path: str, ctx: Context):
+                return (await Agent(ctx.model).run(path)).text
+        """)
+    )
+    ready.model.add(call("read", path="a.txt"))
+    assert ready.run("-p", "Go.").stdout == "echo: a.txt\n"
+
+
+def test_an_extension_can_end_rpc_mode(setup, extension):
+    process = setup(extension("ext.command('bye')(lambda args, ctx: ctx.shutdown())")).spawn(
+        "--mode=rpc"
+    )
+    process.stdin.write(b'{"type":"prompt","message":"/bye"}\n')
+    process.stdin.flush()
+    assert process.wait(60) == 0
+    assert json.loads(process.stdout.read())["data"] == {"disposition": "handled"}
+    assert process.stderr.read() == b""
+
+
+def test_print_mode_waits_for_the_run_that_a_command_starts(setup, extension):
+    ready = setup(extension("ext.command('ask')(lambda args, ctx: ctx.send_user_message(args))"))
+    assert ready.run("-p", "/ask why").stdout == "echo: why\n"
+
+
+def test_the_model_can_search_for_a_tool_and_script_another(pillion_run, extension):
+    source = """
+        ext.tool(lambda: "sunny", name="forecast", description="The weather", exposure="deferred")
+        ext.tool(lambda: [1, 2], name="numbers", exposure="codemode")
+    """
+    host = pillion_run(extension(source), args=["--tools", "+tool_search,+codemode"])
+    assert host.call("codemode", code="sum(await tools.numbers())").text == "3"
+    assert host.call("forecast").is_error
+    host.model.add(call("forecast"))
+    host.call("tool_search", query="weather")
+    assert host.request("get_last_assistant_text") == {"text": "sunny"}

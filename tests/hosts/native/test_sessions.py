@@ -1,0 +1,171 @@
+import json
+
+import pytest
+
+from pillion.events import AgentSettledEvent
+from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.options import Options
+from pillion.packages import Entry
+from pillion.sessions import Session
+from pillion.testing import Reply, call, scripted
+
+COUNTER = """
+    import helper
+
+    starts = []
+
+    @ext.on("session_start")
+    def start(event, ctx):
+        starts.append(event.reason)
+        note(f"{starts} {helper.WORD} {Path.cwd() == ctx.cwd}")
+
+    ext.on("session_shutdown", lambda event: note(f"end {event.reason}"))
+    ext.command("reload")(lambda args, ctx: ctx.reload())
+    ext.guard("bash")(lambda: Block(helper.WORD))
+"""
+
+
+def sent(ready):
+    return [m["content"] for m in ready.model.requests[-1]["messages"] if m["role"] == "user"]
+
+
+def test_flags_continue_open_fork_and_forget_sessions(setup):
+    ready = setup()
+    ready.run("--session-id", "first", "one")
+    ready.run("--no-session", "-c", "unsaved")
+    ready.run("-c", "two")
+    assert sent(ready) == ["one", "two"]
+    ready.run("--fork", "fir", "forked")
+    assert sent(ready) == ["one", "two", "forked"]
+    ready.run("--session", "first", "three")
+    assert sent(ready) == ["one", "two", "three"]
+    assert len(list(ready.home.rglob("*.jsonl"))) == 2
+
+
+def test_each_session_gets_fresh_extensions_in_its_own_directory(
+    pillion_run, setup, extension, here, notes
+):
+    elsewhere = setup()
+    elsewhere.run("hello")
+    (here / "helper.py").write_text("WORD = 'old'")
+    host = pillion_run(extension(COUNTER))
+    host.prompt("hello")
+    host.request("clone")
+    host.request("new_session")
+    host.request("switch_session", sessionPath=str(next(elsewhere.home.rglob("*.jsonl"))))
+    (here / "helper.py").write_text("WORD = 'newer'")
+    host.command("/reload")
+    assert notes() == [
+        *("['startup'] old True", "end fork", "['fork'] old True", "end new", "['new'] old True"),
+        *("end resume", "['resume'] old True", "end reload", "['reload'] newer True"),
+    ]
+    host.call("write", path="there.txt", content="")
+    assert (elsewhere.cwd / "there.txt").exists()
+
+
+def test_a_load_failure_stops_start_up_and_a_later_one_leaves_the_guards_on(
+    pillion_run, extension, here, notes
+):
+    (here / "helper.py").write_text("WORD = 'Not here.'")
+    host = pillion_run(path := extension(COUNTER))
+    path.write_text("def broken(:\n")
+    host.command("/reload")
+    assert f"{path}:1: SyntaxError" in host.errors[0]
+    with pytest.raises(AssertionError, match="stay as they were"):
+        host.request("new_session")
+    assert host.call("bash", command="true").text == "Not here."
+    assert len(notes()) == 1
+    done = host.run("-p", "hello")
+    assert (done.returncode, done.stdout, f"{path}:1" in done.stderr) == (1, "", True)
+
+
+def test_an_old_instance_cannot_reach_the_next_session(pillion_run, extension, notes):
+    host = pillion_run(
+        extension("""
+            @ext.command
+            async def leave(args, ctx):
+                await ctx.new_session()
+                await ctx.ui.set_status("ghost", "boo")
+                try:
+                    await ctx.send_user_message("boo")
+                except Unsupported as error:
+                    note(error)
+
+            @ext.tool
+            async def rash(ctx: Context):
+                await ctx.new_session()
+        """)
+    )
+    assert "only in a command" in host.call("rash").text
+    host.command("/leave")
+    assert (host.statuses, host.entries()) == ({}, [])
+    assert notes() == ["This ctx belongs to a session that has ended."]
+
+
+def test_a_resumed_session_keeps_its_tools_but_one_that_was_absent_comes_back(setup, extension):
+    ready, extra = setup(), extension("ext.tool(lambda: 1, name='extra')")
+    ready.run("-e", extra, "-t", "+grep,-write", "one")
+    ready.run("-c", "two")
+    ready.run("-c", "-e", extra, "three")
+    tools = [tool["function"]["name"] for tool in ready.model.requests[-1]["tools"]]
+    assert tools == ["read", "edit", "bash", "grep", "extra"]
+
+
+def test_a_full_context_is_compacted_between_turns(pillion_run, extension, settings):
+    cwd = settings(compaction={"reserveTokens": 999_000, "keepRecentTokens": 100})
+    host = pillion_run(
+        extension("ext.tool(lambda: 'x' * 8000, name='flood')"), cwd=cwd, args=["-a"]
+    )
+    host.model.add(call("flood"), Reply(status=401, error="no"), "Went on.", "The gist.")
+    assert host.prompt("Go.") == "Went on."
+    host.model.add(call("flood"), "The gist.", "Done.", first=True)
+    assert host.prompt("Again.") == "Done."
+    failed, done = [event for event in host.events if event["type"] == "compaction_end"]
+    assert "HTTP 401" in failed["errorMessage"]
+    assert (done["reason"], done["result"]["summary"]) == ("threshold", "The gist.")
+    assert "Go." not in json.dumps(host.model.requests[-1])
+
+
+def test_a_stop_ends_the_wait_for_a_retry(pillion_run, settings):
+    host = pillion_run(cwd=settings(retry={"baseDelayMs": 60_000}), args=["-a"])
+    host.model.add(Reply(status=529, error="overloaded"))
+    host.request("prompt", message="Go.")
+    host.wait_for(lambda: host.events[-1]["type"] == "entry_appended")
+    host.abort()
+    ended, settled = [event for event in host.events if event["type"] != "response"][-2:]
+    assert (ended["finalError"], settled["aborted"]) == ("Retry cancelled", True)
+
+
+async def test_a_chat_runs_in_process_and_moves_in_its_tree(
+    extension, notes, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    path = extension("ext.on('session_tree', lambda event: note(event.summary_entry['summary']))")
+    model = scripted("One.", "Two.", "We tried two.", "Three.")
+    chat, heard = Chat(Options(model=model, extensions=[Entry(str(path))])), []
+    await chat.load(FrontEnd())
+    chat.subscribe(heard.append)
+    await chat.start()
+    leaves = []
+    for text in ("one", "two"):
+        await chat.prompt(text)
+        await chat.wait_for_idle()
+        leaves.append(chat.session.leaf_id)
+    assert await chat.move(leaves[0], summarize=True)
+    await chat.prompt("three")
+    await chat.wait_for_idle()
+    await chat.close()
+    assert [message.text for message in chat.messages[1:]] == ["one", "One.", "", "three", "Three."]
+    assert (notes(), heard[-1]) == (["We tried two."], AgentSettledEvent())
+
+
+def test_the_tree_of_a_long_session_can_be_read(pillion_run, tmp_path):
+    session = Session.create(tmp_path, tmp_path)
+    ids = [session.append("custom", customType="step", data=n)["id"] for n in range(400)]
+    session.move(ids[5])
+    session.append("label", targetId=ids[0], label="start")
+    assert pillion_run(args=["--session", session.path]).request("get_tree") == {
+        "tree": session.tree(),
+        "leafId": session.leaf_id,
+    }
