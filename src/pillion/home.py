@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -25,16 +27,29 @@ def log_path() -> Path:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The JSON object in a file that people may edit. A missing or blank file is empty."""
+    """The JSON object in a file that people may edit. A missing or blank file is empty.
+
+    Like Pi's `models.json`, it may have `//` comments and trailing commas.
+    """
     try:
-        data = json.loads(path.read_bytes().strip() or b"{}")
+        data = _loads(path.read_bytes())
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Fix the file or delete it.") from None
     if not isinstance(data, dict):
         raise UsageError(f"{path} must hold a JSON object. Fix the file or delete it.")
     return data
+
+
+def _loads(raw: bytes) -> Any:
+    text = raw.decode(json.detect_encoding(raw))
+    with contextlib.suppress(ValueError):
+        return json.loads(text)
+    for extra in (r"//[^\r\n]*", r",(?=\s*[}\]])"):
+        # Spaces take their place, so that an error still gives the right line and column.
+        text = re.sub(rf'("(?:\\.|[^"\\])*+"?)|{extra}', lambda m: m[1] or " " * len(m[0]), text)
+    return json.loads(text) if text.strip() else {}
 
 
 def allowed_tools() -> set[str]:

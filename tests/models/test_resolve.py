@@ -178,3 +178,25 @@ async def test_the_examples_in_the_docs_run(chat, home, capsys):
     for name in ("model", "direct", "wrapped"):
         await names["greet"](names[name])
     assert capsys.readouterr().out.count("Hello") == 3
+
+
+def test_the_file_may_have_comments_and_trailing_commas(home):
+    text = """{ // Ada's "own
+      "providers": {"local": {
+        "baseUrl": "http://127.0.0.1:1/v1", "api": "openai-completions", // here
+        "models": [{"id": "a\\",]//b",}, // last
+      ],},},
+    }"""
+    (home / "models.json").write_text(text, "utf-8-sig", newline="\r\n")
+    assert resolve('local/a",]//b').base_url == "http://127.0.0.1:1/v1"
+
+
+def test_a_broken_file_is_named_with_the_place(home):
+    (home / "models.json").write_text('// Mine\n{"a": [1,], "apiKey": s3cret}')
+    with pytest.raises(UsageError, match=r"models\.json: Expecting value: line 2 column 23 "):
+        resolve("local/a")
+
+
+def test_a_star_import_needs_no_extra():
+    code = "import sys; sys.modules['pydantic_ai'] = None; from pillion.models import *"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from pillion.models.failures import is_overflow, is_transient
     from pillion.models.prices import Prices
     from pillion.models.protocol import Model, Request, ThinkingLevel
-    from pillion.models.pydantic_ai import PydanticAI
+    from pillion.models.pydantic_ai import PydanticAI as PydanticAI
     from pillion.models.registry import available, resolve
     from pillion.models.responses import OpenAIResponses
 
+# Without `PydanticAI`, which needs an extra: `import *` and `help` fetch all of these.
 __all__ = [
     "Adapter",
     "AnthropicMessages",
@@ -23,7 +24,6 @@ __all__ = [
     "OpenAICompletions",
     "OpenAIResponses",
     "Prices",
-    "PydanticAI",
     "Request",
     "ThinkingLevel",
     "available",
