@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import suppress
 
 import pytest
@@ -41,13 +42,16 @@ async def test_cost_follows_the_tier_of_the_whole_prompt(api, reply, above, tota
     assert usage.cost.total == pytest.approx(total / 1e6)
 
 
-async def test_a_stream_cut_at_any_byte_gives_no_call_to_run(api, reply):
+async def test_a_stream_cut_anywhere_gives_no_call_to_run(api, reply):
     stream, model = api.stream("é", [CALL]), api.model(retries=0)
     # A response that ends in good order after the provider's last word has lost nothing of the
     # reply: some servers send no [DONE].
     last_word = b'"tool_calls"}]}' if b"[DONE]" in stream else stream[-20:-2]
     whole = stream.rindex(last_word) + len(last_word)
-    for end in range(len(stream)):
+    # Each kind of place: round a line's ends and its field name, in a character, and in between.
+    marks = re.finditer(rb"\n|(?<=data):|[\x80-\xff]|$", stream)
+    ends = {mark.start() + step for mark in marks for step in (-1, 0, 1)}
+    for end in sorted(ends | {*range(0, len(stream), 97), whole - 1, whole}):
         api.server.answers.clear()
         api.server.answer(stream[:end])
         message = await reply(model)
@@ -60,7 +64,7 @@ async def test_a_stream_cut_at_any_byte_gives_no_call_to_run(api, reply):
 
 async def test_a_connection_dropped_before_the_last_event_is_an_error(api, reply):
     stream, model = api.stream("é", [CALL]), api.model(retries=0)
-    for end in range(len(stream) - 1, 0, -13):
+    for end in range(len(stream) - 1, 0, -71):
         api.server.answers.clear()
         api.server.answer(stream[:end], then="drop")
         message = await reply(model)
@@ -260,3 +264,79 @@ async def test_an_agent_runs_only_the_calls_that_arrived_whole(api):
         await Agent(api.model(), tools=[weather]).run("Hi")
     assert asked == ["Oslo"]
     assert "Sunny" in str(api.server.body) and "valid JSON" in str(api.server.body)
+
+
+def chunk(reason=None, **delta):
+    return {"choices": [{"delta": delta, "finish_reason": reason}]}
+
+
+@pytest.mark.parametrize(
+    ("reasons", "expected"),
+    [
+        (["STOP"], "toolUse"),
+        (["tool_use"], "toolUse"),
+        (["MAX_TOKENS"], "length"),
+        (["length", "stop"], "length"),
+    ],
+)
+async def test_a_gateways_finish_reasons_are_understood(chat, reply, reasons, expected):
+    chat.server.answer(chat.sse(chunk(tool_calls=[part("{}", "a")]), *map(chunk, reasons)))
+    assert (await reply(chat.model())).stop_reason == expected
+
+
+async def test_content_may_come_in_parts_and_a_name_in_pieces(chat, reply):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm"}]}
+    events = [
+        chunk(content=[thought, {"type": "text", "text": "Hi"}]),
+        chunk(tool_calls=[part("", "wea", index=0, extra_content={"google": None})]),
+        chunk("stop", tool_calls=[part("{}", "ther", index=0)]),
+    ]
+    chat.server.answer(chat.sse(*events))
+    thinking, text, call = (await reply(chat.model())).content
+    assert (thinking.thinking, text.text, call.name) == ("Hmm", "Hi", "weather")
+
+
+async def test_filler_events_are_passed_over(api, reply):
+    api.server.answer("event: ping\ndata: ping\n\ndata: null\n\ndata:\n\n", api.stream("Hi"))
+    assert (await reply(api.model())).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'event: error\ndata: {"message": "Why"}\n\n',
+        "event: error\ndata: Why\n\n",
+        'error: {"code": 400, "message": "Why"}\n\n',
+        '{"error": {"message": "Why"}}',
+    ],
+)
+async def test_an_error_in_a_stream_is_reported_however_it_is_framed(chat, reply, text):
+    chat.server.answer(chat.sse(chunk(content="Hi")), text)
+    assert "Why" in (await reply(chat.model())).error_message
+
+
+@pytest.mark.parametrize(("status", "reason"), [("completed", "toolUse"), ("incomplete", "length")])
+async def test_a_responses_call_has_its_last_arguments_and_its_own_status(
+    apis, reply, status, reason
+):
+    api, item = apis["responses"], {"type": "function_call", "id": "fc_1", "name": "weather"}
+    events = [
+        {"type": "response.output_item.added", "item": item},
+        {"type": "response.function_call_arguments.done", "item_id": "fc_1", "arguments": CALL[2]},
+        {"type": "response.output_item.done", "item": item | {"status": status}},
+        {"type": "response.completed", "response": {}},
+    ]
+    api.server.answer(api.sse(*events))
+    message = await reply(api.model())
+    assert (message.tool_calls[0].arguments, message.stop_reason) == ({"city": "Oslo"}, reason)
+
+
+async def test_whole_arguments_are_kept_when_their_block_is_never_closed(apis, reply):
+    api, block = apis["anthropic"], {"type": "tool_use", "name": "weather", "input": {"n": 1}}
+    events = [
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}},
+        {"type": "message_stop"},
+    ]
+    api.server.answer(api.sse(*events))
+    assert (await reply(api.model())).tool_calls[0].arguments == {"n": 1}

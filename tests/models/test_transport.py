@@ -197,6 +197,41 @@ async def test_proxy_variables_are_obeyed(chat, reply, monkeypatch, no_proxy):
     assert ("proxy-authorization" in request.headers) == (not no_proxy)
 
 
+async def raw(response):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(response)
+        await reader.read()
+        writer.close()
+
+    server = await asyncio.start_server(answer, "127.0.0.1", 0)
+    return server, f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+@pytest.mark.parametrize(("password", "words"), [("s3cret", "407"), ("s3cret/#", "%-encoded")])
+async def test_a_proxy_at_fault_is_named_but_not_its_password(
+    chat, reply, monkeypatch, password, words
+):
+    proxy, address = await raw(b"HTTP/1.1 407 Who\r\ncontent-length: 0\r\n\r\n")
+    monkeypatch.setenv("HTTPS_PROXY", f"http://ada:{password}@{address}")
+    message = await reply(chat.model(base_url=chat.server.url.replace("http", "https")))
+    proxy.close()
+    assert words in message.error_message and "proxy" in message.error_message
+    assert "s3cret" not in message.error_message and not is_transient(message)
+
+
+async def test_a_key_in_the_base_url_is_in_no_error(chat, reply):
+    server, address = await raw(b"Not HTTP\r\n\r\n")
+    message = await reply(chat.model(base_url=f"http://{address}/v1?key=s3cret", retries=0))
+    server.close()
+    assert address in message.error_message and "s3cret" not in message.error_message
+
+
+async def test_a_long_header_is_read(chat, reply):
+    chat.server.answer(chat.stream("Hi"), headers={"set-cookie": "x" * 20_000})
+    assert (await reply(chat.model())).text == "Hi"
+
+
 @pytest.mark.filterwarnings("error::ResourceWarning")
 async def test_a_large_request_is_sent_whole(chat, reply):
     chat.says("Hi")
@@ -255,13 +290,11 @@ async def test_a_loop_that_is_closed_by_hand_leaves_no_socket_behind(chat):
     await run(f"{code}; asyncio.run(ask()){NO_SOCKETS}; {code}", chat.server.url)
 
 
-async def test_a_thousand_requests_are_in_flight_at_once(chat, reply):
-    resource = pytest.importorskip("resource")
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
-    chat.server.answer(asyncio.Barrier(1000).wait, chat.stream("Hi"))
+async def test_requests_do_not_queue_for_a_connection(chat, reply):
+    # aiohttp's own limit is 100.
+    chat.server.answer(asyncio.Barrier(200).wait, chat.stream("Hi"))
     model = chat.model(retries=0)
-    replies = await asyncio.gather(*(reply(model) for _ in range(1000)))
+    replies = await asyncio.gather(*(reply(model) for _ in range(200)))
     assert {message.text for message in replies} == {"Hi"}
 
 
@@ -273,6 +306,9 @@ async def test_a_thousand_requests_are_in_flight_at_once(chat, reply):
         ("This model's maximum context length is 4096 tokens. You requested 500", "overflow"),
         ("HTTP 500 from local: the request exceeds the available context size", "overflow"),
         ("The input token count (1196265) exceeds the maximum number of tokens", "overflow"),
+        ("prompt token count of 9 exceeds the limit of 8", "overflow"),
+        ("Prompt has 9 tokens, but the configured context size is 8 tokens", "overflow"),
+        ("The prompt (length 9) is longer than the maximum model length of 8", "overflow"),
         ("HTTP 413 from gateway: a web page", "overflow"),
         ("Throttling error: Too many tokens, please wait", "transient"),
         ("HTTP 429 from groq: Rate limit reached. See https://groq.test/billing", "transient"),

@@ -164,9 +164,7 @@ class _Decoder:
             case "content_block_start":
                 self._start(event["index"], event["content_block"])
             case "content_block_stop":
-                if whole := self._inputs.pop(event["index"], None):
-                    reply.append(event["index"], whole)
-                reply.end(event["index"])
+                self._end(event["index"])
             case "message_start":
                 if reply.message.content:
                     raise ProviderError("The stream ended, and another began in its place")
@@ -176,14 +174,21 @@ class _Decoder:
                 self._usage(event.get("usage"))
                 self._stop(event["delta"])
             case "message_stop":
+                for index in list(self._inputs):
+                    self._end(index)
                 if self._reason:
                     reply.stop_reason = "length" if self._reason == "max_tokens" else "stop"
                 return True
         return False
 
+    def _end(self, index: int) -> None:
+        if whole := self._inputs.pop(index, None):
+            self._reply.append(index, whole)
+        self._reply.end(index)
+
     def _start(self, index: int, block: Json) -> None:
         reply = self._reply
-        reply.end(index)
+        self._end(index)
         match block["type"]:
             case "text":
                 reply.text(index, block.get("text") or "")

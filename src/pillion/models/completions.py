@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from pillion.messages import Content, ImageContent, ThinkingContent, ToolCallContent, text_of
 from pillion.models.anthropic import mark_for_cache
 from pillion.models.encoding import Json, decode, encode
@@ -16,6 +14,10 @@ from pillion.operations.values import well_formed
 
 OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+# Gateways pass on their upstream's own finish reasons.
+_CUT_OFF = {"length", "model_length", "max_tokens"}
+_FINISHED = {"stop", "tool_calls", "function_call", "end", "eos", "eos_token"}
+_FINISHED |= {"end_turn", "stop_sequence", "tool_use"}
 
 
 class OpenAICompletions(Http):
@@ -169,7 +171,7 @@ class _Decoder:
         if delta := choice.get("delta"):
             self._delta(delta)
         if reason := choice.get("finish_reason"):
-            self._finish(reason)
+            self._finish(str(reason).lower())
 
     def _delta(self, delta: Json) -> None:
         reply = self._reply
@@ -182,13 +184,23 @@ class _Decoder:
                 break  # Some servers send the same text in two fields.
         for detail in delta.get("reasoning_details") or ():
             self._detail(detail)
-        if text := delta.get("content"):
-            reply.text("text", text)
+        if content := delta.get("content"):
+            self._content(content)
         if refusal := delta.get("refusal"):
             reply.count(refusal)
             self._refusal.append(refusal)
         for call in delta.get("tool_calls") or ():
             self._call(call)
+
+    def _content(self, content: str | list[Json]) -> None:
+        if isinstance(content, str):
+            self._reply.text("text", content)
+            return
+        for part in content:  # Mistral's models that think send parts.
+            for thought in part.get("thinking") or ():
+                self._reply.thinking("thinking", thought.get("text") or "")
+            if text := part.get("text"):
+                self._reply.text("text", text)
 
     def _call(self, part: Json) -> None:
         reply, called = self._reply, part.get("function") or {}
@@ -204,19 +216,16 @@ class _Decoder:
             reply.call(key, call_id, name)
             self._calls[index] = (call_id, key)
             self._keys[call_id] = key
-        elif name and isinstance(block := reply.block(key), ToolCallContent) and not block.name:
-            reply.count(name)
-            block.name = well_formed(name)
+        elif name and isinstance(block := reply.block(key), ToolCallContent):
+            reply.count(name)  # It comes late, in pieces, or again with each chunk.
+            block.name = well_formed(name if name.startswith(block.name) else block.name + name)
         arguments = called.get("arguments")
         if arguments is not None:
             reply.append(
                 key, arguments if isinstance(arguments, str) else encode(arguments).decode()
             )
-        if (
-            signature := (part.get("extra_content") or {})
-            .get("google", {})
-            .get("thought_signature")
-        ):
+        google = (part.get("extra_content") or {}).get("google") or {}
+        if signature := google.get("thought_signature"):
             reply.sign(key, signature)
 
     def _detail(self, detail: Json) -> None:
@@ -245,7 +254,7 @@ class _Decoder:
         if isinstance(billed := usage.get("cost"), int | float):
             self._reply.message.usage.cost.total = billed
 
-    def _finish(self, reason: Any) -> None:
+    def _finish(self, reason: str) -> None:
         if self._refusal:
             raise ProviderError("The model refused", "".join(self._refusal))
         if self._details:
@@ -254,11 +263,12 @@ class _Decoder:
                 for detail, name, pieces in self._details
             ]
             self._reply.sign("thinking", encode(details).decode())
-        if reason in ("length", "model_length"):
+        if reason in _CUT_OFF:
             self._reply.stop_reason = "length"
-        elif reason in ("stop", "tool_calls", "function_call", "end", "eos", "eos_token"):
-            self._reply.stop_reason = "stop"
+        elif reason in _FINISHED:
+            # A gateway may add a last chunk of its own, which must not undo "length".
+            self._reply.stop_reason = self._reply.stop_reason or "stop"
         elif reason == "error":
             raise ProviderError("The provider returned an error in place of a finish reason")
         else:
-            raise ProviderError("The provider stopped the reply", str(reason))
+            raise ProviderError("The provider stopped the reply", reason)

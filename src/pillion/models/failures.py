@@ -25,6 +25,8 @@ _OVERFLOW = (
     r"|(?:prompt|input) (?:is )?too long|prompt exceeds max length"
     r"|input token count.{0,40}exceeds|exceeded model token limit|too many tokens"
     r"|reduce the length of the messages|range of input length|request_too_large"
+    r"|token limit exceeded|token count.{0,40}exceeds the limit|decoded body exceeds"
+    r"|but the configured context size|maximum model length|`max_new_tokens` must be <="
 )
 _THROTTLED = r"rate.?limit|too many requests|throttl"
 _QUOTA = r"insufficient_quota|(?<!/)billing|credit balance|out of budget|usage.?limit"

@@ -117,17 +117,20 @@ class _Decoder:
     def __init__(self, reply: Reply, limit: int | None) -> None:
         self._reply = reply
         self._limit = limit
+        self._cut_off = False
 
     def feed(self, event: Json) -> bool:
         reply = self._reply
         item = event.get("item") or {}
         # llama.cpp sends no `output_index`.
         key = event.get("output_index", event.get("item_id") or item.get("id"))
-        match event["type"].removeprefix("response."):
+        match event.get("type", "").removeprefix("response."):
             case "output_text.delta":
                 reply.text(key, event["delta"])
             case "function_call_arguments.delta":
                 reply.append(key, event["delta"])
+            case "function_call_arguments.done" if reply.block(key):
+                reply.complete(key, event.get("arguments") or "")
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
                 reply.thinking(key, event["delta"])
             case "reasoning_summary_part.added" if event.get("summary_index"):
@@ -172,6 +175,7 @@ class _Decoder:
         else:
             reply.complete(key, item.get("arguments") or "")
             reply.sign(key, item.get("id") or "")
+            self._cut_off |= item.get("status") == "incomplete"
         reply.end(key)
 
     def _finish(self, response: Json, outcome: str) -> None:
@@ -195,7 +199,7 @@ class _Decoder:
         if outcome == "completed" and response.get("status") != "incomplete":
             # llama.cpp calls a reply complete even when the limit has cut it.
             spent = self._limit and reply.message.usage.output == max(self._limit, LEAST_TOKENS)
-            reply.stop_reason = "length" if spent else "stop"
+            reply.stop_reason = "length" if spent or self._cut_off else "stop"
             return
         reason = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
         if reason != "max_output_tokens":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pillion.models.failures import ProviderError
+from pillion.models.encoding import encode
+from pillion.models.failures import ProviderError, explain_body
 
 MAX_EVENT = 32 * 2**20
 
@@ -13,6 +14,7 @@ class EventParser:
     def __init__(self) -> None:
         self._line = bytearray()
         self._data = bytearray()
+        self._name = b""
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -33,12 +35,27 @@ class EventParser:
         events = []
         for line in lines:
             if not line:
-                if data := bytes(self._data).strip():
+                if data := self._take():
                     events.append(data)
-                self._data.clear()
             elif line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                 self._data += line.partition(b":")[2]
                 self._data += b"\n"
+            elif line.startswith(b"event:"):
+                self._name = line[6:].strip()
+            elif line.startswith((b"error:", b'{"error"')) and line.endswith(b"}"):
+                # Not the standard, but llama.cpp and some gateways do it.
+                self._name = b"error"
+                self._data += line.removeprefix(b"error:")
         if len(self._line) + len(self._data) > MAX_EVENT:
             raise ProviderError(f"The provider sent an event of over {MAX_EVENT >> 20} MiB")
         return events
+
+    def _take(self) -> bytes:
+        """The finished event's data. An error says in its data that it is one."""
+        name, data = self._name, bytes(self._data).strip()
+        self._name = b""
+        self._data.clear()
+        if name == b"error" and b'"error"' not in data:
+            return encode({"error": explain_body(data) or "no reason was given"})
+        filler = data == b"null" or (name == b"ping" and not data.startswith(b"{"))
+        return b"" if filler else data

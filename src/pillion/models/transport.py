@@ -30,13 +30,23 @@ async def post(url: URL, headers: Mapping[str, str], body: bytes) -> aiohttp.Cli
         return await session.post(
             url, headers=headers, data=data, proxy=_proxy(url), allow_redirects=False
         )
-    except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
+    except aiohttp.InvalidURL:  # Its text is the URL, password and all.
+        hint = "Check the proxy variables. Special characters in a password must be %-encoded."
+        raise ProviderError(LOCAL, "a URL is not valid", hint=hint) from None
+    except aiohttp.ClientHttpProxyError as error:
+        hint = "Check the proxy variables."
+        raise ProviderError(
+            f"HTTP {error.status} from the proxy", error.message, hint=hint
+        ) from None
+    except aiohttp.ClientSSLError as error:
         hint = "Check the base URL, the proxy variables and SSL_CERT_FILE."
         raise ProviderError(LOCAL, str(error), hint=hint) from None
     except (aiohttp.ClientError, OSError) as error:
+        # A response error's text has the URL, whose query may hold a key.
+        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
         raise ProviderError(
             f"Connection error with {url.host_port_subcomponent}",
-            str(error) or type(error).__name__,
+            detail or type(error).__name__,
             hint="Check the base URL, and that the server is up.",
         ) from None
 
@@ -95,6 +105,7 @@ async def _session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
+        max_field_size=2**16,  # Gateways send cookies and policies of more than the usual 8 KiB.
     )
     keeper = _keep(loop, session)
     _pools[loop] = (session, keeper)
