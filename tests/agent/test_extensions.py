@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import gc
+import itertools
 import threading
 import weakref
 from typing import Annotated
@@ -326,3 +327,69 @@ async def test_a_tool_can_activate_another_and_queue_messages(app):
         ["rare"],
     ]
     assert [request.messages[-1].text for request in model.requests] == ["go", "Now.", "Later."]
+
+
+async def test_without_approve_the_refusal_names_it():
+    ext = Extension("db")
+    ext.tool(name="drop", effect="destructive")(lambda: "Dropped.")
+    agent = Agent(scripted(call("drop"), "I may not."), ext)
+    await agent.run("Tidy up.")
+    assert "approve=" in agent.messages[2].text and "--allow" not in agent.messages[2].text
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("again", [False, True], ids=["once", "at every await, as anyio does"])
+async def test_a_run_cancelled_at_any_point_closes_its_lifespans_and_can_go_on(streamed, again):
+    ext, held, ran = Extension("db"), [], []
+
+    @ext.lifespan
+    async def connection():
+        held.append(1)
+        yield
+        await asyncio.sleep(0)
+        held.pop()
+
+    @ext.tool
+    async def save(n: int):
+        ran.append(n)
+        await asyncio.sleep(0)
+
+    async def read(events):
+        async for _ in events:
+            pass
+
+    for passes in itertools.count(1):
+        ran.clear()
+        agent = Agent(scripted([call("save", n=1), call("save", n=2)], "Done.", "Done."), ext)
+        task = asyncio.create_task(read(agent.stream("Go")) if streamed else agent.run("Go"))
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        if not task.cancel():
+            break
+        while not task.done():
+            await asyncio.sleep(0)
+            if again:
+                task.cancel()
+        assert task.cancelled() and not held and agent.signal is None
+        if agent.messages and agent.messages[-1].text != "Done.":
+            assert agent.messages[-1].role != "assistant"
+            assert (await agent.run()).text == "Done."
+        assert len(ran) == len(set(ran))
+    assert passes > 5
+
+
+async def test_a_lifespan_that_never_closes_does_not_hold_a_cancelled_run(monkeypatch):
+    monkeypatch.setattr("pillion.agent.agent.CLOSING", 0)
+    ext, closing = Extension("db"), asyncio.Event()
+
+    @ext.lifespan
+    async def connection():
+        yield
+        closing.set()
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(Agent(scripted("Done."), ext).run("Go"))
+    await closing.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task

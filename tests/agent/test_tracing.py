@@ -5,6 +5,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+from pydantic import SecretStr
 
 from pillion import Agent
 from pillion.agent import tracing
@@ -17,7 +18,7 @@ def trace():
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
-    def login(user: str, password: str) -> str:
+    def login(user: str, password: str, answer: SecretStr | None = None) -> str:
         with provider.get_tracer("app").start_as_current_span("query"):
             if user != "private-ada":
                 raise LookupError(user)
@@ -34,7 +35,7 @@ def trace():
     tracing.disable()
 
 
-LOGIN = call("login", user="private-ada", password="hunter22")
+LOGIN = call("login", user="private-ada", password="hunter22", answer="first-pet")
 
 
 async def test_spans_nest_and_use_the_conventions_names(trace):
@@ -65,7 +66,7 @@ async def test_content_is_recorded_on_request_without_secret_fields(trace):
     assert [message["role"] for message in sent] == ["user", "assistant", "tool"]
     assert "private-reply" in second.attributes["gen_ai.output.messages"]
     assert tool.attributes["gen_ai.tool.call.result"] == "private-welcome"
-    assert not any("hunter22" in span.to_json() for span in spans)
+    assert not any(word in span.to_json() for span in spans for word in ("hunter22", "first-pet"))
 
 
 async def test_nothing_is_traced_once_it_is_off(trace):

@@ -11,7 +11,8 @@ import pytest
 from pydantic import BaseModel, Field, RootModel, SecretStr, field_validator
 
 from pillion import Block, Context, Extension, Failure, StepFailed, UsageError, ask, step
-from pillion.testing import Call, Reply, call, scripted
+from pillion.models import OpenAICompletions
+from pillion.testing import Call, ModelServer, Reply, call, scripted
 
 
 class Score(BaseModel):
@@ -225,3 +226,30 @@ async def main() -> None:
     command = [sys.executable, "-m", "mypy", "-c", code]
     checked = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert checked.returncode == 0, checked.stdout + checked.stderr
+
+
+async def test_an_answer_in_the_wrong_place_is_not_taken_for_none():
+    model = scripted(call("submit", left=1), call("submit", value={"left": 1}), call("submit"))
+    assert await step(model, dict[str, int] | None, "Which?") == {"left": 1}
+    assert '"value"' in model.requests[1].messages[-1].text
+    assert await ask(model, Span | None, "Which?") is None
+
+
+async def test_ask_refuses_tools_before_any_can_run():
+    model = scripted(call("lookup", key="a"))
+    with pytest.raises(UsageError, match="Use step"):
+        await ask(model, str, "Which?", tools=[lookup])
+    assert not model.requests
+
+
+@pytest.mark.parametrize("hook", ["on_payload", "on_response", "on_provider_stream_event"])
+async def test_a_fault_in_a_provider_hook_is_not_the_providers(hook):
+    with ModelServer(call("submit", value=1)) as server, pytest.raises(ZeroDivisionError):
+        model = OpenAICompletions("m", base_url=server.url)
+        await ask(model, int, "Which?", **{hook: lambda *_: 1 / 0})
+
+
+@pytest.mark.parametrize(("prompt", "system"), [([" ", ""], None), ("Which?", ["Be brief."])])
+async def test_a_blank_prompt_or_a_system_prompt_that_is_not_text_is_refused(prompt, system):
+    with pytest.raises(UsageError, match="text"):
+        await ask(scripted(), str, prompt, system=system)

@@ -82,6 +82,7 @@ class PipelineTool:
 class AgentHost(Host):
     """A host whose conversation is one `Agent`'s runs."""
 
+    how_to_allow = "The application can allow it by passing approve= to Agent or step."
     _run: Run
 
     def __init__(
@@ -115,15 +116,12 @@ class AgentHost(Host):
             self.warn(warning)
 
     async def open(self, model: Model, state: Any) -> None:
+        """Follow this with `close`, even if it raises."""
         self.model, self.state = model, state
         self._holders += 1
         if self._holders == 1:
             self._lane = Lane("agent")
-            try:
-                await self.runtime.start()
-            except BaseException:
-                await self.close()
-                raise
+            await self.runtime.start()
 
     async def close(self) -> None:
         self._holders -= 1

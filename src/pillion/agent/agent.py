@@ -31,6 +31,8 @@ ToolExecution = Literal["parallel", "sequential"]
 
 GRACE = 0.25
 """Seconds that a cancelled run has to end as an aborted one does, before it is cut short."""
+CLOSING = 5
+"""Seconds after which its lifespans' clean-up is cut short too."""
 
 
 class Agent:
@@ -116,7 +118,7 @@ class Agent:
                     with contextlib.suppress(ValueError):
                         while True:  # let go of every event that waits to be read
                             handed.task_done()
-                    await asyncio.wait([task])
+                    await _outlast(task)
 
         events = read()
         reader = weakref.ref(events)
@@ -150,7 +152,11 @@ class Agent:
 
     async def __aenter__(self) -> Self:
         """Keep the extensions' lifespans open across runs. Otherwise each run opens its own."""
-        await self._host.open(self.model, self.state)
+        try:
+            await self._host.open(self.model, self.state)
+        except BaseException:
+            await self._host.close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -193,14 +199,41 @@ class Agent:
         idle = asyncio.Event()
         self.signal, self._idle, self._reader, self.error = signal, idle, reader, None
         try:
-            await self._host.open(self.model, self.state if state is None else state)
-            try:
-                return await _supervise(run, asyncio.create_task(self._loop(run, prompts, poll)))
-            finally:
-                await self._host.close()
+            return await self._supervise(run, self.state if state is None else state, prompts, poll)
         finally:
             self.signal = self._idle = self._reader = None
             idle.set()
+
+    async def _supervise(
+        self, run: Run, state: Any, prompts: list[Message], poll: bool
+    ) -> AssistantMessage:
+        """Cancellation becomes an abort first, so that calls settle and lifespans close."""
+        closing = False
+
+        async def work() -> AssistantMessage:
+            nonlocal closing
+            try:
+                await self._host.open(self.model, state)
+                return await self._loop(run, prompts, poll)
+            finally:
+                closing = True
+                await self._host.close()
+
+        task = asyncio.create_task(work())
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            run.signal.abort()
+            later = task.get_loop().call_later
+            timers = later(GRACE, lambda: closing or task.cancel()), later(CLOSING, task.cancel)
+            await _outlast(task)
+            for timer in timers:
+                timer.cancel()
+            last = run.new_messages[-1] if run.new_messages else None
+            if isinstance(last, AssistantMessage) and last.stop_reason == "aborted":
+                run.transcript.pop()  # it would stand in the way of continuing
+            run.transcript += unanswered(run.transcript, run.results)
+            raise
 
     def _continuation(self) -> tuple[list[Message], bool]:
         """What opens a run that has no prompt, and whether it polls for steering first."""
@@ -212,7 +245,10 @@ class Agent:
             return steering, False
         if follow_ups := self.follow_ups.drain():
             return follow_ups, True
-        raise UsageError("The model spoke last, so there is nothing to continue. Give a prompt.")
+        raise UsageError(
+            "The model spoke last, so there is nothing to continue. Give a prompt, or ask again "
+            "after dropping a failed reply with agent.messages.pop()."
+        )
 
     async def _loop(self, run: Run, prompts: list[Message], poll: bool) -> AssistantMessage:
         with tracing.run(self.model) as span:
@@ -234,22 +270,11 @@ class Agent:
         return reply
 
 
-async def _supervise(run: Run, task: asyncio.Task[AssistantMessage]) -> AssistantMessage:
-    """Cancellation becomes an abort first, so that calls settle and their outcomes are known."""
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        run.signal.abort()
-        try:
-            await asyncio.wait([task], timeout=GRACE)
-        finally:
-            if task.cancel():
-                await asyncio.wait([task])
-            last = run.new_messages[-1] if run.new_messages else None
-            if isinstance(last, AssistantMessage) and last.stop_reason == "aborted":
-                run.transcript.pop()  # it would stand in the way of continuing
-            run.transcript += unanswered(run.transcript, run.results)
-        raise
+async def _outlast(task: asyncio.Task[Any]) -> None:
+    """Wait through further cancellation, which anyio, and so Starlette, repeats at every await."""
+    while not task.done():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.wait([task])
 
 
 def _check_hooks(hooks: Hooks, approve: Approve | None) -> None:

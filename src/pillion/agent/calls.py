@@ -150,7 +150,7 @@ async def _execute(
         except Exception as error:  # a listener's fault is not the tool's
             faults.append(error)
 
-    with tracing.tool(call) as span:
+    with tracing.tool(call, tool) as span:
         result = await _run_body(run, tool, call, on_update)
         if span:
             span.returned(result)

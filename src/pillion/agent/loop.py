@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pillion.agent import tracing
@@ -95,7 +95,8 @@ def _apply(run: Run, update: Update | None) -> list[Message]:
 
 
 async def _request(run: Run) -> AssistantMessage:
-    model, request = run.context.model, await _build_request(run)
+    faults: list[Exception] = []
+    model, request = run.context.model, await _build_request(run, faults)
     too_late = run.signal.aborted
     reply, started = None, False
     with tracing.request(model, request) as span:
@@ -108,6 +109,8 @@ async def _request(run: Run) -> AssistantMessage:
                 elif delta.type == "start":
                     started = True
                     await run.emit(MessageStartEvent(delta.partial))
+        if faults:  # the model took it for a failed request
+            raise faults[0]
         reply = reply or _failed_reply(run, "The model's stream ended before its reply did.")
         if too_late:  # even if the model pays no heed, or the run would never end
             reply.stop_reason = "aborted"
@@ -116,7 +119,16 @@ async def _request(run: Run) -> AssistantMessage:
     return await run.add(reply, started=started)
 
 
-async def _build_request(run: Run) -> Request:
+async def _build_request(run: Run, faults: list[Exception]) -> Request:
+    """`faults` gets what the hooks raise while the model has the request."""
+
+    async def lend(hook: Any, *arguments: Any) -> Any:
+        try:
+            return await consult(hook, *arguments)
+        except Exception as error:
+            faults.append(error)
+            raise
+
     context, hooks = run.context, run.hooks
     messages = list(context.messages)
     for hook in (hooks.get("transform_context"), hooks.get("convert_to_llm")):
@@ -130,11 +142,7 @@ async def _build_request(run: Run) -> Request:
         context.thinking_level,
         await consult(hooks.get("get_api_key"), context.model.provider),
         run.signal,
-        **{
-            name: functools.partial(consult, given[name])
-            for name in _PROVIDER_HOOKS
-            if name in given
-        },
+        **{name: partial(lend, given[name]) for name in _PROVIDER_HOOKS if given.get(name)},
     )
 
 

@@ -26,7 +26,7 @@ Transcript = str | bytes | Iterable[Message | dict[str, Any]]
 
 def read_prompt(prompt: Prompt) -> list[Message]:
     parts = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
-    if not parts or (isinstance(prompt, str) and not prompt.strip()):
+    if all(isinstance(part, str) and not part.strip() for part in parts):
         raise UsageError("The prompt is empty, which providers refuse. Give some text.")
     if all(isinstance(part, BaseMessage) for part in parts):
         return cast(list[Message], parts)
@@ -46,6 +46,8 @@ def _block(part: object) -> Content:
 
 
 def read_transcript(source: Transcript, system: str | None) -> list[Message]:
+    if not isinstance(system, str | None):
+        raise UsageError(f"system must be text, not {type(system).__name__}.")
     try:
         messages = load_messages(source) if source else []
     except ValidationError as error:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pillion.errors import UsageError
 from pillion.events import Json, ToolCall
 from pillion.messages import AssistantMessage, Message, ToolResult, ToolResultMessage
-from pillion.models.protocol import Model, Request
+from pillion.models.protocol import Model, Request, ToolSpec
+from pillion.operations.values import encode
+from pillion.presentation.redaction import redact, secrets_in
 
 if TYPE_CHECKING:
     from opentelemetry import trace
@@ -44,8 +46,8 @@ def disable() -> None:
 
 
 class Span:
-    def __init__(self, span: trace.Span) -> None:
-        self._span = span
+    def __init__(self, span: trace.Span, tools: Sequence[ToolSpec]) -> None:
+        self._span, self._tools = span, tools
 
     def replied(self, reply: AssistantMessage) -> None:
         usage, reason = reply.usage, _FINISH_REASONS.get(reply.stop_reason, reply.stop_reason)
@@ -57,7 +59,8 @@ class Span:
         self._set("usage.cache_read.input_tokens", usage.cache_read)
         self._set("usage.cache_creation.input_tokens", usage.cache_write)
         if _content:
-            self._set("output.messages", _json([_message(reply) | {"finish_reason": reason}]))
+            message = _message(reply, self._tools) | {"finish_reason": reason}
+            self._set("output.messages", _json([message]))
         self.ended(reply)
 
     def ended(self, reply: AssistantMessage) -> None:
@@ -91,11 +94,11 @@ def request(model: Model, request: Request) -> Scope:
         return _OFF
     attributes = _about(model)
     if _content:
-        attributes["input.messages"] = _json([_message(each) for each in request.messages])
-    return _span("chat", model.id, attributes)
+        attributes["input.messages"] = _json([_message(m, request.tools) for m in request.messages])
+    return _span("chat", model.id, attributes, request.tools)
 
 
-def tool(call: ToolCall) -> Scope:
+def tool(call: ToolCall, spec: ToolSpec) -> Scope:
     if _tracer is None:
         return _OFF
     attributes = {
@@ -104,12 +107,14 @@ def tool(call: ToolCall) -> Scope:
         "tool.type": "function",
     }
     if _content:
-        attributes["tool.call.arguments"] = _json(call.input)
+        attributes["tool.call.arguments"] = _json(_redacted(call.tool_name, call.input, [spec]))
     return _span("execute_tool", call.tool_name, attributes)
 
 
 @contextlib.contextmanager
-def _span(operation: str, subject: str, attributes: Json) -> Iterator[Span]:
+def _span(
+    operation: str, subject: str, attributes: Json, tools: Sequence[ToolSpec] = ()
+) -> Iterator[Span]:
     from opentelemetry.trace import SpanKind
 
     assert _tracer
@@ -121,7 +126,7 @@ def _span(operation: str, subject: str, attributes: Json) -> Iterator[Span]:
         record_exception=False,
         set_status_on_exception=False,
     ) as started:
-        span = Span(started)
+        span = Span(started, tools)
         try:
             yield span
         except BaseException as error:
@@ -133,20 +138,21 @@ def _about(model: Model) -> Json:
     return {"provider.name": model.provider, "request.model": model.id}
 
 
-def _message(message: Message) -> Json:
+def _message(message: Message, tools: Sequence[ToolSpec]) -> Json:
     if isinstance(message, ToolResultMessage):
         part = {"type": "tool_call_response", "id": message.tool_call_id, "response": message.text}
         return {"role": "tool", "parts": [part]}
     parts: list[Json] = [{"type": "text", "content": message.text}] if message.text else []
     for call in message.tool_calls if isinstance(message, AssistantMessage) else ():
-        parts.append(
-            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
-        )
+        shown = _redacted(call.name, call.arguments, tools)
+        parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": shown})
     return {"role": message.role, "parts": parts}
 
 
-def _json(value: Any) -> str:
-    from pillion.operations.values import encode
-    from pillion.presentation.redaction import redact
+def _redacted(name: str, arguments: Json, tools: Sequence[ToolSpec]) -> Any:
+    schema = next((tool.parameters for tool in tools if tool.name == name), None)
+    return redact(arguments, schema, secrets_in(arguments, schema))
 
-    return encode(redact(value, None)).decode()
+
+def _json(value: Any) -> str:
+    return encode(value).decode()

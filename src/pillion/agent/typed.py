@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pillion.abort import Signal
 from pillion.agent.agent import Agent
-from pillion.agent.calls import error_result
+from pillion.agent.calls import describe, error_result
 from pillion.agent.prompts import Prompt, Transcript
 from pillion.agent.run import consult
 from pillion.agent.types import AgentContext, Approve, Hooks, OnUpdate, Tool, Turn, Update
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 SUBMIT = "submit"
 PREMATURE = "Not accepted, because another call of this reply failed. Read that, then submit again."
+_STEP_ONLY = {"tools", "extensions", "approve", "state", "max_attempts", "max_turns"}
 
 
 class Options(Hooks, total=False):
@@ -46,6 +47,8 @@ async def ask(
     model: Model | str, result: TypeForm[T], prompt: Prompt, **options: Unpack[Options]
 ) -> T:
     """One request, for one value of the type `result`. Raises `StepFailed`."""
+    if extra := sorted(options.keys() & _STEP_ONLY):
+        raise UsageError(f"ask makes one request, and takes no {extra[0]}. Use step.")
     try:
         return await step(model, result, prompt, max_attempts=1, max_turns=1, **options)
     except StepFailed as failure:
@@ -117,7 +120,7 @@ def _build_form(result: Any) -> _Form:
         if wrapped := "properties" not in portable(schema):
             adapter, schema = adapt(make_dataclass("Answer", [("value", result)]), "validation")
     except Exception as error:
-        reason = str(error).strip().splitlines()[0].partition(". ")[0].rstrip(".")
+        reason = describe(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise UsageError(
             f"The result type cannot be used ({reason}). "
             "Use plain types, a dataclass, a TypedDict or a pydantic model."
@@ -148,6 +151,9 @@ class _Submit(Generic[T]):
         """Answered here: a submission has no effect to guard, and its value is not to be edited."""
         if call.parent_tool_call_id:
             return error_result("Only the model can submit.")
+        if self._form.wrapped and call.input and "value" not in call.input:
+            # Where None is allowed, this would pass for it.
+            return error_result('The answer is not valid. Put it in the field "value".')
         try:
             self._offered.append(self._form.parse(call.input))
         except ValidationError as error:

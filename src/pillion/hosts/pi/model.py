@@ -11,7 +11,7 @@ from pillion.errors import Unsupported
 from pillion.extension.bridge import submit, unless_aborted
 from pillion.hosts.pi.channel import Channel
 from pillion.hosts.pi.pipes import FrameTooLarge
-from pillion.messages import AssistantMessage, Delta, SystemMessage
+from pillion.messages import AssistantMessage, Delta
 
 if TYPE_CHECKING:
     from pillion.models.protocol import Request
@@ -38,11 +38,10 @@ class PiModel:
         yield Delta("done", reply)
 
     async def _complete(self, request: Request) -> AssistantMessage:
-        system = [message for message in request.messages if isinstance(message, SystemMessage)]
-        sections = {k: v for message in system for k, v in (message.sections or {}).items()}
-        prompt = [*(message.text for message in system), *sections.values()]
+        from pillion.models.history import split
+
         context = {
-            "systemPrompt": "\n\n".join(part for part in prompt if part),
+            "systemPrompt": split(request.messages)[0],
             "messages": [m.to_wire() for m in request.messages if m.role != "system"],
             "tools": [
                 {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
