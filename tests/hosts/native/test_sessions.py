@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -169,3 +170,33 @@ def test_the_tree_of_a_long_session_can_be_read(pillion_run, tmp_path):
         "tree": session.tree(),
         "leafId": session.leaf_id,
     }
+
+
+def test_a_session_goes_on_with_its_last_model_and_thinking_level(setup):
+    ready = setup()
+    provider = ready.model.provider | {"models": [{"id": "a"}, {"id": "b:7b", "reasoning": True}]}
+    (ready.agent_dir / "models.json").write_text(json.dumps({"providers": {"local": provider}}))
+    ready.argv = lambda *args: [sys.executable, "-m", "pillion", "run", *args]
+    ready.run("one")
+    ready.run("-c", "--model", "b:7b:high", "two")
+    ready.run("-c", "three")
+    asked = [(each["model"], each.get("reasoning_effort")) for each in ready.model.requests]
+    assert asked == [("a", None), ("b:7b", "high"), ("b:7b", "high")]
+
+
+async def test_a_message_is_in_the_file_before_a_listener_hears_of_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    chat, stored = Chat(Options(model=scripted(call("read", path="a"), "Done."))), []
+
+    def look(event):
+        if event.type == "message_end":
+            last = Session.open(chat.session.path).entries[-1]
+            stored.append(last["message"] == event.message.to_wire())
+
+    await chat.load(FrontEnd())
+    chat.subscribe(look)
+    await chat.start()
+    await chat.prompt("Go.")
+    await chat.wait_for_idle()
+    await chat.close()
+    assert stored == [True] * 5

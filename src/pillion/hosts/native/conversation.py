@@ -30,6 +30,7 @@ from pillion.messages import CustomMessage, Message, ToolResultMessage
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.presentation.text import clean
 from pillion.sessions import Session, compaction, usage
+from pillion.sessions.context import selection
 
 T = TypeVar("T")
 
@@ -63,6 +64,7 @@ class Conversation:
         self.session, self.project = session, project
         self.runtime, self.loadout, self.front, self.publish = runtime, loadout, front, publish
         self.thinking_level: ThinkingLevel = "off"
+        self._noted: tuple[str | None, str | None] | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
@@ -112,7 +114,6 @@ class Conversation:
 
     async def set_model(self, model: Model) -> None:
         previous = self.model
-        self._note("model_change", provider=model.provider, modelId=model.id)
         self.runtime.host.model = model
         self.set_thinking_level(self.thinking_level)
         if previous is None or choice.name_of(previous) != choice.name_of(model):
@@ -120,10 +121,11 @@ class Conversation:
             await self.runtime.emit(ModelSelectEvent(choice.describe(model), before))
 
     def set_thinking_level(self, level: str) -> None:
-        if (level := choice.clamp(level, self.model)) != self.thinking_level:
-            self._note("thinking_level_change", thinkingLevel=level)
-            self.thinking_level = level
-            self.report("thinking_level_changed", level=level)
+        previous, self.thinking_level = self.thinking_level, choice.clamp(level, self.model)
+        if self.session.entries:  # else a session that is never used would get a file
+            self._ready()
+        if self.thinking_level != previous:
+            self.report("thinking_level_changed", level=self.thinking_level)
 
     def context_usage(self) -> ContextUsage | None:
         if not (window := choice.window_of(self.model)):
@@ -133,25 +135,30 @@ class Conversation:
 
     # Storing
 
-    def _note(self, type: str, **fields: Any) -> None:
-        if self.session.entries:  # else `_begin` will, and a session that is never used has no file
-            self.session.append(type, **fields)
+    def _ready(self) -> Session:
+        """The session, with a record of the model and the thinking level as they now are."""
+        session, model, level = self.session, self.model, self.thinking_level
+        name, noted_level = self._noted or selection(session.branch())
+        if model and name != choice.name_of(model):
+            session.append("model_change", provider=model.provider, modelId=model.id)
+        if noted_level != level:
+            session.append("thinking_level_change", thinkingLevel=level)
+        self._noted = (choice.name_of(model) if model else name, level)
+        return session
 
-    def _begin(self) -> Session:
-        if not self.session.entries:
-            if model := self.model:
-                self.session.append("model_change", provider=model.provider, modelId=model.id)
-            self.session.append("thinking_level_change", thinkingLevel=self.thinking_level)
-        return self.session
+    def move(self, leaf_id: str | None) -> None:
+        self.session.move(leaf_id)
+        self._noted = None
+        self.loadout.restore(self.session.branch(), self.settings.default_tools)
 
     def store(self, type: str, /, **fields: Any) -> Json:
-        return self._begin().append(type, **fields)
+        return self._ready().append(type, **fields)
 
     def store_aloud(self, type: str, /, **fields: Any) -> None:
         self.report("entry_appended", entry=self.store(type, **fields))
 
     def store_message(self, message: Message) -> Json:
-        return self._begin().append_message(message)
+        return self._ready().append_message(message)
 
     def add_between_turns(self, message: Message) -> None:
         """Store a message that no run takes in."""

@@ -19,10 +19,8 @@ class Headless(FrontEnd):
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self.finished = False
-        self.said: set[str] = set()
 
     def notify(self, message: str, level: Level) -> None:
-        self.said.add(message)
         self._streams.say(message)
 
     def shutdown(self) -> None:
@@ -55,13 +53,10 @@ async def run(chat: Chat, streams: Streams, piped: str) -> int:
                 await chat.prompt(text, images, "followUp")
         await chat.wait_for_idle()
         reply = chat.runner.reply
-        if reply is None:  # a command or an input handler dealt with it
-            return 0
-        if as_json:
-            return int(reply.error_message in front.said)  # the run broke, not just the request
+        if chat.runner.broke or as_json or reply is None:  # a command gets no reply
+            return int(chat.runner.broke)
         if reply.stop_reason in ("error", "aborted"):
-            if (problem := reply.error_message or "The run was stopped.") not in front.said:
-                streams.say(problem)
+            streams.say(reply.error_message or "The run was stopped.")
             return 1
         if text := clean(reply.text) if streams.stdout.isatty() else well_formed(reply.text):
             wire.send(streams.stdout, f"{text}\n".encode(), gone)

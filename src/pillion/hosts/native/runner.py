@@ -43,6 +43,8 @@ class Runner:
         """Set from a prompt until just before `agent_settled`."""
         self.reply: AssistantMessage | None = None
         """The last one to the latest prompt."""
+        self.broke = False
+        """Whether a run could not go on at all, which the front end has been warned of."""
         self.closed = False
         self._signal = Signal()
         self._work: asyncio.Task[object] | None = None
@@ -124,9 +126,8 @@ class Runner:
             self.inbox.flush()
         except Exception as error:  # such as a full disk, so nothing more can be stored
             faults.log_traceback("The run failed", error)
-            problem = faults.summarize(error)
-            self.reply = AssistantMessage(stop_reason="error", error_message=problem)
-            talk.warn(problem)
+            self.broke = True
+            talk.warn(faults.summarize(error))
         self.recovery.end_retries("Retry cancelled")
         self.turns, self._signal = None, Signal()  # these handlers may ask things after a stop
         if self.closed:

@@ -33,11 +33,10 @@ async def move(
         summary = Summary(event.summary, from_extension=True)
     elif summarize and (items := [item for entry in left for item in items_of(entry)]):
         summary = await recovery.summarize(items, signal, {}, None)
-    session.move(target)
+    talk.move(target)
     entry = None
     if summary:
         entry = talk.store("branch_summary", fromId=old or "root", **summary.fields())
-    talk.loadout.restore(session.branch(), talk.settings.default_tools)
     talk.front.opened("tree")
     await talk.emit(SessionTreeEvent(session.leaf_id, old, entry), signal)
     return True
