@@ -23,7 +23,7 @@ Source = str | os.PathLike[str]
 _PRIVATE = re.compile(
     r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS)(_|$)"
     r"|^(PI|XDG|AWS|AZURE|GOOGLE|OPENAI|ANTHROPIC)_|^GIT_(?!SSL|EXEC)|^TMUX"
-    r"|^PILLION_(PI|PYTHON|ALLOW)$"
+    r"|^PILLION_(PI|PYTHON|ALLOW)$|^PILLION_HUB_|^TANDRY_"
 )
 
 
