@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pillion.messages import Content, ImageContent, ThinkingContent, ToolCallContent, text_of
-from pillion.models.anthropic import mark_for_cache
 from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, reported
 from pillion.models.history import Said, Turn, images_of
@@ -59,6 +58,8 @@ class OpenAICompletions(Http):
             role = "developer" if developer else "system"
             prompt.items.insert(0, encode({"role": role, "content": prompt.system}))
         if compat.get("cacheControlFormat") == "anthropic":
+            from pillion.models.anthropic import mark_for_cache
+
             mark_for_cache(prompt.items)
 
         body = self._thinking_fields(prompt.request)
