@@ -25,7 +25,6 @@ from pillion.rooms.protocol import (
     Message,
     Room,
     Sent,
-    Unread,
     Workspace,
     failure,
     fitting,
@@ -34,6 +33,7 @@ from pillion.rooms.protocol import (
 )
 from pillion.rooms.transport import Headers, Transport, parse
 from pillion.rooms.view import RoomView
+from pillion.rooms.wake import summarize
 from pillion.rooms.workspace import workspace_of
 
 
@@ -222,7 +222,7 @@ class Conversation(RoomView):
         return Inbox(
             messages=mail[:count],
             up_to=mail[count - 1].seq if count else 0,
-            remaining=_unread(mail[count:], rest),
+            remaining=summarize(mail[count:], rest),
             expired=inbox.expired,
         )
 
@@ -266,16 +266,3 @@ class Conversation(RoomView):
         if self._saved:
             self._saved.write(membership.model_dump(by_alias=True))
         self._membership = membership
-
-
-def _unread(mail: list[Message], rest: Unread | None) -> Unread | None:
-    """A summary of these messages and of the rest that follow them."""
-    if not mail:
-        return rest
-    waking = max((each.seq for each in mail if each.wakes), default=0)
-    count, newest, senders = len(mail), mail[-1].seq, [each.sender for each in mail]
-    if rest:
-        count, newest, senders = count + rest.unread, rest.up_to, senders + rest.senders
-        waking = max(waking, newest if rest.wake_up_to is None else rest.wake_up_to)
-    summary = {"unread": count, "upTo": newest, "from": list(dict.fromkeys(senders))}
-    return parse(Unread, {**summary, "wakeUpTo": waking})

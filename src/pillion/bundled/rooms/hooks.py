@@ -1,0 +1,106 @@
+"""The host's events, as the wake machine and the mailbox need them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pillion import Context, events
+from pillion.bundled.rooms.mailbox import NOT_SAVED
+from pillion.bundled.rooms.seat import NOTICE, Seat
+from pillion.messages import AssistantMessage, CustomMessage, TextContent
+from pillion.presentation.text import clean, clip
+from pillion.rooms.wake import notice_text
+
+
+async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
+    await seat.start()
+
+
+async def input(seat: Seat, event: events.InputEvent) -> None:
+    # In the other modes, and in a library agent, every prompt is the application's own.
+    if event.source != "extension" or seat.ctx.mode not in ("tui", "rpc"):
+        seat.machine.owner_spoke()
+    seat.machine.engage()  # the host looks idle until the run starts
+    if seat.ended and seat.ended.cause == "not_logged_in" and seat.client.has_token:
+        await seat.listen()
+
+
+async def before_agent_start(
+    seat: Seat, event: events.BeforeAgentStartEvent
+) -> events.BeforeAgentStartResult | None:
+    seat.machine.engage()
+    await seat.caught_up()
+    if event.message_type == "user" and (unread := seat.machine.notice()):
+        message = CustomMessage(custom_type=NOTICE, content=notice_text(unread))
+        return events.BeforeAgentStartResult(message=message)
+    return None
+
+
+async def agent_start(seat: Seat, event: events.AgentStartEvent) -> None:
+    seat.machine.engage()
+    seat.fault, seat.stopped = "The run ended before its first reply was stored.", False
+
+
+async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolResultPatch | None:
+    # The model never reads a nested call's result.
+    if event.parent_tool_call_id or not (unread := seat.machine.notice()):
+        return None
+    content = [*event.content, TextContent(text=notice_text(unread))]
+    return events.ToolResultPatch(content=content, structured_content=event.structured_content)
+
+
+async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
+    if isinstance(reply := event.message, AssistantMessage):
+        seat.stopped, seat.fault = reply.stop_reason == "aborted", None
+        if reply.stop_reason == "error":
+            seat.fault = clip(clean(reply.error_message or "The model failed."), 300)
+    lost, redacted = await seat.mailbox.confirm(event.tool_results)
+    seat.acknowledge()
+    if lost and event.outcome != "aborted":
+        await seat.ctx.ui.notify(f"{NOT_SAVED} That mail stays unread.", "warning")
+    if redacted:
+        ids = ", ".join(dict.fromkeys(redacted))
+        await seat.note(f"A secret was redacted from this copy of {ids}. The Hub has the original.")
+
+
+async def agent_settled(seat: Seat, event: events.AgentSettledEvent) -> None:
+    await seat.mailbox.confirm([])  # a turn that could not be stored has no end
+    seat.acknowledge()
+    seat.machine.settle(time.monotonic(), seat.fault, stopped=event.aborted or seat.stopped)
+
+
+async def ui_prompt_start(seat: Seat, event: events.UIPromptStartEvent) -> None:
+    seat.dialogs += 1
+
+
+async def ui_prompt_end(seat: Seat, event: events.UIPromptEndEvent) -> None:
+    seat.dialogs = max(seat.dialogs - 1, 0)
+
+
+async def model_select(seat: Seat, event: events.ModelSelectEvent) -> None:
+    """A conversation that had no model can be woken now."""
+
+
+HOOKS: dict[events.EventName, Callable[[Seat, Any], Any]] = {
+    "session_start": session_start,
+    "input": input,
+    "before_agent_start": before_agent_start,
+    "agent_start": agent_start,
+    "tool_result": tool_result,
+    "turn_end": turn_end,
+    "agent_settled": agent_settled,
+    "ui_prompt_start": ui_prompt_start,
+    "ui_prompt_end": ui_prompt_end,
+    "model_select": model_select,
+}
+
+
+async def handle(event: events.Event, ctx: Context) -> Any:
+    if (seat := ctx.resource) is None:  # the lifespan failed, and has said why
+        return None
+    try:
+        return await HOOKS[event.type](seat, event)
+    finally:
+        seat.changed()

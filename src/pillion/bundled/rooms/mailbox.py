@@ -1,0 +1,214 @@
+"""Mail on its way from the Hub to a saved transcript. It is acknowledged only at the far end."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pillion import Context, Failure
+from pillion.bundled.rooms.framing import RESULT_BYTES, Frames, elements, listed, visible
+from pillion.messages import ToolResultMessage
+from pillion.presentation.redaction import MARKER
+from pillion.presentation.text import byte_size
+from pillion.rooms import Conversation, Inbox, Message
+from pillion.rooms.wake import WakeMachine, notice_text, summarize
+
+CARRIERS = ("tandry_inbox", "tandry_send")
+NOT_SAVED = "The tool result that held the mail was not saved as it was given."
+
+
+class _Place(NamedTuple):
+    """Mail up to `seq`, and the first `offset` characters of the message at `seq + 1`."""
+
+    seq: int = 0
+    offset: int = 0
+
+
+class _Piece(NamedTuple):
+    id: str
+    body: str
+    reaches: _Place
+
+
+class Outcome(NamedTuple):
+    lost: bool
+    redacted: list[str]
+
+
+class Mailbox:
+    """The mail of one membership."""
+
+    def __init__(self, conversation: Conversation, machine: WakeMachine, ctx: Context) -> None:
+        self._conversation, self._machine, self._ctx = conversation, machine, ctx
+        self._handed = self._saved = _Place()
+        self._acknowledged = 0
+        self._unsaved: list[_Piece] = []
+        self._file_size = 0
+        self._room = RESULT_BYTES
+        self._shown: set[str] = set()
+        """Messages past `_saved` of which the conversation may have seen something."""
+        self._expired: list[str] = []
+        self._reading = asyncio.Lock()
+        self.reconciled = False
+
+    async def read(self, frames: Frames, *, nested: bool, reply: Message | None = None) -> str:
+        """The next batch, and `reply` in any case. A `nested` call only peeks: it is not stored."""
+        async with self._reading:
+            asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
+            inbox = await self._inbox(self._handed.seq, room)
+            texts, pieces, place = self._batch(frames, inbox.messages, room)
+            remaining = summarize([m for m in inbox.messages if m.seq > place.seq], inbox.remaining)
+            if reply and all(piece.id != reply.id for piece in pieces):
+                texts.append(frames.message(reply, room).text)
+                self._shown.add(reply.id)
+            if not texts:
+                texts.append("No unread mail.")
+            if place.offset:
+                texts.append("That message goes on in the next batch.")
+            if remaining:
+                texts.append(notice_text(remaining))
+            if nested:
+                return "\n".join([*texts, "Mail stays unread until tandry_inbox is called itself."])
+            if not self._unsaved:
+                self._file_size = _size(self._ctx.session_file)
+            self._handed = place
+            self._unsaved += pieces
+            self._machine.hand_over(place.seq, remaining, asked_at)
+            if expired := self._expired:
+                texts.append(f"Your mail expired unread: {listed(expired, 10)}.")
+                self._expired = []
+            return "\n".join(texts)
+
+    def _batch(
+        self, frames: Frames, mail: Sequence[Message], room: int
+    ) -> tuple[list[str], list[_Piece], _Place]:
+        texts, pieces, place = list[str](), list[_Piece](), self._handed
+        for message in mail:
+            start = place.offset if message.seq == place.seq + 1 else 0
+            part = frames.message(message, room, start, repeat=message.id in self._shown)
+            room -= byte_size(part.text) + 1
+            if pieces and (part.rest or room < 0):
+                break
+            place = _Place(message.seq - 1, part.rest) if part.rest else _Place(message.seq)
+            texts.append(part.text)
+            pieces.append(_Piece(message.id, part.body, place))
+            if part.rest:
+                break
+        return texts, pieces, place
+
+    async def confirm(self, results: Sequence[ToolResultMessage]) -> Outcome:
+        """At the end of a turn: keep what the transcript holds, and offer the rest again."""
+        pieces, self._unsaved = self._unsaved, []
+        if not pieces:
+            return Outcome(False, [])
+        if file := self._ctx.session_file:
+            stored = _bodies(await asyncio.to_thread(_entries_on_disk, file, self._file_size))
+        else:
+            stored = _bodies({"message": result.to_wire()} for result in results)
+        redacted: list[str] = []
+        for number, piece in enumerate(pieces):
+            copies = stored.get(piece.id, [])
+            if not any(_same(copy, piece.body) for copy in copies):
+                self._shown.update(each.id for each in pieces[number:])
+                self._handed = self._saved
+                # Whatever cut this batch may let a smaller one through.
+                self._room = max(self._room // 2, 1000) if stored else self._room
+                self._machine.take_back(self._saved.seq, NOT_SAVED)
+                return Outcome(True, redacted)
+            redacted += [piece.id] * (piece.body not in copies)
+            self._saved = piece.reaches
+            self._shown.discard(piece.id)
+        return Outcome(False, redacted)
+
+    @property
+    def owes(self) -> bool:
+        """Whether saved mail has yet to be acknowledged."""
+        return self._saved.seq > self._acknowledged
+
+    async def acknowledge(self) -> None:
+        """If this fails, the next try or the next process makes up for it."""
+        with contextlib.suppress(Failure):
+            while self.owes:
+                seq = self._saved.seq
+                await self._conversation.acknowledge(seq)
+                self._acknowledged = max(seq, self._acknowledged)
+
+    async def reconcile(self) -> None:
+        """Pass over mail that an earlier process saved but could not acknowledge."""
+        async with self._reading:
+            stored = None
+            while not self.reconciled:
+                asked_at = self._machine.unread
+                inbox = await self._inbox(self._handed.seq, None)
+                mail = list(inbox.messages)
+                if mail and stored is None:
+                    stored = _bodies(await self._ctx.get_branch())
+                    self._shown.update(stored)
+                while stored and mail and not self._unsaved and _holds(stored, mail[0]):
+                    self._handed = self._saved = _Place(mail.pop(0).seq)
+                if mail or not inbox.messages or not inbox.remaining:
+                    self._machine.hand_over(self._handed.seq, None, asked_at)
+                    self._machine.hear(summarize(mail, inbox.remaining))
+                    self.reconciled = True
+
+    async def _inbox(self, after: int, max_bytes: int | None) -> Inbox:
+        inbox = await self._conversation.inbox(after=after, max_bytes=max_bytes)
+        # The Hub tells of each only once.
+        self._expired += [f"{each.id} (to {listed(each.to, 1)})" for each in inbox.expired]
+        return inbox
+
+
+def _bodies(entries: Iterable[Any]) -> dict[str, list[str]]:
+    """By message id, the text that these entries' tool results hold of it."""
+    bodies: dict[str, list[str]] = {}
+    for entry in entries:
+        match entry:
+            case {"message": {"toolName": name, "content": list(blocks)}} if name in CARRIERS:
+                for about, body in elements("\n".join(each.get("text", "") for each in blocks)):
+                    bodies.setdefault(about.get("message", ""), []).append(body)
+    return bodies
+
+
+def _holds(stored: dict[str, list[str]], message: Message) -> bool:
+    """Whether the message is there, whole or as all of its parts."""
+    copies, rest = stored.get(message.id, []), visible(message.body)
+    if rest in copies:
+        return True
+    for part in copies:
+        rest = rest.removeprefix(part)
+    return bool(copies) and not rest
+
+
+def _same(stored: str, given: str) -> bool:
+    """Whether `stored` is `given`, but for secrets that were redacted in it."""
+    first, *others = stored.split(MARKER)
+    if not others or not given.startswith(first):
+        return stored == given
+    at = len(first)
+    for text in others[:-1]:
+        if (at := given.find(text, at)) < 0:
+            return False
+        at += len(text)
+    return given[at:].endswith(others[-1])
+
+
+def _size(file: Path | None) -> int:
+    with contextlib.suppress(OSError):
+        return file.stat().st_size if file else 0
+    return 0
+
+
+def _entries_on_disk(file: Path, start: int) -> list[Any]:
+    entries = []
+    with contextlib.suppress(OSError), file.open("rb+") as lines:
+        os.fsync(lines.fileno())  # Pi does not, and the Hub's acknowledgement outlasts a power cut
+        lines.seek(start)
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                entries.append(json.loads(line))
+    return entries
