@@ -6,6 +6,7 @@ Fields and roles that Pillion does not know survive a round trip.
 from __future__ import annotations
 
 import functools
+import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -176,14 +177,18 @@ def _transcript() -> TypeAdapter[list[Message]]:
 
 def dump_messages(messages: Iterable[Message]) -> str:
     """A transcript as a JSON array."""
-    return _transcript().dump_json(list(messages), exclude_none=True).decode()
+    data = _transcript().dump_python(list(messages), mode="json", exclude_none=True)
+    return json.dumps(data, separators=(",", ":"))
 
 
 def load_messages(source: str | bytes | Iterable[Message | dict[str, Any]]) -> list[Message]:
     """A transcript from JSON text, or from messages that are already parsed."""
-    if isinstance(source, str | bytes):
-        return _transcript().validate_json(source)
-    return _transcript().validate_python(list(source))
+    if isinstance(source, str):
+        source = source.encode(errors="surrogatepass")
+    # pydantic's own parser refuses a BOM, and the lone surrogates that JavaScript can write.
+    return _transcript().validate_python(
+        json.loads(source) if isinstance(source, bytes) else [*source]
+    )
 
 
 DeltaType = Literal[

@@ -12,8 +12,9 @@ from typing import Any
 
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
+from pillion.extension.function import FunctionTool
 from pillion.extension.lane import Lane
-from pillion.extension.tool import Policy, Tool
+from pillion.extension.tool import Policy
 
 agent_lane: ContextVar[Lane] = ContextVar("agent_lane")
 
@@ -31,7 +32,7 @@ class _Bare(Extension):
         pass
 
 
-def tool_of(function: Callable[..., Any]) -> Tool:
+def tool_of(function: Callable[..., Any]) -> FunctionTool:
     if not callable(function) or isinstance(function, type):
         hint = " Give it in extensions=." if isinstance(function, Extension) else ""
         raise UsageError(f"A tool is a function or a Tool, not {type(function).__name__}.{hint}")
@@ -39,7 +40,7 @@ def tool_of(function: Callable[..., Any]) -> Tool:
         return _of_method(function)
     # `functools.wraps` copies attributes, so these may belong to a function that this one wraps.
     for known in (getattr(function, "tool", None), getattr(function, "_bare_tool", None)):
-        if isinstance(known, Tool) and known.function is function:
+        if isinstance(known, FunctionTool) and known.function is function:
             return known
     tool = _build(function)
     getattr(function, "__dict__", {})["_bare_tool"] = tool
@@ -47,11 +48,11 @@ def tool_of(function: Callable[..., Any]) -> Tool:
 
 
 @functools.lru_cache(maxsize=128)
-def _of_method(method: Callable[..., Any]) -> Tool:
+def _of_method(method: Callable[..., Any]) -> FunctionTool:
     return _build(method)
 
 
-def _build(function: Callable[..., Any]) -> Tool:
+def _build(function: Callable[..., Any]) -> FunctionTool:
     extension = _Bare("agent")
     options: Any = {}
     if inner := _decorated(function):  # wrapping a gated tool must not lift its gate
@@ -59,14 +60,14 @@ def _build(function: Callable[..., Any]) -> Tool:
         options["sequential"] = inner.sequential
         extension.permissions = inner.extension.permissions
         extension.operations.middleware = inner.extension.operations.middleware
-    tool = Tool(extension, function, options, _callers_names(function))
+    tool = FunctionTool(extension, function, options, _callers_names(function))
     extension.operations.register(tool.operation)
     return tool
 
 
-def _decorated(function: Any) -> Tool | None:
+def _decorated(function: Any) -> FunctionTool | None:
     while function is not None:
-        if isinstance(tool := getattr(function, "tool", None), Tool):
+        if isinstance(tool := getattr(function, "tool", None), FunctionTool):
             return tool
         function = getattr(function, "func", None) or getattr(function, "__wrapped__", None)
     return None

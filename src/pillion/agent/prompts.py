@@ -56,6 +56,8 @@ def read_transcript(source: Transcript, system: str | None) -> list[Message]:
         raise UsageError(
             f"{place}: {problem['msg']}. Give agent.messages, or what dump_messages made of them."
         ) from None
+    except ValueError as error:
+        raise UsageError(f"messages is not JSON ({error}). Give what dump_messages made.") from None
     if system:
         replaced = 1 if messages and messages[0].role == "system" else 0
         if not replaced or messages[0].text != system:

@@ -25,6 +25,7 @@ from pillion.operations.values import encode, well_formed
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
+    from pillion.extension.mounts.connection import Connection
     from pillion.models.protocol import Model, ThinkingLevel
 
 T = TypeVar("T")
@@ -100,6 +101,11 @@ class Context(Injected):
     def state(self) -> Any:
         """The `state=` of an `Agent`'s run."""
         return self._host.state
+
+    @property
+    def mounts(self) -> list[Connection]:
+        """The daemons that this session's extensions have mounted."""
+        return self._host.runtime.mounts.connections
 
     # This call
 

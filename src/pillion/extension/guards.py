@@ -81,7 +81,9 @@ async def _verdict(runtime: Runtime, guard: Handler, call: ToolCall, ctx: Contex
         if verdict is None or isinstance(verdict, Block):
             return verdict
         return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")
-    return _fault(guard, f"raised {caught.summary}")
+    return _fault(
+        guard, f"raised {caught.summary if runtime.host.shows_exceptions else 'an exception'}"
+    )
 
 
 def _fault(guard: Handler, fault: str) -> Block:

@@ -79,6 +79,8 @@ class Host:
     """As it stands, a host with no person, model or conversation. Subclass it to add those."""
 
     runtime: Runtime
+    shows_exceptions = True
+    """Whether a caller may read the text of a guard's exception."""
     how_to_allow = "The owner can allow it with `--allow {tool}`."
     """The way out, when a gated tool is refused because nobody can be asked."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -95,6 +96,9 @@ class Lane:
         return job.future
 
     async def run(self, job: Job, function: Callable[[], T]) -> T:
+        if threading.current_thread() is self.thread:  # a plain tool is running a loop of its own
+            self.release(job)
+            return await self._inner.run(self._inner.reserve(job.kind, job.name), function)
         brief = not self._running and self._queue[0] is job and job.name not in self._slow
         future = self.start(job, function)
         # Waking the loop from another thread costs more than most small tools do.
@@ -107,6 +111,12 @@ class Lane:
             self._watch()
 
         return await _outcome(future, stopped, linger=job.kind in ("tool", "nested"))
+
+    @functools.cached_property
+    def _inner(self) -> Lane:
+        lane = Lane(self._name)
+        lane.close()
+        return lane
 
     def close(self) -> None:
         """End the thread once it is idle. Another starts if there is more work after all."""
