@@ -167,7 +167,7 @@ async def test_guessing_codes_is_throttled_for_an_hour(start, strict):
     with pytest.raises(strict.Refused, match="rate_limited"):
         await w.bob.join(w.room)
     assert await w.cyd.join(w.room)
-    await w.sql("UPDATE accounts SET guesses_from = guesses_from - 3600000")
+    await w.sql("UPDATE attempts SET ends_at = ends_at - 3600000")
     assert await w.bob.join(w.room)
 
 

@@ -73,9 +73,20 @@ async def ensure(tx: Tx, handle: str) -> str:
 
 async def issue_token(tx: Tx, account: str, label: str) -> str:
     token = f"pht_{secrets.token_urlsafe(32)}"
-    row = (digest(token), new_id("d"), account, label, now(), now() + TOKEN_LIFE)
-    await tx.write("INSERT INTO devices VALUES (?1, ?2, ?3, ?4, ?5, ?6)", *row)
+    await _add_device(tx, digest(token), new_id("d"), account, label)
     return token
+
+
+async def add_browser(tx: Tx, account: str, label: str) -> str:
+    """The id of a new device for `Hub.operate`. No token opens it: its key is too short a hash."""
+    device = new_id("d")
+    await _add_device(tx, device.encode(), device, account, label)
+    return device
+
+
+async def _add_device(tx: Tx, key: bytes, device: str, account: str, label: str) -> None:
+    row = (key, device, account, label, now(), now() + TOKEN_LIFE)
+    await tx.write("INSERT INTO devices VALUES (?1, ?2, ?3, ?4, ?5, ?6)", *row)
 
 
 async def token_for(tx: Tx, handle: str, label: str) -> str:

@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.hub import accounts, history, inputs, mail, membership, rooms
-from pillion.hub.call import Call, Claims, Json
+from pillion.hub.call import WEBSITE, Call, Claims, Json, digest
 from pillion.hub.links import Links, Socket
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
@@ -59,6 +59,7 @@ ADDED_OPERATIONS = {
     "search": Operation(history.search, inputs.Search, writes=False),
     "thread": Operation(history.thread, inputs.OneMessage, writes=False),
 }
+_BROWSER_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | {"enter": Operation(membership.enter)}
 
 _HOSTS = protocol.PUSH_HOSTS | protocol.PULL_HOSTS
 _HEADERS = {"Cache-Control": "no-store", "Content-Type": "application/json"}
@@ -120,6 +121,19 @@ class Api:
             raise failure("invalid_input", "The Hub has no such operation.")
         if isinstance(data, dict) and not self._settings.additions:
             data = {key: value for key, value in data.items() if key not in inputs.ADDED_FIELDS}
+        return await self._run(operation, claims, data)
+
+    async def for_browser(
+        self, device: str, name: str, data: Json, room: str | None, as_member: bool
+    ) -> Json:
+        if room is not None and not _is_room(room):
+            raise failure("not_in_room", "That room does not exist.")
+        host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
+        claims = Claims(device.encode(), room, host, conversation, "", browser=True)
+        self.used_at = time.monotonic()
+        return await self._run(_BROWSER_OPERATIONS[name], claims, data)
+
+    async def _run(self, operation: Operation, claims: Claims, data: object) -> Json:
         given = _validate(operation.input, data)
         run = self._store.write if operation.writes else self._store.read
         result = await run(lambda tx: operation.run(self._call(tx, claims), given))
@@ -184,7 +198,7 @@ class Api:
             raise failure("invalid_input", f"Tandry-Host must be one of: {hosts}.")
         if conversation is not None and not _is_conversation(conversation):
             raise failure("invalid_input", "Tandry-Conversation is not a conversation id.")
-        return Claims(token, room, host, conversation, site)
+        return Claims(digest(token), room, host, conversation, site)
 
 
 def _check_version(request: web.Request) -> None:

@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 DAY = 86_400_000
 TOKEN_LIFE = 30 * DAY
+WEBSITE = "website"
 
 # Disabling an account deletes its devices, so neither query need ask about that.
 _DEVICE = """
@@ -32,12 +33,14 @@ _MEMBER = """
 class Claims(NamedTuple):
     """What a request's headers say. Their syntax has been checked, and nothing else."""
 
-    token: str | None
+    key: bytes
+    """What the `devices` table holds of the caller's token."""
     room: str | None
     host: str | None
     conversation: str | None
     site: str
     """The Hub's own URL, as this caller reaches it."""
+    browser: bool = False
 
 
 class Viewer(NamedTuple):
@@ -65,10 +68,10 @@ class Call:
         return await self._authenticate(_DEVICE)
 
     async def _authenticate(self, sql: str, *parameters: str | None) -> Row:
-        device = await self.tx.one(sql, digest(self.claims.token or ""), self.now, *parameters)
+        device = await self.tx.one(sql, self.claims.key, self.now, *parameters)
         if device is None:
             raise failure("not_logged_in", "The Hub does not accept this token.")
-        if self.claims.host == "website":
+        if self.claims.host == WEBSITE and not self.claims.browser:
             raise failure("forbidden", "Only a browser session can act as the website.")
         if device["expires_at"] < self.now + TOKEN_LIFE - DAY:
             self.presence.used_devices.add(device["device"])
@@ -82,7 +85,7 @@ class Call:
 
     async def member(self) -> Row:
         """The present member that the calling conversation backs."""
-        _, room, host, conversation, _ = self.claims
+        _, room, host, conversation, _, _ = self.claims
         member = await self._authenticate(_MEMBER, room, host, conversation)
         if member["id"] is not None:
             return member
@@ -94,6 +97,9 @@ class Call:
         if self.claims.host:
             member = await self.member()
             return Viewer(member["room"], member["account"], member)
+        return await self.observer()
+
+    async def observer(self) -> Viewer:
         account, room = (await self.device())["account"], self._room()
         found = await self.tx.one(
             "SELECT owner = ?2 OR EXISTS (SELECT 1 FROM members "

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from pillion.hub import backlog, history, inputs, roster
 from pillion.hub.call import Call, Json, Viewer
-from pillion.hub.store import Mail, Posted, Row, Tx
+from pillion.hub.store import Changed, Mail, Posted, Row, Tx
 from pillion.rooms.protocol import EVERYONE, INBOX_PAGE, NO_WAKE, PULL_HOSTS, failure, fitting
 
 EXPIRED_LISTED = 50
@@ -183,6 +183,7 @@ async def _advance(tx: Tx, me: Row, seq: int) -> int:
     sql = "UPDATE members SET earlier_read_seq = read_seq, read_seq = ?2 WHERE id = ?1"
     await tx.write(sql, me["id"], seq)
     await backlog.trim(tx, me["id"], seq)
+    tx.emit(Changed(me["room"]))
     return seq
 
 
@@ -203,4 +204,5 @@ async def delete_message(call: Call, given: inputs.OneMessage) -> Json:
     for member in message["recipients"].split():
         await backlog.withdraw(tx, member, message["seq"], message["sender"])
         tx.emit(Mail(member))
+    tx.emit(Changed(viewer.room))
     return {}

@@ -3,36 +3,32 @@
 from __future__ import annotations
 
 import itertools
-import math
 import secrets
 
 from pillion.errors import Failure
-from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster
-from pillion.hub.call import Call, Json, Viewer
-from pillion.hub.store import Gone, Row
+from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster, throttle
+from pillion.hub.call import WEBSITE, Call, Json, Viewer
+from pillion.hub.store import Changed, Gone, Row
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
-
-HOUR = 3_600_000
 
 
 async def join(call: Call, given: inputs.Join) -> Json | Failure:
     tx, device = call.tx, await call.named_device()
     account, handle = device["account"], device["handle"]
     call.require_conversation()
-    await _throttle_guesses(call, account)
+    guesses = f"room codes of {account}"
+    if call.settings.additions:  # a right code too, or the refusal would tell right from wrong
+        most = call.settings.code_guesses_per_hour
+        await throttle.check(tx, guesses, most, "Too many wrong room codes.")
     room = await tx.one("SELECT * FROM rooms WHERE code = ?1", plain_code(given.code))
     if room is None:
-        await _count_guess(call, account)
+        await throttle.count(tx, guesses, 3600)
         return failure("no_such_room", "No room has that code.")  # raising would undo the count
     if await tx.one("SELECT 1 FROM bans WHERE room = ?1 AND account = ?2", room["id"], account):
         raise failure("forbidden", "The room's owner has banned this account.")
 
     wanted = given.continues and f"{handle}/{given.continues}"
-    me = await tx.one(
-        "SELECT * FROM members WHERE room = ?1 AND account = ?2 AND host = ?3 "
-        "AND conversation = ?4 AND left_at IS NULL",
-        *(room["id"], account, call.claims.host, call.claims.conversation),
-    )
+    me = await _backed(call, room["id"], account)
     if me:
         if wanted and wanted != me["address"]:
             raise failure("already_in_room", f"This conversation is already {me['address']}.")
@@ -41,7 +37,7 @@ async def join(call: Call, given: inputs.Join) -> Json | Failure:
     elif wanted:
         outcome, me = "continued", await _take_over(call, room["id"], account, wanted, given)
     else:
-        outcome, me = "joined", await _admit(call, room, device, given)
+        outcome, me = "joined", await _admit(call, room["id"], device, given)
 
     viewer = Viewer(room["id"], account, me)
     members = await roster.describe(call, viewer, await roster.present(tx, room["id"]))
@@ -59,9 +55,29 @@ async def join(call: Call, given: inputs.Join) -> Json | Failure:
     }
 
 
+async def enter(call: Call, _: inputs.Input) -> Json:
+    """Give an observer the member that it writes as from the website. That needs no code."""
+    device, viewer = await call.named_device(), await call.observer()
+    given = inputs.Join.model_construct(
+        name="web", intro="Writes from the website.", workspace=inputs.Workspace(repo="", branch="")
+    )
+    me = await _backed(call, viewer.room, viewer.account)
+    return {"member": (me or await _admit(call, viewer.room, device, given))["address"]}
+
+
+async def _backed(call: Call, room: str, account: str) -> Row | None:
+    return await call.tx.one(
+        "SELECT * FROM members WHERE room = ?1 AND account = ?2 AND host = ?3 "
+        "AND conversation = ?4 AND left_at IS NULL",
+        *(room, account, call.claims.host, call.claims.conversation),
+    )
+
+
 async def _take_over(call: Call, room: str, account: str, address: str, given: inputs.Join) -> Row:
     if (member := await roster.at_address(call.tx, room, address)) is None:
         raise await roster.nobody_at(call, Viewer(room, account, None), address, own=True)
+    if member["host"] == WEBSITE:
+        raise failure("forbidden", "That member is a person on the website, not a conversation.")
     [member] = await call.tx.write(
         "UPDATE members SET host = ?2, conversation = ?3, repo = ?4, branch = ?5, intro = ?6, "
         "active_at = ?7 WHERE id = ?1 RETURNING *",
@@ -69,30 +85,34 @@ async def _take_over(call: Call, room: str, account: str, address: str, given: i
         *(given.workspace.repo, given.workspace.branch, given.intro, call.now),
     )
     call.tx.emit(Gone(room, member["id"], CONTINUED))
+    call.tx.emit(Changed(room))
     return member
 
 
-async def _admit(call: Call, room: Row, device: Row, given: inputs.Join) -> Row:
-    taken = {member["address"] for member in await roster.present(call.tx, room["id"])}
-    if len(taken) >= call.settings.members_per_room:
-        raise failure("limit_reached", f"The room is full, with {len(taken)} members.")
+async def _admit(call: Call, room: str, device: Row, given: inputs.Join) -> Row:
+    present = await roster.present(call.tx, room)
+    seated = sum(member["host"] != WEBSITE for member in present)
+    if seated >= call.settings.members_per_room and call.claims.host != WEBSITE:
+        raise failure("limit_reached", f"The room is full, with {seated} members.")
+    taken = {member["address"] for member in present}
     name = given.name or slug(given.workspace.repo) or str(call.claims.host)
     names = (f"{name[: 39 - len(str(n))].rstrip('-')}-{n}" for n in itertools.count(2))
     addresses = (f"{device['handle']}/{each}" for each in itertools.chain([name], names))
-    seq = await mail.next_seq(call.tx, room["id"])
+    seq = await mail.next_seq(call.tx, room)
     [member] = await call.tx.write(
         "INSERT INTO members (id, room, account, address, host, conversation, repo, branch, intro, "
         "joined_seq, read_seq, earlier_read_seq, joined_at, active_at, allowance_at, allowance) "
         "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?10, ?10, ?11, ?11, ?11, ?12) "
         "RETURNING *",
         secrets.token_urlsafe(9),  # short, since it never travels and is in every index
-        *(room["id"], device["account"]),
+        *(room, device["account"]),
         next(address for address in addresses if address not in taken),
         *(call.claims.host, call.claims.conversation),
         *(given.workspace.repo, given.workspace.branch, given.intro, seq, call.now),
-        await _first_allowance(call, room["id"], device["account"]),
+        await _first_allowance(call, room, device["account"]),
     )
     await mail.store(call, member, seq, new_id("m"), given.intro.encode(), kind="intro")
+    call.tx.emit(Changed(room))
     return member
 
 
@@ -107,23 +127,6 @@ async def _first_allowance(call: Call, room: str, account: str) -> float:
     if earlier and call.settings.additions:
         return mail.allowance(call, earlier)
     return float(call.settings.send_bucket_size)
-
-
-async def _throttle_guesses(call: Call, account: str) -> None:
-    """Refuse a right code too, or the refusal would tell right from wrong."""
-    spent = await call.tx.one(
-        "SELECT guesses_from FROM accounts WHERE id = ?1 AND guesses >= ?2 AND guesses_from > ?3",
-        *(account, call.settings.code_guesses_per_hour, call.now - HOUR),
-    )
-    if spent and call.settings.additions:
-        wait = math.ceil((spent[0] + HOUR - call.now) / 1000)
-        raise failure("rate_limited", "Too many wrong room codes.", retryAfterSeconds=wait)
-
-
-async def _count_guess(call: Call, account: str) -> None:
-    sql = "UPDATE accounts SET guesses = 0, guesses_from = ?2 WHERE id = ?1 AND guesses_from <= ?3"
-    await call.tx.write(sql, account, call.now, call.now - HOUR)
-    await call.tx.write("UPDATE accounts SET guesses = guesses + 1 WHERE id = ?1", account)
 
 
 async def members(call: Call, _: inputs.Input) -> Json:
@@ -152,6 +155,7 @@ async def rename(call: Call, given: inputs.Rename) -> Json:
         if await roster.at_address(call.tx, viewer.room, address):
             raise failure("name_taken", f"{address} is another member's address.")
         await call.tx.write("UPDATE members SET address = ?2 WHERE id = ?1", member["id"], address)
+        call.tx.emit(Changed(viewer.room))
     return {"member": address}
 
 
@@ -169,6 +173,7 @@ async def ban(call: Call, given: inputs.Ban) -> Json:
         for member in await roster.present(tx, viewer.room):
             if member["account"] == found[0]:
                 await _remove(call, member)
+    tx.emit(Changed(viewer.room))
     sql = "SELECT handle FROM bans JOIN accounts ON id = account WHERE room = ?1 ORDER BY handle"
     return {"banned": [row[0] for row in await tx.all(sql, viewer.room)]}
 
@@ -187,3 +192,4 @@ async def _remove(call: Call, member: Row) -> None:
     await call.tx.write("UPDATE members SET left_at = ?2 WHERE id = ?1", member["id"], call.now)
     await call.tx.write("DELETE FROM backlog WHERE member = ?1", member["id"])
     call.tx.emit(Gone(member["room"], member["id"], REMOVED))
+    call.tx.emit(Changed(member["room"]))

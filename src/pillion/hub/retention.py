@@ -60,6 +60,7 @@ async def drop_oldest(tx: Tx, room: str, cutoff: int) -> bool:
 
 async def _drop_leftovers(tx: Tx, cutoff: int) -> None:
     await accounts.revoke(tx, "expires_at <= ?1", now())
+    await tx.write("DELETE FROM attempts WHERE ends_at <= ?1", now())
     # A sender who has been away all this time is still owed the news.
     await tx.write(
         "DELETE FROM expired WHERE (told = 1 AND expired_at < ?1) "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pillion.hub import accounts, inputs, retention
 from pillion.hub.call import Call, Json
-from pillion.hub.store import Deleted, Row, Tx
+from pillion.hub.store import Changed, Deleted, Row, Tx
 from pillion.rooms.protocol import failure
 
 
@@ -55,6 +55,7 @@ async def update_room(call: Call, given: inputs.UpdateRoom) -> Json:
         given.description,
         await _unused_code(call.tx) if given.rotate_code else None,
     )
+    call.tx.emit(Changed(given.room))
     return _summary(room, account)
 
 

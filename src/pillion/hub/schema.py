@@ -1,7 +1,13 @@
 """The store's versions. A released migration never changes: add another to the list.
 
-But for WITHOUT ROWID, it keeps to the SQL that SQLite and PostgreSQL share. Times are epoch ms.
+It keeps to the SQL that SQLite and PostgreSQL share, and to WITHOUT ROWID, which PostgreSQL is
+spared. Semicolons part the statements, so a comment holds none. Times are epoch ms.
 """
+
+from pillion.errors import UsageError
+from pillion.hub.store import Tx, fact, set_fact
+from pillion.hub.web import schema as website
+from pillion.rooms.protocol import new_id
 
 MIGRATIONS = [
     """
@@ -9,9 +15,12 @@ MIGRATIONS = [
         id TEXT PRIMARY KEY,
         handle TEXT UNIQUE,
         created_at BIGINT NOT NULL,
-        disabled_at BIGINT,
-        guesses BIGINT NOT NULL DEFAULT 0,  -- wrong room codes since guesses_from
-        guesses_from BIGINT NOT NULL DEFAULT 0
+        disabled_at BIGINT
+    );
+    CREATE TABLE attempts (
+        name TEXT PRIMARY KEY,
+        made BIGINT NOT NULL,
+        ends_at BIGINT NOT NULL
     );
     CREATE TABLE devices (
         token_hash BYTEA PRIMARY KEY,
@@ -113,3 +122,18 @@ MIGRATIONS = [
     CREATE INDEX expired_by_sender ON expired (sender, told)
     """,
 ]
+
+
+async def migrate(tx: Tx, place: object) -> None:
+    """Bring the tables up to date. The store lets one process at a time do this."""
+    await tx.write("CREATE TABLE IF NOT EXISTS hub_facts (name TEXT PRIMARY KEY, value TEXT)")
+    if not await fact(tx, "id"):
+        await set_fact(tx, "id", new_id("h"))
+    for name, migrations in (("version", MIGRATIONS), ("website_version", website.MIGRATIONS)):
+        version = int(await fact(tx, name) or 0)
+        if version > len(migrations):
+            raise UsageError(f"{place} was written by a newer Pillion. Update Pillion to use it.")
+        for number, migration in enumerate(migrations[version:], version + 1):
+            for statement in filter(str.strip, migration.split(";")):
+                await tx.write(statement)
+            await set_fact(tx, name, str(number))

@@ -19,14 +19,15 @@ from filelock import FileLock, Timeout
 
 from pillion import eventloop
 from pillion.errors import Failure, UsageError
-from pillion.hub import accounts, retention
+from pillion.hub import accounts, retention, throttle
 from pillion.hub.api import Api
-from pillion.hub.call import TOKEN_LIFE
+from pillion.hub.call import TOKEN_LIFE, Json
 from pillion.hub.links import Links
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.sqlite import open_store
-from pillion.hub.store import Deleted, Event, Store, Tx, fact
+from pillion.hub.store import Deleted, Event, Revoked, Store, Tx, fact
+from pillion.hub.web import attach
 from pillion.rooms.protocol import REQUEST_BYTES, now
 
 log = logging.getLogger(__package__)
@@ -44,10 +45,46 @@ class Hub:
         self._api = Api(store, settings, self._presence, self._links)
         self._sweep_now = asyncio.Event()
         self._revoked: str | None = None
+        self._followers: set[Callable[[Event], None]] = set()
 
     async def token(self, handle: str) -> str:
         """A new token for the account with this handle, which is made if need be."""
         return await self.store.write(lambda tx: accounts.token_for(tx, handle, "Token"))
+
+    async def operate(
+        self,
+        device: str,
+        name: str,
+        data: Json | None = None,
+        *,
+        room: str | None = None,
+        as_member: bool = False,
+    ) -> Json:
+        """Run an operation for a browser that has signed in. A refusal raises `Failure`.
+
+        Args:
+            device: From `accounts.add_browser`.
+            as_member: Act as the member that `enter` gave the account, and not as an observer.
+        """
+        return await self._api.for_browser(device, name, data or {}, room, as_member)
+
+    @contextlib.contextmanager
+    def follow(self, hear: Callable[[Event], None]) -> Iterator[None]:
+        """Call `hear` with each event of every node, whoever it concerns. It must not raise."""
+        self._followers.add(hear)
+        try:
+            yield
+        finally:
+            self._followers.discard(hear)
+
+    async def throttle(self, key: str, most: int, seconds: float) -> None:
+        """Count an attempt, or raise `rate_limited` if there have been `most` in `seconds`."""
+
+        async def attempt(tx: Tx) -> None:
+            await throttle.check(tx, key, most, "Too many attempts.")
+            await throttle.count(tx, key, seconds)
+
+        await self.store.write(attempt, key)
 
     async def sweep(self) -> None:
         """Drop what is past its time, now. The Hub does this itself every hour."""
@@ -58,10 +95,13 @@ class Hub:
 
     def idle_seconds(self) -> float:
         """How long it has had no request and no open link."""
-        return 0 if self._links.sockets() else time.monotonic() - self._api.used_at
+        in_use = self._followers or self._links.sockets()
+        return 0 if in_use else time.monotonic() - self._api.used_at
 
     def _publish(self, event: Event) -> None:
         self._links.publish(event)
+        for hear in tuple(self._followers):
+            hear(event)
         if isinstance(event, Deleted):
             self._sweep_now.set()
 
@@ -84,7 +124,7 @@ class Hub:
         """An admin command runs in a process of its own, and can only leave a mark."""
         mark = await self.store.read(lambda tx: fact(tx, "revoked"))
         if mark != self._revoked:
-            await self._links.close_revoked()
+            self._publish(Revoked())
             self._revoked = mark
 
     async def _save_activity(self) -> None:
@@ -130,6 +170,7 @@ async def serve(
         stack.push_async_callback(_surviving, hub._save_activity)
 
         app = web.Application(client_max_size=REQUEST_BYTES)
+        attach(app, hub)
         app.add_routes(hub._api.routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
         await runner.setup()

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from pillion.errors import Failure, UsageError
-from pillion.hub.schema import MIGRATIONS
-from pillion.hub.store import Event, Job, NeedsWrite, Row, T, Tx, fact, set_fact
-from pillion.rooms.protocol import failure, new_id
+from pillion.hub.schema import migrate
+from pillion.hub.store import Event, Job, NeedsWrite, Row, T
+from pillion.rooms.protocol import failure
 
 log = logging.getLogger(__package__)
 
@@ -69,7 +69,7 @@ class SQLiteStore:
         self._disk = ThreadPoolExecutor(1, "hub-commit")
         self._fault = ""
 
-    async def read(self, job: Job[T]) -> T:
+    async def read(self, job: Job[T], scope: str | None = None) -> T:
         # A job never suspends here, so one connection serves every reader.
         try:
             self._reader.execute("BEGIN")
@@ -82,7 +82,7 @@ class SQLiteStore:
         except sqlite3.DatabaseError as error:
             raise self._unavailable("read", error) from None
 
-    async def write(self, job: Job[T]) -> T:
+    async def write(self, job: Job[T], scope: str | None = None) -> T:
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queue.append((job, done))
         self._writing = self._writing or asyncio.create_task(self._drain())
@@ -167,7 +167,7 @@ async def open_store(path: Path) -> AsyncIterator[SQLiteStore]:
             reader = stack.enter_context(contextlib.closing(_connect(path, wait=1)))
             store = SQLiteStore(writer, reader)
             stack.push_async_callback(store.close)
-            await store.write(lambda tx: _migrate(tx, path))
+            await store.write(lambda tx: migrate(tx, path))
         except sqlite3.Error as error:
             raise UsageError(f"Cannot open {path}: {error}. Check the path and the disk.") from None
         yield store
@@ -191,16 +191,3 @@ async def _when_free(connection: sqlite3.Connection, sql: str) -> list[Row]:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
         await asyncio.sleep(0.002)
-
-
-async def _migrate(tx: Tx, path: Path) -> None:
-    await tx.write("CREATE TABLE IF NOT EXISTS hub_facts (name TEXT PRIMARY KEY, value TEXT)")
-    if not await fact(tx, "id"):
-        await set_fact(tx, "id", new_id("h"))
-    version = int(await fact(tx, "version") or 0)
-    if version > len(MIGRATIONS):
-        raise UsageError(f"{path} was written by a newer Pillion. Update Pillion to use it.")
-    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
-        for statement in migration.split(";"):
-            await tx.write(statement)
-        await set_fact(tx, "version", str(number))

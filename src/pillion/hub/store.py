@@ -31,6 +31,12 @@ class Posted(NamedTuple):
     readers: tuple[str, ...] | None
 
 
+class Changed(NamedTuple):
+    """Something else about a room: its details, members, presence, receipts or a deletion."""
+
+    room: str
+
+
 class Gone(NamedTuple):
     """A conversation no longer backs this member. Its link closes with `code`."""
 
@@ -47,7 +53,11 @@ class Revoked(NamedTuple):
     """Some token has stopped working."""
 
 
-Event = Mail | Expiry | Posted | Gone | Deleted | Revoked
+class Missed(NamedTuple):
+    """This node was out of touch with the database, so any of the above may have happened."""
+
+
+Event = Mail | Expiry | Posted | Changed | Gone | Deleted | Revoked | Missed
 """News for whichever process holds the sockets. It is plain data, so that it can travel."""
 
 
@@ -74,11 +84,16 @@ Job = Callable[[Tx], Awaitable[T]]
 
 
 class Store(Protocol):
-    async def read(self, job: Job[T]) -> T:
+    async def read(self, job: Job[T], scope: str | None = None) -> T:
         """Run a job on a snapshot. If it tries to write, it is run again by `write`."""
 
-    async def write(self, job: Job[T]) -> T:
-        """Run a job whole or not at all, and return once it is durable."""
+    async def write(self, job: Job[T], scope: str | None = None) -> T:
+        """Run a job whole or not at all, and return once it is durable.
+
+        Args:
+            scope: Names all that the job changes, such as a room. On every node, jobs of one
+                scope run one at a time. A job with no scope has the whole store to itself.
+        """
 
 
 def marks(values: Collection[object], first: int = 1) -> str:
