@@ -19,8 +19,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-live lint bench constraints node tmux
 
-demo: .venv/.base $(PI)/pi | node
-	@PATH="$(CURDIR)/$(PI):$$PATH" $(BIN)/pillion demo $(ARGS)
+demo: .venv/.base
+	@$(BIN)/pillion demo $(ARGS)
 
 test: .venv/.dev $(PIS) | node tmux
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)

@@ -1,24 +1,29 @@
-"""The extension that `pillion demo` runs. examples/review_guard is the thorough version."""
+"""The extension that `pillion demo` runs. examples/review_guard is a thorough one."""
 
-import re
-
-from pillion import Block, Context, Extension, ToolCall
+from pillion import Block, Context, Extension, Failure, ToolCall
 
 ext = Extension("demo")
 
 
 @ext.tool(effect="read")
-async def changed_files(ctx: Context) -> list[dict[str, str | int]]:
-    """List the files that differ from the remote."""
-    diff = await ctx.exec("git", ["diff", "--numstat", "origin/main"])
-    rows = (line.split("\t") for line in diff.stdout.splitlines())
-    return [{"path": path, "added": int(plus), "removed": int(minus)} for plus, minus, path in rows]
+def list_files(ctx: Context) -> list[dict[str, str | int]]:
+    """List the project's files and their sizes."""
+    return [{"name": path.name, "bytes": path.stat().st_size} for path in sorted(ctx.cwd.iterdir())]
 
 
-@ext.guard("bash")
-async def ask_before_force(call: ToolCall, ctx: Context) -> Block | None:
-    command = call.input["command"]
-    forced = re.search(r"\bpush\b.*\s(--force|--mirror|-\w*f|\+)", command)
-    if forced and not await ctx.ui.confirm("Allow this force-push?", command):
-        return Block("The user declined the force-push.")
+@ext.tool(effect="local-write")
+def delete_file(name: str, ctx: Context) -> str:
+    """Delete one of the project's files."""
+    for path in ctx.cwd.iterdir():
+        if path.name == name:
+            path.unlink()
+            return f"Deleted {name}."
+    raise Failure("not-found", "The project has no such file.", recovery="Call list_files.")
+
+
+@ext.guard("delete_file")
+async def ask_unless_a_log(call: ToolCall, ctx: Context) -> Block | None:
+    name = call.input["name"]
+    if not name.endswith(".log") and not await ctx.ui.confirm(f"Delete {name}?"):
+        return Block("The owner declined.")
     return None
