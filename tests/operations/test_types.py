@@ -6,6 +6,7 @@ import enum
 import functools
 import json
 import socket
+import typing
 import uuid
 from collections.abc import Callable
 from decimal import Decimal
@@ -225,3 +226,30 @@ async def test_an_output_that_is_not_json_names_the_field(value, named):
 def test_an_image_must_be_one_that_providers_read():
     with pytest.raises(UsageError, match="PNG, JPEG"):
         Image(b"<svg/>")
+
+
+async def test_a_keyword_that_partial_has_bound_is_no_argument():
+    def who(greeting: str, user: str):
+        return f"{greeting} {user}"
+
+    ext = Extension("demo")
+    ext.tool(functools.partial(who, user="ada"))
+    assert list(ext.tools["who"].parameters["properties"]) == ["greeting"]
+    assert await ext.client().invoke("who", {"greeting": "hi"}) == "hi ada"
+    with pytest.raises(Failure, match="invalid-input"):
+        await ext.client().invoke("who", {"greeting": "hi", "user": "eve"})
+
+
+async def test_a_typed_dict_may_inherit_or_be_made_by_a_call():
+    class Base(typing.TypedDict):
+        a: int
+
+    class Derived(Base):
+        b: typing.TypedDict("Inner", {"from": str})
+
+    def echo(value: Derived) -> Derived:
+        return value
+
+    ext, value = Extension("demo"), {"a": 1, "b": {"from": "x"}}
+    ext.tool(echo)
+    assert await ext.client().invoke("echo", {"value": value}) == value

@@ -15,6 +15,14 @@ from pillion.operations.schema import resolve
 
 MAX_ISSUES = 10
 
+_SCALARS: tuple[tuple[str, type], ...] = (
+    ("string", str),
+    ("integer", int),
+    ("number", int),
+    ("number", float),
+    ("boolean", bool),
+)
+
 _REASONS = {
     "missing_argument": "Field required",
     "missing_keyword_only_argument": "Field required",
@@ -39,7 +47,7 @@ class Shape:
         """Undo the usual slips, none of which loses anything: an object or array sent as a JSON
         string, null for an optional field, nothing for a nullable one."""
         types = self._types
-        if None in types:
+        if None in types or (type(value) is dict and self._is_plain(value)):
             return value
         if type(value) is str and "string" not in types and types & {"object", "array"}:
             value = _parsed(value)
@@ -52,6 +60,25 @@ class Shape:
             head = [self._at(item).decode(v) for item, v in zip(first, value, strict=False)]
             return head + list(map(self._at(rest).decode, value[len(head) :]))
         return value
+
+    def _is_plain(self, value: Json) -> bool:
+        """Whether it is the usual call, all scalars of the right kind, which has no slips."""
+        if self._plain is None:
+            return False
+        scalars, nullable = self._plain
+        for key, item in value.items():
+            if (key, type(item)) not in scalars:
+                return False
+        return nullable <= value.keys()
+
+    @functools.cached_property
+    def _plain(self) -> tuple[set[tuple[str, type]], set[str]] | None:
+        if len(self._objects) != 1:
+            return None
+        [schema] = self._objects
+        types = {key: self._at(each)._types for key, each in schema.get("properties", {}).items()}
+        scalars = {(key, kind) for key in types for name, kind in _SCALARS if name in types[key]}
+        return scalars, {key for key in schema.get("required", ()) if "null" in types.get(key, ())}
 
     def _decode_object(self, value: Json, schema: Json) -> Json:
         properties, required = schema.get("properties", {}), schema.get("required", ())

@@ -53,7 +53,8 @@ def parse(operation: Operation, data: Json) -> Json:
 
 
 def authorise(descriptor: Descriptor, call: Invocation) -> None:
-    if missing := [name for name in descriptor.permissions if name not in call.permissions]:
+    if not all(map(call.permissions.__contains__, descriptor.permissions)):
+        missing = [name for name in descriptor.permissions if name not in call.permissions]
         message = f"{call.name} needs permissions that the caller lacks: {', '.join(missing)}."
         details = {"missing": missing}
         raise Failure("permission-denied", message, category="authorization", details=details)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, get_args
@@ -37,7 +38,7 @@ class Schemas(Protocol):
     def output_schema(self) -> Json: ...
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Descriptor:
     """Times are seconds. Sizes are UTF-8 bytes of compact JSON."""
 
@@ -82,12 +83,12 @@ class Descriptor:
             if not isinstance(value, tuple) or [type(n) is int and n > 0 for n in value] != [1, 1]:
                 raise UsageError(f"{option} must be two whole numbers: (updates, bytes).")
 
-    @property
+    @functools.cached_property
     def writes(self) -> bool:
         """With no declared effect, assume the worst."""
         return self.effect != "read"
 
-    @property
+    @functools.cached_property
     def deadlines(self) -> tuple[float, float]:
         """The default and the longest deadline in a daemon, where every call has one."""
         timeout = self.timeout or min(60, self.max_timeout or 60)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Coroutine
+import types
+from collections.abc import Coroutine, Generator
 from typing import Any, TypeVar
 
 from pillion.abort import Signal
@@ -28,9 +29,9 @@ async def race(
     outer, inner = call.signal, Signal()
     call.signal = inner
     start = time.monotonic()
-    task = asyncio.create_task(body)
+    task = asyncio.get_running_loop().create_task(body)
     try:
-        await asyncio.sleep(0)  # most bodies end in this one pass, and then need no timer
+        await _one_pass()  # most bodies end in this one pass, and then need no timer
         late = not task.done() and await _wait(task, outer, timeout and start + timeout)
     except asyncio.CancelledError:
         _abandon(task, inner)
@@ -40,6 +41,11 @@ async def race(
     _abandon(task, inner)
     await asyncio.wait([task], timeout=GRACE)
     raise interrupted(descriptor, call, timeout if late else None, not task.done())
+
+
+@types.coroutine
+def _one_pass() -> Generator[None, None, None]:
+    yield
 
 
 async def _wait(task: asyncio.Task[Any], stop: Signal | None, deadline: float | None) -> bool:
@@ -67,6 +73,11 @@ def _abandon(task: asyncio.Task[Any], signal: Signal) -> None:
     signal.abort()
     task.cancel()
     keep(task)
+
+
+def any_left_running() -> bool:
+    """Whether something goes on that nobody awaits, such as a stopped body on a thread."""
+    return bool(_left_running)
 
 
 def keep(task: asyncio.Task[Any]) -> None:

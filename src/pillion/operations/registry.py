@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -29,7 +28,7 @@ from pillion.operations.race import interrupted, race
 from pillion.operations.receipts import Receipts
 from pillion.operations.signature import invalid_output
 from pillion.operations.values import encode
-from pillion.operations.wire import protocol
+from pillion.operations.wire import new_id, protocol
 
 if TYPE_CHECKING:
     from pillion.operations.jobs import Jobs
@@ -113,7 +112,7 @@ class Registry:
         return output
 
     def _check(self, call: Invocation) -> tuple[Operation, Json, float | None]:
-        call.operation_id = call.operation_id or os.urandom(16).hex()
+        call.operation_id = call.operation_id or new_id()
         operation = self.find(call.name, call.version)
         if operation is None:
             raise not_found(call)
@@ -126,7 +125,12 @@ class Registry:
         authorise(descriptor, call)
         if descriptor.idempotency == "keyed" and not (call.idempotency_key or "").strip():
             raise Failure("idempotency-key-required", f"{call.name} needs an idempotency key.")
-        arguments = parse(operation, call.input)
+        try:
+            arguments = parse(operation, call.input)
+        except Failure as failure:
+            if failure.code not in ("invalid-input", "handler-failed"):  # a validator's own
+                call.raised = failure
+            raise
         call.timeout = _deadline(descriptor, call)
         if call.signal and call.signal.aborted:
             raise interrupted(descriptor, call)

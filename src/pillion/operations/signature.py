@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import sys
+import threading
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Generic, TypeVar
@@ -20,6 +21,8 @@ from pillion.operations.descriptor import Json
 from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
 
 T = TypeVar("T")
+
+_patching = threading.RLock()
 
 
 class Injected:
@@ -38,6 +41,14 @@ def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
     return underlying(function.func) if isinstance(function, functools.partial) else function
 
 
+def _bound_keywords(function: Callable[..., Any]) -> set[str]:
+    """Python lets a caller override what `partial` has bound by name. A model must not."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return {*function.keywords, *_bound_keywords(function.func)}
+    return set()
+
+
 def where(function: Callable[..., Any]) -> str:
     """`file:line` of a function's definition."""
     code = getattr(underlying(function), "__code__", None)
@@ -51,7 +62,9 @@ class Signature:
         self, function: Callable[..., Any], scope: Mapping[str, Any] | None = None
     ) -> None:
         self._function, self._scope = function, dict(scope or {})
-        self._signature = inspect.signature(function)
+        signature, bound = inspect.signature(function), _bound_keywords(function)
+        free = [each for name, each in signature.parameters.items() if name not in bound]
+        self._signature = signature.replace(parameters=free)
         self.description, self._notes = _read_docstring(function)
         for parameter in self._signature.parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -89,7 +102,7 @@ class Signature:
     def parse(self, data: Json) -> Json:
         """The function's keyword arguments, from JSON data."""
         try:
-            arguments: Json = self._input[0].validate_json(to_json(self.decode(data)))
+            arguments: Json = self._input[0].validator.validate_json(to_json(self.decode(data)))
         except ValidationError as error:
             raise invalid_input(error) from None
         return arguments
@@ -113,7 +126,7 @@ class Signature:
         try:
             if adapter:
                 try:
-                    output = adapter.validate_python(output)
+                    output = adapter.validator.validate_python(output)
                 except ValidationError:  # numpy values and data frames may yet fit, once plain
                     output = adapter.validate_python(from_json(encode(output, None, secrets)))
             return encode(output, adapter, secrets)
@@ -237,13 +250,19 @@ def _standard_typed_dicts() -> Iterator[None]:
     if sys.version_info >= (3, 12):
         yield
         return
-    from pydantic._internal import _generate_schema
+    from pydantic._internal import _decorators, _generate_schema
 
-    before, _generate_schema._SUPPORTS_TYPEDDICT = _generate_schema._SUPPORTS_TYPEDDICT, True
-    try:
-        yield
-    finally:
-        _generate_schema._SUPPORTS_TYPEDDICT = before
+    def known_bases(tp: type[Any]) -> tuple[type[Any], ...]:
+        forgotten = typing.is_typeddict(tp) and not hasattr(tp, "__orig_bases__")
+        return () if forgotten else get_bases(tp)
+
+    with _patching:
+        supported, get_bases = _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases
+        _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = True, known_bases
+        try:
+            yield
+        finally:
+            _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = supported, get_bases
 
 
 def invalid_output(fault: str, details: Json | None = None) -> Failure:

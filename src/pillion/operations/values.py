@@ -6,6 +6,7 @@ import base64
 import functools
 import json
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,14 @@ class Image:
         self.mime_type = f"image/{kind}"
 
 
+_MAY_HOLD_IMAGES = (Image, list, tuple)
+
+
 def image_blocks(value: object) -> dict[str, Any] | None:
     """An output that holds images, as the content blocks that carry them; else None."""
-    parts: Any = value if isinstance(value, list | tuple) else [value]
+    if not isinstance(value, _MAY_HOLD_IMAGES):
+        return None
+    parts: Any = [value] if isinstance(value, Image) else value
     if not all(isinstance(part, Image | str) for part in parts):
         return None
     if all(isinstance(part, str) for part in parts):
@@ -96,8 +102,10 @@ def encode(
     """Compact JSON with secrets' true values, which are also added to `secrets`. NaN is null."""
     adapter = adapter or _anything()
     try:
-        data = adapter.dump_json(value, by_alias=True, fallback=_convert, warnings=False)
-        if _MASK.encode() not in data and _NOT_A_TIME not in data:
+        data = adapter.serializer.to_json(value, by_alias=True, fallback=_convert, warnings=False)
+        # The first test of each pair costs far less than a search of a large result.
+        masked = ord("*") in data and _MASK.encode() in data
+        if not masked and not ("pandas" in sys.modules and _NOT_A_TIME in data):
             return data
     except PydanticSerializationError:
         pass

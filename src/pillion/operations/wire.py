@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
+import os
 import time
 from collections.abc import Collection
 from typing import Any
@@ -33,19 +35,25 @@ OPTIONS = {
 MAX_CAUSE = 500
 MAX_TEXT = 64 * 1024
 
+_PROCESS, _ids = f"{os.urandom(12).hex()}-", itertools.count(1)
+
 
 def now() -> int:
     """Unix milliseconds."""
     return time.time_ns() // 1_000_000
 
 
+def new_id() -> str:
+    """Unique, but no secret."""
+    return _PROCESS + str(next(_ids))
+
+
 def loads(data: bytes) -> Any:
     """Strict JSON, at most 200 deep, or a `ValueError`."""
+    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
         return from_json(data, allow_inf_nan=False)
     except ValueError as error:
-        if data.startswith(b"\xef\xbb\xbf"):
-            return from_json(data[3:], allow_inf_nan=False)
         if "surrogate" not in str(error) and "hex escape" not in str(error):
             raise
     try:  # JavaScript writes half of a surrogate pair as it is; `encode` replaces that

@@ -8,12 +8,53 @@ from dataclasses import dataclass
 import aiohttp
 import pytest
 
+from pillion import Extension, Failure
 from pillion.hosts.daemon.access import Access, Grant
 from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.server import Server
 from pillion.operations.remote import connect
 
 TOKENS = {"ordinary": Grant(), "other": Grant(["read"]), "approver": Grant((), approves=True)}
+
+
+class Gate:
+    """A tool body that says when it has started and ended, and waits to be let through."""
+
+    def __init__(self):
+        self.started, self.open, self.ended = (asyncio.Event() for _ in range(3))
+
+    async def wait(self):
+        self.started.set()
+        try:
+            await self.open.wait()
+        finally:
+            self.ended.set()
+
+
+@pytest.fixture(autouse=True)
+def own_runtime_directory(scratch_home, monkeypatch):
+    """So that a test sees, and ends, only its own daemons."""
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(scratch_home / "run"))
+
+
+@pytest.fixture
+def gate():
+    return Gate()
+
+
+@pytest.fixture
+def ext():
+    return Extension("demo")
+
+
+@pytest.fixture
+def failure():
+    async def caught(call):
+        with pytest.raises(Failure) as raised:
+            await call
+        return raised.value
+
+    return caught
 
 
 @pytest.fixture

@@ -6,15 +6,10 @@ import threading
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from pillion import Context, Extension, Failure
+from pillion import Context, Failure
 from pillion.abort import Signal
 from pillion.operations import jobs
 from pillion.operations.remote import descriptors
-
-
-@pytest.fixture
-def ext():
-    return Extension("demo")
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -25,33 +20,13 @@ async def client(request, ext, serve, exits):
     return (await serve(ext)).client()
 
 
-async def failure(call):
-    with pytest.raises(Failure) as caught:
-        await call
-    return caught.value
-
-
-class Gate:
-    """A tool body that says when it has started and ended, and waits to be let through."""
-
-    def __init__(self):
-        self.started, self.open, self.ended = (asyncio.Event() for _ in range(3))
-
-    async def wait(self):
-        self.started.set()
-        try:
-            await self.open.wait()
-        finally:
-            self.ended.set()
-
-
 async def test_values_pass_through_json_and_keep_their_secrets(ext, client):
     ext.tool(lambda x: {"x": x, "pair": (1, 2), "key": SecretStr("s3cret")}, name="echo")
     output = await client.invoke("echo", {"x": "é\u2028😀\ud83d"})
     assert output == {"x": "é\u2028😀\ufffd", "pair": [1, 2], "key": "s3cret"}
 
 
-async def test_a_version_is_exact(ext, client):
+async def test_a_version_is_exact(ext, client, failure):
     ext.tool(lambda: "one", name="get")
     ext.tool(lambda: "two", name="get", version=2)
     assert [await client.invoke("get"), await client.invoke("get", version=2)] == ["one", "two"]
@@ -73,7 +48,7 @@ async def test_a_version_is_exact(ext, client):
         ({"n": 0}, {}, "handler-failed"),
     ],
 )
-async def test_each_step_fails_alike(ext, client, input, options, code):
+async def test_each_step_fails_alike(ext, client, input, options, code, failure):
     @ext.tool(idempotency="keyed", permissions=["db"], max_request_bytes=30)
     def share(n: int):
         return 1 / n
@@ -83,7 +58,7 @@ async def test_each_step_fails_alike(ext, client, input, options, code):
     assert (failed.code, failed.retryable, failed.cause) == (code, False, None)
 
 
-async def test_an_authors_failure_arrives_whole(ext, client):
+async def test_an_authors_failure_arrives_whole(ext, client, failure):
     advice = {"recovery": "Read it.", "recovery_operation": "get", "retry_after": 2, "cause": "io"}
     raised = Failure("not-found", "Gone.", category="conflict", retryable=True, **advice)
 
@@ -118,8 +93,10 @@ async def test_progress_arrives_in_order_before_the_output(ext, client):
 
 @pytest.mark.parametrize("how", ["signal", "task", "deadline"])
 @pytest.mark.parametrize("on_progress", [None, print])
-async def test_a_stopped_write_is_cancelled_and_its_outcome_unknown(ext, client, how, on_progress):
-    gate, signal = Gate(), Signal()
+async def test_a_stopped_write_is_cancelled_and_its_outcome_unknown(
+    ext, client, how, on_progress, gate, failure
+):
+    signal = Signal()
     ext.tool(gate.wait)
     options = {"timeout": 0.5} if how == "deadline" else {"signal": signal}
     call = asyncio.create_task(client.invoke("wait", on_progress=on_progress, **options))
@@ -131,15 +108,15 @@ async def test_a_stopped_write_is_cancelled_and_its_outcome_unknown(ext, client,
         assert (stopped.details, stopped.retryable) == ({"outcome": "unknown"}, False)
 
 
-async def test_a_call_that_was_stopped_beforehand_does_not_run(ext, client):
-    gate, signal = Gate(), Signal()
+async def test_a_call_that_was_stopped_beforehand_does_not_run(ext, client, gate, failure):
+    signal = Signal()
     ext.tool(gate.wait)
     signal.abort()
     stopped = await failure(client.invoke("wait", signal=signal))
     assert (stopped.code, stopped.details, gate.started.is_set()) == ("cancelled", {}, False)
 
 
-async def test_a_key_runs_once(ext, client):
+async def test_a_key_runs_once(ext, client, failure):
     runs = []
     ext.tool(lambda n: runs.append(n) or len(runs), name="charge", idempotency="keyed")
     calls = [client.invoke("charge", {"n": 7}, idempotency_key="k") for _ in range(20)]
@@ -149,7 +126,7 @@ async def test_a_key_runs_once(ext, client):
     assert (other.code, runs) == ("idempotency-conflict", [7])
 
 
-async def test_a_grant_reaches_whoever_waits_for_it_and_a_denial_its_comment(ext, client):
+async def test_a_grant_reaches_whoever_waits_for_it_and_a_denial_its_comment(ext, client, failure):
     ext.tool(lambda: "gone", name="drop", effect="destructive")
     first, second = [(await failure(client.invoke("drop"))).details["requestId"] for _ in "12"]
     waiting = asyncio.create_task(client.approval(first))
@@ -188,13 +165,13 @@ async def test_an_event_is_checked_and_reaches_listeners_despite_a_broken_one(ex
         ({"required": ["teleport"]}, "protocol-capability-unsupported"),
     ],
 )
-async def test_negotiation_finds_what_both_have(client, offer, code):
+async def test_negotiation_finds_what_both_have(client, offer, code, failure):
     agreement = await client.negotiate(optional=["teleport"], versions=(1, 9))
     assert agreement == {"version": 1, "capabilities": []}
     assert (await failure(client.negotiate(**offer))).code == code
 
 
-async def test_a_closed_client_does_nothing(client):
+async def test_a_closed_client_does_nothing(client, failure):
     await client.close()
     for call in (client.manifest(), client.invoke("x"), client.submit("x"), client.poll("x")):
         assert (await failure(call)).code == "client-closed"
@@ -210,7 +187,7 @@ async def ended(client, job_id):
     return job
 
 
-async def test_a_job_is_steered_and_outlasts_its_operations_deadline(ext, client):
+async def test_a_job_is_steered_and_outlasts_its_operations_deadline(ext, client, failure):
     @ext.tool(background=True, timeout=1e-3, max_timeout=1e-3)
     def total(start: int, ctx: Context):
         while (step := ctx.steering(wait=None)) != "end":
@@ -268,7 +245,7 @@ async def test_a_job_as_one_call_shows_progress_even_past_its_budget(ext, client
     assert seen == sorted(set(seen))
 
 
-async def test_a_submission_is_checked_and_approved_before_there_is_a_job(ext, client):
+async def test_a_submission_is_checked_and_approved_before_there_is_a_job(ext, client, failure):
     ext.tool(lambda: 1, name="plain")
     ext.tool(lambda n: n, name="wipe", background=True, effect="destructive")
     assert (await failure(client.submit("plain"))).code == "background-not-supported"
@@ -280,8 +257,8 @@ async def test_a_submission_is_checked_and_approved_before_there_is_a_job(ext, c
         assert (await failure(call)).code == "job-not-found"
 
 
-async def test_a_job_meets_middleware_and_runs_once_for_its_key(ext, client):
-    gate, wrapped = Gate(), []
+async def test_a_job_meets_middleware_and_runs_once_for_its_key(ext, client, gate):
+    wrapped = []
     ext.tool(gate.wait, background=True, idempotency="keyed")
     ext.middleware(lambda call, proceed: wrapped.append(call.name) or proceed())
     submit = [client.submit("wait", idempotency_key="k") for _ in range(3)]
@@ -297,8 +274,7 @@ async def test_a_job_meets_middleware_and_runs_once_for_its_key(ext, client):
     ("how", "status", "code"),
     [("canceled", "canceled", "job-canceled"), ("timeout", "failed", "job-timeout")],
 )
-async def test_a_job_that_is_stopped_says_why(ext, client, how, status, code):
-    gate = Gate()
+async def test_a_job_that_is_stopped_says_why(ext, client, how, status, code, gate, failure):
     ext.tool(gate.wait, background=True)
     job_id = await client.submit("wait", timeout=0.5 if how == "timeout" else None)
     await gate.started.wait()
@@ -313,8 +289,8 @@ async def test_a_job_that_is_stopped_says_why(ext, client, how, status, code):
     assert (stopped.code, stopped.details) == (code, {"outcome": "unknown"})
 
 
-async def test_stopping_the_call_that_follows_a_job_cancels_the_job(ext, client):
-    gate, signal = Gate(), Signal()
+async def test_stopping_the_call_that_follows_a_job_cancels_the_job(ext, client, gate, failure):
+    signal = Signal()
     ext.tool(gate.wait, background=True)
     job_id = await client.submit("wait")
     await gate.started.wait()
@@ -323,11 +299,11 @@ async def test_stopping_the_call_that_follows_a_job_cancels_the_job(ext, client)
     await gate.ended.wait()
 
 
-async def test_jobs_are_capped_and_delivered_ones_go_first(ext, client, monkeypatch):
+async def test_jobs_are_capped_and_delivered_ones_go_first(ext, client, monkeypatch, gate, failure):
     monkeypatch.setattr(jobs, "MAX_JOBS", 3)
     monkeypatch.setattr(jobs, "MAX_RUNNING", 1)
     ext.tool(lambda: None, name="quick", background=True)
-    ext.tool(Gate().wait, background=True)
+    ext.tool(gate.wait, background=True)
     ids = []
     for _ in range(3):
         ids.append(await client.submit("quick"))

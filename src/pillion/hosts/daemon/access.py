@@ -20,7 +20,7 @@ class Grant:
     approves: bool = False
 
     def limit(self, claimed: Iterable[str]) -> list[str]:
-        return [name for name in claimed if self._has(name)]
+        return list(filter(self._has, claimed))
 
     def _has(self, name: str) -> bool:
         if name == RESOLVE_PERMISSION:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from pillion.abort import Signal
 from pillion.errors import Failure
@@ -36,6 +38,35 @@ class Peer:
     """When it is dropped, unless the next move is ours."""
     stop: Signal | None = None
     """Aborted if it goes away."""
+
+
+class Reply(web.StreamResponse):
+    """A JSON response in one write. aiohttp's own costs as much as the whole pipeline."""
+
+    def __init__(self, *parts: bytes, status: int = 200) -> None:
+        super().__init__(status=status)
+        self._parts, self.size = parts, sum(map(len, parts))
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        self._keep_alive = request.keep_alive and request.version == HttpVersion11
+        if (transport := request.transport) is None or transport.is_closing():
+            raise ConnectionResetError
+        closing = b"" if self._keep_alive else b"Connection: close\r\n"
+        head = _head(self.status) % (self.size, closing)
+        transport.write(head if request.method == "HEAD" else b"".join((head, *self._parts)))
+        if transport.get_write_buffer_size():
+            await request.writer.drain()
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        self._parts = ()
+
+
+@functools.cache
+def _head(status: int) -> bytes:
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
+    lines += ["WWW-Authenticate: Bearer"] if status == 401 else []
+    lines += ["Content-Type: application/json;charset=utf-8", "Content-Length: %d", "%b", ""]
+    return "\r\n".join(lines).encode()
 
 
 class Connections(web.Server):

@@ -23,6 +23,7 @@ from pillion.operations.database import Database
 from pillion.operations.descriptor import Json
 from pillion.operations.events import MANIFEST_CHANGED, topic
 from pillion.operations.invocation import Invocation
+from pillion.operations.race import any_left_running
 from pillion.operations.receipts import Receipts
 from pillion.operations.registry import not_found
 from pillion.presentation.redaction import scrub
@@ -46,7 +47,7 @@ class Daemon(Host):
         self.extension = served(extensions)
         self.registry = self.extension.operations
         self.largest_request = 0
-        self.draining = False
+        self.draining = self.shows_exceptions = False
         self._calls: dict[int, tuple[Invocation, Signal]] = {}
         self._last_active = time.monotonic()
         self._tools: dict[tuple[str, int], Tool] = {}
@@ -136,7 +137,7 @@ class Daemon(Host):
 
     @property
     def busy(self) -> bool:
-        return bool(self._calls or self.registry.jobs.running)
+        return bool(self._calls or self.registry.jobs.running or any_left_running())
 
     def touch(self) -> None:
         self._last_active = time.monotonic()

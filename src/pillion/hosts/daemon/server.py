@@ -17,7 +17,7 @@ from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.hosts.daemon import requests
 from pillion.hosts.daemon.access import Access, Grant
-from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer
+from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer, Reply
 from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.hosts.daemon.streams import Outbox, Push, event
@@ -27,7 +27,6 @@ from pillion.operations.descriptor import Json
 from pillion.operations.invocation import Invocation
 from pillion.operations.race import keep
 
-JSON = {"Content-Type": "application/json;charset=utf-8"}
 EVENT_STREAM = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache",
@@ -88,7 +87,7 @@ class Server:
             if not isinstance(error, ConnectionError):
                 log.exception("A request to %s failed", ascii(request.path))
             response = _reply({"error": wire.failure_to_wire(_INTERNAL)}, 500)
-        size = len(body) if type(body := getattr(response, "body", None)) is bytes else 0
+        size = response.size if type(response) is Reply else 0
         peer.stop, peer.due = None, time.monotonic() + KEEP_ALIVE + size / SLOWEST
         return response
 
@@ -111,7 +110,7 @@ class Server:
             limit = largest + min(2 * largest, MAX_ESCAPES) + requests.MAX_ENVELOPE
         fields = requests.parse(route, await self._connections.read(request, limit))
         if route != "invoke":
-            return await self._post(route, fields, *identity)
+            return await self._post(route, fields, peer, *identity)
         call = _invocation(fields, fields.pop("deadline_ms", None), *identity)
         if "text/event-stream" in headers.get("Accept", ""):
             return await self._stream(request, peer, call)
@@ -123,8 +122,7 @@ class Server:
             output = await self._daemon.invoke(call, stop)
         except Failure as failure:
             return _failed(failure, call)
-        body = b'{"output":%b,"operationId":%b}' % (output, to_json(call.operation_id))
-        return web.Response(body=body, headers=JSON)
+        return Reply(b'{"output":', output, b',"operationId":%b}' % to_json(call.operation_id))
 
     async def _get(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         if path == "/push":
@@ -138,14 +136,16 @@ class Server:
             return _reply(document(self._daemon.manifest()))
         raise BadRequest("not found", 404)
 
-    async def _post(self, route: str, fields: Json, caller: str, grant: Grant) -> web.Response:
+    async def _post(
+        self, route: str, fields: Json, peer: Peer, caller: str, grant: Grant
+    ) -> web.StreamResponse:
         daemon, jobs = self._daemon, self._daemon.registry.jobs
         daemon.touch()
         match route:
             case "negotiate":
                 return _reply({"agreement": wire.agree(wire.protocol(wire.KEYED_DEDUP), fields)})
             case "jobs/submit":
-                return await self._submit(fields, caller, grant)
+                return await self._submit(fields, peer, caller, grant)
             case "jobs/poll":
                 return _reply(await jobs.poll(fields["job_id"], caller))
             case "jobs/tail":
@@ -158,10 +158,13 @@ class Server:
                 daemon.cancel(caller, fields["operation_id"], fields.get("caller_session_id"))
         return web.Response(status=204)
 
-    async def _submit(self, fields: Json, caller: str, grant: Grant) -> web.Response:
+    async def _submit(
+        self, fields: Json, peer: Peer, caller: str, grant: Grant
+    ) -> web.StreamResponse:
         notify, asked = fields.pop("notify_mode", None), fields.pop("wake_budget", None)
         budget = asked and (asked["max_count"], asked["max_bytes"])
         call = _invocation(fields, fields.pop("max_lifetime_ms", None), caller, grant)
+        call.signal = peer.stop = Signal()  # once it is a job, it no longer heeds this
         try:
             self._daemon.prepare(call)
             job_id = await self._daemon.registry.jobs.submit(call, notify or "transition", budget)
@@ -200,15 +203,15 @@ def _invocation(fields: Json, milliseconds: float | None, caller: str, grant: Gr
     fields.setdefault("input", NO_INPUT)
     call = Invocation(**fields)
     call.caller, call.permissions = caller, grant.limit(call.permissions or ())
-    call.operation_id = call.operation_id or os.urandom(16).hex()
+    call.operation_id = call.operation_id or wire.new_id()
     call.timeout = None if milliseconds is None else milliseconds / 1000
     return call
 
 
-def _failed(failure: Failure, call: Invocation) -> web.Response:
+def _failed(failure: Failure, call: Invocation) -> web.StreamResponse:
     body = {"error": describe(failure, call), "operationId": call.operation_id}
     return _reply(body, STATUS[failure.category])
 
 
-def _reply(data: object, status: int = 200) -> web.Response:
-    return web.Response(body=to_json(data, inf_nan_mode="null"), status=status, headers=JSON)
+def _reply(data: object, status: int = 200) -> web.StreamResponse:
+    return Reply(to_json(data, inf_nan_mode="null"), status=status)

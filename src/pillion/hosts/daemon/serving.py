@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import ipaddress
 import os
 import signal
@@ -11,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pillion import eventloop
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
 from pillion.hosts.daemon.access import Access, Grant
@@ -44,8 +46,8 @@ def serve(
     """Serve until told to stop, or idle. `ready` gets the base URL. Raises `AlreadyRunning`."""
     daemon = Daemon(extensions, settings.allow)
     instance = Instance(daemon_name(daemon.extension.name), source)
-    with instance.locked(), asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(_serve(daemon, instance, settings, ready))
+    with instance.locked():
+        eventloop.run(_serve(daemon, instance, settings, ready))
 
 
 async def _serve(
@@ -83,6 +85,9 @@ async def _serve(
                 "approverTokenPath": str(approver_path),
             }
         )
+        # Calls in flight outlive the collector's usual interval, and it would scan them for ever.
+        gc.freeze()
+        gc.set_threshold(20_000)
         ready(url)
         if not _is_loopback(host):
             daemon.warn(
@@ -114,11 +119,3 @@ def _is_loopback(host: str) -> bool:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return False
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if os.name == "nt":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()

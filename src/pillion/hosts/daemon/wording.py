@@ -42,9 +42,9 @@ def _words(failure: Failure, call: Invocation) -> str | None:
     match failure.code:
         case "not-found":
             return f"No Vehicle operation is registered for {name}"
-        case "request-too-large" | "response-too-large" as code:
+        case "request-too-large" | "response-too-large" as code if "maxBytes" in details:
             return f"{name} {code.partition('-')[0]} exceeds its {details['maxBytes']}-byte limit"
-        case "permission-denied":
+        case "permission-denied" if "missing" in details:
             return f"{name} requires permissions: {', '.join(details['missing'])}"
         case "invalid-input" | "invalid-output" as code if "issues" in details:
             return f"{name} received {code.replace('-', ' ')}"

@@ -73,7 +73,9 @@ class AtUrl:
         return self._endpoint
 
     def for_approver(self) -> Place | None:
-        return AtUrl(self.name, self._approver_token, None) if self._approver_token else None
+        if (token := self._approver_token) is None:
+            return None
+        return self if token == self._endpoint.token else AtUrl(self.name, token, token)
 
 
 def checked(token: str | None) -> str | None:
@@ -112,7 +114,7 @@ class ByName:
 
     def for_approver(self) -> Place | None:
         handle = handles.find(self.name)
-        if self.approver_token or (handle and handle.approver_token_path):
+        if not self.approving and (self.approver_token or (handle and handle.approver_token_path)):
             return ByName(self.name, self.approver_token, approving=True)
         return self  # Vehicle's daemons have the one token
 
