@@ -1,4 +1,5 @@
-"""A code search that every conversation shares. Run it with `pillion serve indexer.py`.
+"""A code search that every conversation shares. Run it with `pillion serve indexer.py`,
+or load code_search.py in a conversation, which starts it when it is needed.
 
 Indexing is a background job with progress, and reads only the files that have changed. Searches
 run beside it and beside each other, each on its own connection to one SQLite file.

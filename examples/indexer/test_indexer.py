@@ -52,6 +52,14 @@ async def test_two_conversations_search_their_own_projects_while_one_indexes(tmp
         assert found["path"] == "299.md"
 
 
+def test_a_second_conversation_searches_what_the_first_indexed(tmp_path, pillion_host):
+    shop = repository(tmp_path / "shop", {"cart.py": "def total(prices): ...\n"})
+    first, second = (pillion_host(HERE / "code_search.py", cwd=shop) for _ in range(2))
+    assert first.call("index").value["files"] == 1
+    assert first.updates
+    assert second.call("search", query="prices").value[0]["path"] == "cart.py"
+
+
 async def test_only_what_changed_is_read_and_only_what_git_would_show(tmp_path):
     (tmp_path / "outside").write_text("needle")
     files = {".gitignore": "*.env\n", "a.env": "needle", "binary": "needle\0", "gone": "needle"}

@@ -78,8 +78,8 @@ class Approvals:
     def __init__(self, events: Events) -> None:
         self.effects: set[Effect] = {"destructive", "external-write", "open-world"}
         """The effects that need approval. Changes apply to the next call."""
-        self.allowed: set[str] = set()
-        """Operations that the owner lets run without it."""
+        self.allowed: set[tuple[str, int]] = set()
+        """The operations, by name and version, that the owner lets run without it."""
         self._events = events
         self._pending: dict[str, _Request] = {}
         self._granted: dict[str, _Request] = {}
@@ -89,7 +89,7 @@ class Approvals:
         gated = descriptor.approval
         if gated is None:
             gated = descriptor.effect in self.effects
-        return gated and descriptor.name not in self.allowed
+        return gated and (descriptor.name, descriptor.version) not in self.allowed
 
     def admit(self, descriptor: Descriptor, call: Invocation) -> None:
         """Spend the call's capability, or file a request and raise."""

@@ -13,12 +13,16 @@ from pillion.operations.signature import invalid_output
 from pillion.operations.values import NotJson, encode, well_formed
 
 
-def read_input(descriptor: Descriptor, value: object) -> Json:
-    """A private copy of the input, which has passed through JSON as a remote one would."""
-    copy = read_json(descriptor, value)
-    if not isinstance(copy, dict):
+def read_input(descriptor: Descriptor, value: object, *, parsed: bool = False) -> Json:
+    """A private copy of the input, which has passed through JSON as a remote one would. One that
+    has just been `parsed` is that already."""
+    if parsed:
+        check_size("request", len(input_json(value)), descriptor.max_request_bytes)
+    else:
+        value = read_json(descriptor, value)
+    if not isinstance(value, dict):
         raise Failure("invalid-input", "The input must be an object of named arguments.")
-    return copy
+    return value
 
 
 def read_json(descriptor: Descriptor, value: object) -> object:

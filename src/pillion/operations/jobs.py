@@ -141,7 +141,7 @@ class Jobs:
     async def _run(self, job: _Job) -> None:
         failure, output = None, b""
         try:
-            output = await self._registry.invoke_json(job.call)
+            output = to_json(await self._registry.invoke(job.call))
         except Failure as error:
             failure = error
         except Exception as error:

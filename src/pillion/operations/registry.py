@@ -121,7 +121,7 @@ class Registry:
         descriptor = operation.descriptor
         if call.steering is not None and not descriptor.background:
             raise Failure("background-not-supported", f"{call.name} cannot run as a job.")
-        call.input = read_input(descriptor, call.input)
+        call.input = read_input(descriptor, call.input, parsed=bool(call.caller))
         authorise(descriptor, call)
         if descriptor.idempotency == "keyed" and not (call.idempotency_key or "").strip():
             raise Failure("idempotency-key-required", f"{call.name} needs an idempotency key.")

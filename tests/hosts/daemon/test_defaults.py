@@ -42,9 +42,11 @@ async def test_a_caller_cannot_approve_nor_use_anothers_approval(ext, serve, fai
 
 
 async def test_the_owner_can_let_a_tool_run_without_approval(ext, serve):
-    ext.tool(lambda: "gone", name="db.drop", effect="destructive")
-    client = (await serve(ext, allow=["db_drop"])).client()
-    assert not (await client.manifest())["operations"][0]["approvalRequired"]
+    for version in (1, 2):
+        ext.tool(lambda: "gone", name="db.drop", version=version, effect="destructive")
+    client = (await serve(ext, allow=["db_drop_v1"])).client()
+    listed = (await client.manifest())["operations"]
+    assert [entry["approvalRequired"] for entry in listed[:2]] == [False, True]
     assert await client.invoke("db.drop") == "gone"
 
 
@@ -117,6 +119,17 @@ async def test_guards_judge_calls_and_jobs_before_anyone_is_asked(ext, serve, fa
     removed = await client.invoke("remove", {"path": "~"}, approval_capability=capability)
     assert removed == shown["input"]["path"] == "/home"
     assert "exception's text" not in broken.message
+
+
+async def test_a_guard_or_a_tool_that_is_added_later_is_covered(ext, serve, failure):
+    ext.tool(lambda: 1, name="early")
+    client = (await serve(ext)).client()
+    assert await client.invoke("early") == 1
+    ext.guard("early", "a.late")(lambda: Block())
+    ext.tool(lambda: 1, name="a.late")
+    ext.tool(lambda: 1, name="early", version=2)
+    for name, version in (("early", 1), ("early", 2), ("a.late", 1)):
+        assert (await failure(client.invoke(name, version=version))).code == "blocked"
 
 
 async def test_an_exceptions_text_goes_to_the_log_alone_and_without_secrets(ext, serve, caplog):

@@ -22,7 +22,7 @@ from pillion.operations import jobs, wire
 from pillion.operations.database import Database
 from pillion.operations.descriptor import Json
 from pillion.operations.events import MANIFEST_CHANGED, topic
-from pillion.operations.invocation import Invocation
+from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import any_left_running
 from pillion.operations.receipts import Receipts
 from pillion.operations.registry import not_found
@@ -51,6 +51,7 @@ class Daemon(Host):
         self._calls: dict[int, tuple[Invocation, Signal]] = {}
         self._last_active = time.monotonic()
         self._tools: dict[tuple[str, int], Tool] = {}
+        self._unguarded: set[Tool] = set()
         self._receipt_store = ""
         Runtime(extensions, self, allow)
 
@@ -81,15 +82,20 @@ class Daemon(Host):
             yield
 
     def changed(self) -> None:
-        tools = list(self.extension.tools.values())
-        self._tools = {(tool.descriptor.name, tool.descriptor.version): tool for tool in tools}
-        self.registry.approvals.allowed = {
-            tool.descriptor.name
-            for tool in tools
-            if not self.runtime.allowed.isdisjoint((tool.name, tool.descriptor.name))
+        tools, runtime = dict(self.extension.tools), self.runtime
+        keys = {
+            name: (tool.descriptor.name, tool.descriptor.version) for name, tool in tools.items()
         }
-        limits = (each.descriptor.max_request_bytes for each in self.registry.operations.values())
-        self.largest_request = max(0, 0, *limits, *(t.descriptor.max_request_bytes for t in tools))
+        guards = runtime.handlers.get("tool_call", ())
+        guarded = {name for guard in guards for name in runtime.spellings(guard.tools or tools)}
+        self._unguarded = {tool for name, tool in tools.items() if name not in guarded}
+        self._tools = {keys[name]: tool for name, tool in tools.items()}
+        self.registry.approvals.allowed = {
+            key for name, key in keys.items() if not runtime.allowed.isdisjoint((name, key[0]))
+        }
+        # A tool that is being added is not among the operations yet.
+        operations: list[Operation | Tool] = [*self.registry.operations.values(), *tools.values()]
+        self.largest_request = max([0, *(each.descriptor.max_request_bytes for each in operations)])
         self.registry.events.publish(topic(MANIFEST_CHANGED), b"null")
 
     def warn(self, message: str) -> None:
@@ -163,7 +169,7 @@ class Daemon(Host):
         tool = self._tools.get((call.name, call.version))
         if tool is None or call.context is not self:
             return
-        if self.runtime.handles("tool_call"):
+        if tool not in self._unguarded:
             judged = ToolCall(tool.name, call.input, call.operation_id or "")
             if block := await self.runtime.guard(judged, call.signal):
                 known = self.runtime.secrets_in(judged)

@@ -167,7 +167,7 @@ class Link:
         if status in (502, 503, 504):  # from a proxy, which may have passed the request on
             raise Cut(f"a gateway answered with status {status}")
         if not 400 <= status < 500:
-            raise Garbled(f"it answered with status {status} and no result")
+            raise Garbled(f"its answer, of status {status}, is not the protocol's JSON")
         said = f" ({error[:200]})" if isinstance(error, str) else ""
         if status in (401, 403):
             self.known = None  # the token is read again for the next call
