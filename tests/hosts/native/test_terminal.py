@@ -1,7 +1,6 @@
 """The chat in a real terminal."""
 
 import json
-import os
 import re
 import runpy
 import signal
@@ -16,7 +15,7 @@ from pillion.testing import Reply, call
 EXAMPLE = Path(__file__).parents[3] / "examples" / "review_guard"
 
 TOOLS = """
-    import asyncio
+    import asyncio, time
     from rich.text import Text
     from pillion import Context, Extension
 
@@ -56,6 +55,11 @@ TOOLS = """
         while not (ctx.cwd / "go").exists():
             await asyncio.sleep(0.02)
         await ctx.ui.notify(f"answered {await ctx.ui.confirm('Sure?')}")
+
+    @ext.command("freeze")
+    async def freeze(args: str, ctx: Context) -> None:
+        (ctx.cwd / "frozen").touch()
+        time.sleep(60)
 
     class Broken:
         def __rich__(self):
@@ -163,7 +167,7 @@ def test_every_dialog_answers_and_leaves_no_trace(project, chat):
     send(screen, "/ask")
     for shown, keys in [
         (r"Sure\?\s+Really\.", ["n", "Enter"]),
-        (r"Fruit\?", ["Down", "Enter"]),
+        (r"Fruit\?", ["Down", "Enter", "Enter"]),
         (r"Password\?\s+> type here", ["hunter22", "BSpace", "Enter"]),
         (r"Notes\?", ["C-j", "two", "Enter"]),
         (r"Several\?", ["Space", "Up", "Space", "Enter"]),
@@ -333,20 +337,49 @@ def test_only_our_own_escapes_reach_the_terminal(project, terminal, tmp_path):
     assert not re.search("[\x1b\x07\x9b]", re.sub(ours, "", (tmp_path / "raw").read_text()))
 
 
+def in_a_shell(terminal, project, prompt):
+    script = 'before=$(stty -g); "$@"; echo "status $?"; [ "$before" = "$(stty -g)" ] && echo same'
+    argv = ["sh", "-c", f"{script}; read _", "sh", *project.argv(prompt)]
+    return terminal(argv, cwd=project.cwd, env=project.env)
+
+
 @pytest.mark.parametrize("way", ["C-d", "C-c C-c", "/quit Enter", "SIGTERM"])
 def test_the_terminal_is_restored_however_the_chat_ends(project, terminal, way):
     project.model.add(call("wait"))
-    script = 'before=$(stty -g); "$@"; echo "status $?"; [ "$before" = "$(stty -g)" ] && echo same'
-    argv = ["sh", "-c", f"{script}; read _", "sh", *project.argv("go")]
-    screen = terminal(argv, cwd=project.cwd, env=project.env)
+    screen = in_a_shell(terminal, project, "go")
     screen.wait_for("waiting")
     if way == "SIGTERM":
-        os.kill(psutil.Process(screen.pid).children()[0].pid, signal.SIGTERM)
+        psutil.Process(screen.pid).children()[0].terminate()
     else:
         screen.press(*way.split())
     status = 143 if way == "SIGTERM" else 0
     shown = screen.wait_for(rf"Stopped\.\s+To go on: pillion run .*\nstatus {status}\nsame")
     assert "scripted/scripted" not in shown
+
+
+def test_the_terminal_is_restored_even_if_an_extension_holds_the_loop(project, terminal):
+    screen = in_a_shell(terminal, project, "/freeze")
+    screen.wait_for(lambda _: (project.cwd / "frozen").exists())
+    process = psutil.Process(screen.pid).children()[0]
+    process.send_signal(signal.SIGINT)
+    process.terminate()
+    screen.wait_for(r"status \d+\nsame")
+
+
+def test_a_secret_stays_out_of_the_scrollback_and_the_history(setup, chat):
+    project = setup("secrets")
+    screen = chat(project)
+    send(screen, "/secrets")
+    screen.wait_for(r"→ \[add to local\]")
+    screen.press("Enter")
+    screen.wait_for("secret's name")
+    send(screen, "shop")
+    screen.wait_for(lambda text: "secret's name" not in text and "enter to accept" in text)
+    send(screen, "hunter2")
+    screen.wait_for(r"shop[\s\S]*add to local")
+    assert "hunter2" in (project.agent_dir / "secrets" / "shop.json").read_text()
+    history = (project.agent_dir / "history.jsonl").read_text()
+    assert "hunter2" not in history + screen.screen(history=True)
 
 
 def test_with_no_model_the_first_screen_says_what_to_do(project, terminal):

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
+from prompt_toolkit.input import Input
 from prompt_toolkit.output import Output
 from prompt_toolkit.renderer import Renderer
 from prompt_toolkit.styles import DummyStyle
@@ -93,6 +97,23 @@ class Screen(Renderer):
         with contextlib.suppress(OSError):  # the terminal has gone, and SIGHUP is on its way
             self.output.write_raw("".join(parts))
             self.output.flush()
+
+
+def restore_on_signals(input: Input, output: Output) -> None:
+    """An extension may be holding the loop, and then a second signal ends the process at once."""
+    mode = input.raw_mode()  # it notes the mode as it is, without changing it
+    earlier: dict[int, Callable[[int, FrameType | None], object]] = {}
+
+    def restore(number: int, frame: FrameType | None) -> None:
+        mode.__exit__(None, None, None)
+        with contextlib.suppress(OSError):
+            os.write(output.fileno(), f"{_PASTE_OFF}{_SHOW_CURSOR}".encode())
+        earlier[number](number, frame)
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        if callable(handler := signal.getsignal(stop)):
+            earlier[int(stop)] = handler
+            signal.signal(stop, restore)
 
 
 def _move(cells: int, direction: str) -> str:

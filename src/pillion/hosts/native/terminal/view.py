@@ -60,9 +60,11 @@ class View(FrontEnd):
 
     def focus(self, key: Key) -> Dialog | None:
         """The dialog that a key is for. One that was typed ahead, or blind, goes to the draft."""
-        self._last_key, dialog = time.monotonic(), self.dialog
+        before, self._last_key, dialog = self._last_key, time.monotonic(), self.dialog
         if dialog is None or dialog.shown_at is None:
             return None
+        if key.name == "enter" and self._last_key - PAUSE < before < dialog.shown_at:
+            return None  # the Enter that led to it, pressed twice
         unnoticed = self.draft.text and self._last_key < dialog.shown_at + NOTICING
         if unnoticed and key.name not in ("escape", "ctrl+c"):
             dialog.shown_at = None
@@ -103,12 +105,17 @@ class View(FrontEnd):
         return await self.select(f"{title}\n{message}", ["Yes", "No"]) == "Yes"
 
     async def input(self, title: str, placeholder: str) -> str | None:
-        text: str | None = await self._ask(Dialog(title, placeholder=placeholder))
-        return text
+        return await self._ask_for_text(Dialog(title, placeholder=placeholder))
 
     async def editor(self, title: str, text: str) -> str | None:
-        edited: str | None = await self._ask(Dialog(title, text, multiline=True))
-        return edited
+        return await self._ask_for_text(Dialog(title, text, multiline=True))
+
+    async def _ask_for_text(self, dialog: Dialog) -> str | None:
+        """Were it to wait for a pause, a password typed promptly would land in the draft."""
+        if not self.draft.text:
+            dialog.shown_at = time.monotonic()
+        text: str | None = await self._ask(dialog)
+        return text
 
     async def custom(self, component: Component) -> None:
         await self._ask(Custom(component))
