@@ -1,4 +1,4 @@
-"""`pillion tools` and `pillion call`: an extension's tools from a shell, with no model."""
+"""`pillion tools` and `pillion call`: an extension's or a daemon's tools, from a shell."""
 
 from __future__ import annotations
 
@@ -11,25 +11,40 @@ from typing import Any
 import click
 
 from pillion.cli import options, say
-from pillion.cli.survey import survey_one
+from pillion.cli.daemons import is_daemon, mounting
+from pillion.cli.survey import Findings, survey_one
 from pillion.errors import UsageError
 from pillion.hosts.pi.launch import become
 from pillion.packages import Entry, plan
+
+as_daemon = click.option(
+    "--daemon", is_flag=True, help="SOURCE is a daemon, though it looks like something else."
+)
 
 
 @click.command()
 @click.argument("source")
 @options.python
-def tools(source: str, python: str | None) -> None:
-    """List the tools of SOURCE. In a pipe, print them as JSON, with their schemas."""
-    found = survey_one(Entry(source, python), start=True)
+@as_daemon
+def tools(source: str, python: str | None, daemon: bool) -> None:
+    """List the tools of SOURCE, an extension or a daemon's name or URL.
+
+    In a pipe, print them as JSON, with their schemas.
+    """
+    if daemon or is_daemon(source):
+        from pillion.cli.inside.describe import describe
+
+        found = Findings(**describe([mounting(source)], start=True))
+    else:
+        found = survey_one(Entry(source, python), start=True)
     for warning in found.warnings:
         say(f"pillion: {warning}")
     if not sys.stdout.isatty():
         click.echo(json.dumps(found.tools))
         return
     for tool in found.tools:
-        options.show(signature(tool) + (f"  [{tool['effect']}]" if tool["effect"] else ""))
+        notes = [tool["effect"], tool["unavailable"] and f"unavailable: {tool['unavailable']}"]
+        options.show(signature(tool) + "".join(f"  [{note}]" for note in notes if note))
         options.show("    " + tool["description"].partition("\n")[0])
     if not found.tools:
         say(f"{source} has no tools.")
@@ -63,13 +78,24 @@ def _kind(schema: Any) -> str:
 @options.python
 @click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
 @click.option("--pdb", is_flag=True, help="Open the debugger where the tool raises.")
+@as_daemon
 def call(
-    source: str, tool: str, arguments: str, python: str | None, allow: tuple[str, ...], pdb: bool
+    source: str,
+    tool: str,
+    arguments: str,
+    python: str | None,
+    allow: tuple[str, ...],
+    pdb: bool,
+    daemon: bool,
 ) -> None:
-    """Call a TOOL of SOURCE, through its guards and approvals.
+    """Call a TOOL of SOURCE, an extension or a daemon, through its guards and approvals.
 
     JSON is an object of arguments, or - to read that from stdin. In a pipe the result is JSON.
     """
+    if daemon or is_daemon(source):
+        from pillion.cli.inside import call as calling
+
+        sys.exit(calling.main([mounting(source)], tool, arguments, allow, pdb))
     planned = plan([Entry(source, python)], Path.cwd(), say=say)
     if planned.errors:
         raise UsageError(planned.errors[source])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import re
 import sys
@@ -15,6 +16,7 @@ from pillion.events import EVENTS, EventName, ToolExecutionEndEvent
 from pillion.extension import faults
 from pillion.extension.callback import Callback
 from pillion.extension.context import Context
+from pillion.extension.function import FunctionTool
 from pillion.extension.lane import Lane
 from pillion.extension.lifespan import Lifespan
 from pillion.extension.tool import Tool, ToolOptions, suggest, tool_name
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from pydantic import SecretStr
     from rich.console import RenderableType
 
+    from pillion.extension.mounts.mount import Mount, MountOptions
     from pillion.messages import CustomMessage
 
 T = TypeVar("T")
@@ -84,7 +87,9 @@ class Extension:
         self.name, self.permissions = name, permissions
         self.glyphs = Glyphs.named(glyphs) if isinstance(glyphs, str) else glyphs
         self.operations = Registry(name, description, str(version))
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, FunctionTool] = {}
+        self.mounts: list[Mount] = []
+        self.defers_mounts = False
         self.handlers: list[Handler] = []
         self.lifespans: list[Lifespan] = []
         self.flags: dict[str, Flag] = {}
@@ -112,7 +117,7 @@ class Extension:
             # Postponed annotations may name classes that are local to the caller.
             words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
             scope = {name: caller.f_locals[name] for name in words if name in caller.f_locals}
-            tool = Tool(self, function, options, scope)
+            tool = FunctionTool(self, function, options, scope)
             self._add_tool(tool)
             with contextlib.suppress(AttributeError):  # a bound method takes no attributes
                 function.tool = tool  # type: ignore[attr-defined]
@@ -120,14 +125,14 @@ class Extension:
 
         return register if function is None else register(function)
 
-    def _add_tool(self, tool: Tool) -> None:
+    def _add_tool(self, tool: FunctionTool) -> None:
         before, new = self.tools, tool.descriptor
         versions = [other for other in before.values() if other.descriptor.name == new.name]
         names = {other: name for name, other in before.items()}
         for other in [*versions, tool] if versions else ():
             names[other] = tool_name(f"{tool_name(new.name)}_v{other.descriptor.version}")
         names.setdefault(tool, tool.name)
-        tools: dict[str, Tool] = {}
+        tools: dict[str, FunctionTool] = {}
         for other, name in names.items():
             if tools.setdefault(name, other) is not other:
                 raise name_taken(tools[name], other)
@@ -182,6 +187,27 @@ class Extension:
         """Call this extension's operations from code, through the pipeline but with no host."""
         return LocalClient(self.operations)
 
+    # Daemons
+
+    def mount(self, daemon: str, /, **options: Unpack[MountOptions]) -> None:
+        """Make tools of a daemon's operations. It is found by its name or its URL, and need not
+        be running yet."""
+        from pillion.extension.mounts.mount import Mount
+
+        async def refresh(_: object, ctx: Context) -> None:
+            await asyncio.gather(*(c.refresh() for c in ctx.mounts if c.mount.extension is self))
+
+        self.mounts = [*self.mounts, Mount(self, daemon, options)]
+        if len(self.mounts) == 1:  # not every daemon announces its changes
+            self.on("before_agent_start", refresh)
+        self._changed()
+
+    def defer_mounts(self) -> None:
+        """Keep every mount's operations from the model, but for the `core` ones. This extension
+        then finds them in `ctx.mounts`, and activates those that are needed."""
+        self.defers_mounts = True
+        self._changed()
+
     # Guards and events
 
     @overload
@@ -226,7 +252,9 @@ class Extension:
             async def refresh(event: object, ctx: Context) -> None:
                 if isinstance(event, ToolExecutionEndEvent):
                     name = event.tool_name
-                    if not (name.startswith(prefixes) if prefixes else name in self.tools):
+                    tool = ctx._host.runtime.tools.get(name)
+                    ours = tool is not None and tool.extension is self
+                    if not (name.startswith(prefixes) if prefixes else ours):
                         return
                 with ctx._host.runtime.catching(callback, warn=False):
                     await callback(ctx, lane=self.lane)

@@ -102,7 +102,7 @@ class Projection:
 
     def _classify(self, error: Exception, fault: BaseException | None) -> Failure:
         if not isinstance(error, Failure):
-            name = self._tool.extension.name
+            name = self._tool.origin[0]
             message = f"{name} could not make the call ({type(error).__name__})."
             return Failure("vehicle-client-failed", message, category="unavailable")
         return Failure(
@@ -124,10 +124,10 @@ class Projection:
         return {"vehicle": self._identity(), "presentation": presentation}
 
     def _identity(self) -> Json:
-        registry, descriptor = self._tool.extension.operations, self._tool.descriptor
+        (name, version), descriptor = self._tool.origin, self._tool.descriptor
         return {
-            "name": registry.name,
-            "version": registry.version,
+            "name": name,
+            "version": version,
             "operation": descriptor.name,
             "operationVersion": descriptor.version,
             "toolCallId": self._call.tool_call_id,

@@ -33,7 +33,6 @@ class ToolRun:
         self.signal = signal
         self.wording = _UNWORDED
         """What the body or its follow-up asked the model to be told."""
-        self._client = tool.extension.client()
         self._projection = Projection(runtime, tool, call)
         self._turn: Job | None = None
 
@@ -85,34 +84,30 @@ class ToolRun:
         return output
 
     async def _invoke(self, key: str | None, progress: Throttle | None) -> Any:
-        descriptor = self.tool.descriptor
-        invoke = functools.partial(
-            self._client.invoke,
-            descriptor.name,
-            self.call.input,
-            version=descriptor.version,
-            operation_id=self.call.tool_call_id,
-            correlation_id=self.host.session_id,
-            caller_session_id=self.host.session_id,
-            caller_project_root=str(self.host.cwd),
-            permissions=self.tool.permissions,
-            idempotency_key=key,
-            signal=self.signal,
-            on_progress=progress.push if progress else None,
-            context=self,
-            secrets=self._projection.returned,
-        )
+        tool, input, report = self.tool, self.call.input, progress.push if progress else None
+        options = {
+            "version": tool.descriptor.version,
+            "operation_id": self.call.tool_call_id,
+            "correlation_id": self.host.session_id,
+            "caller_session_id": self.host.session_id,
+            "caller_project_root": str(self.host.cwd),
+            "permissions": tool.permissions,
+            "idempotency_key": key,
+            "signal": self.signal,
+            "on_progress": report,
+            "context": self,
+            "secrets": self._projection.returned,
+        }
         try:
-            return await invoke()
+            return await tool.invoke(input, options)
         except Failure as failure:
-            if failure.code != "approval-required" or "requestId" not in failure.details:
+            request = failure.details.get("requestId")
+            if failure.code != "approval-required" or not isinstance(request, str):
                 raise
-            request_id = failure.details["requestId"]
-        refused = await refusal(self.runtime, self.tool, self.call.input, self._context())
-        capability = await self._client.resolve(request_id, "denied" if refused else "granted")
-        if refused and not self.signal.aborted:  # a stop is reported as one by the call below
-            raise refused
-        return await invoke(approval_capability=capability)
+        capability = await tool.approve(request, input, ctx := self.context(), report)
+        if capability is None and not self.signal.aborted:  # the call below reports a stop
+            raise refusal(tool, ctx)
+        return await tool.invoke(input, options | {"approval_capability": capability})
 
     async def _follow_up(self, output: Any) -> Any:
         tool, lane = self.tool, self.tool.extension.lane
@@ -120,13 +115,13 @@ class ToolRun:
             with self.runtime.catching(
                 tool.on_invoked, self._projection.secrets(output), warn=False
             ):
-                await tool.on_invoked(from_json(encode(output)), self._context(), lane=lane)
+                await tool.on_invoked(from_json(encode(output)), self.context(), lane=lane)
         if tool.follow_up is None:
             return output
         with self.runtime.catching(
             tool.follow_up, self._projection.secrets(output), warn=False
         ) as caught:
-            reply = await tool.follow_up(output, self._context(), lane=lane)
+            reply = await tool.follow_up(output, self.context(), lane=lane)
         if caught.error:
             raise RuntimeError(f"its follow-up raised {caught.summary}")
         if reply is not None:
@@ -135,7 +130,7 @@ class ToolRun:
                 return from_json(encode(self.wording.value, None, self._projection.returned))
         return output
 
-    def _context(self) -> Context:
+    def context(self) -> Context:
         return Context(self.host, self.tool.extension, self.signal, self.call)
 
 

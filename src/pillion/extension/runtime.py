@@ -17,11 +17,12 @@ from pillion.extension.api import Extension, Handler, name_taken
 from pillion.extension.context import Context
 from pillion.extension.host import Host
 from pillion.extension.keys import Keys
+from pillion.extension.mounts.table import Mounts
 from pillion.extension.projection import Projection
 from pillion.extension.run import ToolRun
 from pillion.extension.tool import Tool, suggest, tool_name
 from pillion.messages import ToolResult
-from pillion.operations.checks import parse, read_input
+from pillion.operations.checks import read_input
 from pillion.presentation.content import failure_text
 from pillion.presentation.redaction import redact, scrub, secrets_in
 
@@ -45,6 +46,7 @@ class Runtime:
         self.allowed = set(allow)
         """Gated tools that run without asking."""
         self.keys = Keys(host)
+        self.mounts = Mounts(host, self._changed, BUILT_IN_TOOLS)
         self.extensions: list[Extension] = []
         self.tools: dict[str, Tool] = {}
         self.handlers: dict[str, list[Handler]] = {}
@@ -76,6 +78,7 @@ class Runtime:
                     tool.check()
             for handler in extension.handlers:
                 handlers[handler.topic].append(handler)
+        tools |= self.mounts.tools(extensions, tools)
         self.tools, self.handlers = tools, dict(handlers)
         self.commands = _commands(self.handlers)
 
@@ -86,15 +89,18 @@ class Runtime:
     # The session
 
     async def start(self, event: SessionStartEvent | None = None) -> None:
-        """Open the lifespans, then tell the handlers."""
+        """Open the lifespans and the mounts, then tell the handlers."""
         self.host.dialog_lock = asyncio.Lock()  # this may be another event loop than last time
         self.not_started.clear()
         self._index(self.extensions)
+        self._resources.push_async_callback(self.mounts.close)
         for extension in self.extensions:
             extension.watchers.append(self._changed)
             self._resources.callback(extension.watchers.remove, self._changed)
             await self._open(extension)
+        await self.mounts.open()
         await self.emit(event or SessionStartEvent())
+        await self.mounts.open()  # any that a handler added
 
     async def _open(self, extension: Extension) -> None:
         for lifespan in extension.lifespans:
@@ -125,7 +131,9 @@ class Runtime:
 
     def unknown_guards(self, host_tools: Iterable[str]) -> list[str]:
         """A warning for each guarded name that no tool has: such a guard protects nothing."""
-        known = {*host_tools, *self.tools}
+        if (mounted := self.mounts.names) is None:
+            return []
+        known = {*host_tools, *self.tools, *mounted}
         return [
             f"The guard {guard.callback} names {name!r}, but there is no such tool."
             + suggest(name, known)
@@ -240,7 +248,7 @@ class Runtime:
         """The result that refuses this call's arguments, or None if they are valid."""
         tool = self.tools[call.tool_name]
         try:
-            parse(tool.operation, read_input(tool.descriptor, call.input))
+            tool.validate(call.input)
         except Failure as failure:
             return Projection(self, tool, call).failure(failure)
         return None
@@ -254,7 +262,7 @@ class Runtime:
     def spellings(self, names: Iterable[str]) -> set[str]:
         """The tool names that a guard means by `names`, which may be operations' names."""
         given = set(names)
-        ours = {name for name, tool in self.tools.items() if tool.descriptor.name in given}
+        ours = {name for name, tool in self.tools.items() if not given.isdisjoint(tool.aliases)}
         return given | ours | set(map(tool_name, given))
 
     def secrets_in(self, call: ToolCall) -> set[str]:

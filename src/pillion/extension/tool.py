@@ -1,26 +1,27 @@
-"""A function as an operation, and that operation as a tool that a model can be told of."""
+"""An operation as a tool that a model can be told of, wherever the operation runs."""
 
 from __future__ import annotations
 
+import abc
 import functools
-import inspect
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
 
 from pillion.errors import Failure, UsageError
-from pillion.events import ToolCall
-from pillion.extension.callback import Callback, is_async, name_of
-from pillion.extension.context import Context
-from pillion.extension.host import Annotations, Exposure, Host, ToolInfo
-from pillion.extension.lane import Kind, on_new_thread
-from pillion.operations.descriptor import Descriptor, Effect, Idempotency, Json, require_one_of
-from pillion.operations.invocation import Invocation, Operation
-from pillion.operations.race import interrupted
-from pillion.operations.schema import portable
-from pillion.operations.signature import Signature, Wrapped, where
+from pillion.extension.callback import Callback
+from pillion.extension.host import Annotations, Exposure, ToolInfo
+from pillion.operations.descriptor import (
+    Descriptor,
+    Effect,
+    Idempotency,
+    Json,
+    Schemas,
+    require_one_of,
+)
+from pillion.operations.signature import Wrapped
 from pillion.operations.values import PRESENTATION
 from pillion.presentation.redaction import MARKER, find_marker
 
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from pillion.extension.api import Extension
-    from pillion.extension.run import ToolRun
+    from pillion.extension.context import Context
 
 T = TypeVar("T")
 
@@ -85,10 +86,9 @@ class Policy(TypedDict, total=False):
     max_wake_budget: tuple[int, int]
 
 
-class ToolOptions(Policy, total=False):
-    """The options of `@ext.tool`, which docs/tools.md describes."""
+class Presentation(TypedDict, total=False):
+    """How an operation appears in a conversation."""
 
-    concurrent: bool
     sequential: bool
     exposure: Exposure
     active: bool
@@ -99,6 +99,22 @@ class ToolOptions(Policy, total=False):
     row: Row
     on_invoked: Callable[..., Any]
     follow_up: Callable[..., Any]
+
+
+class ToolOptions(Policy, Presentation, total=False):
+    """The options of `@ext.tool`, which docs/tools.md describes."""
+
+    concurrent: bool
+
+
+class Arguments(Schemas, Protocol):
+    """A tool's schemas, and how it reads what a model sends."""
+
+    def decode(self, data: Json) -> Json:
+        """The same arguments, with a model's usual slips undone."""
+
+    def normalize(self, data: Json) -> Json:
+        """What the operation would get, defaults included. It raises if they are not valid."""
 
 
 def tool_name(name: str) -> str:
@@ -112,52 +128,75 @@ def _tag(stem: str, name: str) -> str:
     return f"{stem}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
-class Tool:
+class Tool(abc.ABC):
+    takes_turns = False
+    """Whether its calls queue on its extension's lane."""
+    allowed_as: tuple[str, ...] = ()
+    """Besides `name`, what the owner's `--allow` may call it."""
+
     def __init__(
         self,
         extension: Extension,
-        function: Callable[..., Any],
-        options: ToolOptions,
-        scope: Mapping[str, Any],
+        descriptor: Descriptor,
+        signature: Arguments,
+        options: Presentation,
     ) -> None:
-        _check(function, options)
-        self.extension, self.function = extension, function
-        self.signature = Signature(function, scope)
-        self.descriptor = _describe(function, self.signature, options)
-        self.operation = Operation(self.descriptor, self.signature, self._handle)
-        self.name = tool_name(self.descriptor.name)
+        self.extension, self.descriptor, self.signature = extension, descriptor, signature
+        self.name = tool_name(descriptor.name)
+        self.aliases = (descriptor.name, self.name)
+        """What a guard may call it, whatever `name` becomes."""
         self.exposure = options.get("exposure", "direct")
         self.active = options.get("active", self.exposure in ("direct", "model-only"))
         """Whether it is declared to the model from the start."""
         self.sequential = options.get("sequential", False)
         self.namespace = options.get("namespace")
-        self.guidelines = _listed(options.get("guidelines", ()))
+        self.guidelines = listed(options.get("guidelines", ()))
         self.annotations = _hints(self.descriptor) | options.get("annotations", {})
         self.max_content_bytes = options.get("max_content_bytes", 16_384)
         self.row = options.get("row")
         self.on_invoked = _hook(options.get("on_invoked"))
         self.follow_up = _hook(options.get("follow_up"))
-        self._async = is_async(function)
-        self.takes_turns = not self._async and not options.get("concurrent", False)
 
-    def __str__(self) -> str:
-        return f"{self.descriptor.name} ({where(self.function)})"
+    # What depends on where the operation runs
 
-    def check(self) -> None:
-        """Read the annotations now, and raise if one cannot be used."""
-        _ = self.signature.input_schema, self.signature.output_schema
+    @functools.cached_property
+    @abc.abstractmethod
+    def parameters(self) -> Json:
+        """The input's schema, in the form that every provider accepts."""
+
+    @functools.cached_property
+    @abc.abstractmethod
+    def output_schema(self) -> Json: ...
+
+    @property
+    @abc.abstractmethod
+    def origin(self) -> tuple[str, str]:
+        """The name and version of what offers the operation."""
+
+    @property
+    @abc.abstractmethod
+    def unavailable(self) -> str | None:
+        """Why it cannot be called just now."""
+
+    @abc.abstractmethod
+    def validate(self, input: Json) -> None:
+        """Raise the `Failure` that a call with this input would meet."""
+
+    @abc.abstractmethod
+    def invoke(self, input: Json, options: Json) -> Awaitable[Any]:
+        """Hand one call to a client. `options` are the fields of `Invocation`."""
+
+    @abc.abstractmethod
+    async def approve(
+        self, request: str, input: Json, ctx: Context, report: Callable[[Any], None] | None
+    ) -> str | None:
+        """Have a call's request for approval answered. A grant gives the capability."""
+
+    # The same for all
 
     @property
     def description(self) -> str:
         return self.descriptor.description
-
-    @functools.cached_property
-    def parameters(self) -> Json:
-        return portable(self.signature.input_schema)
-
-    @functools.cached_property
-    def output_schema(self) -> Json:
-        return portable(self.signature.output_schema, nullable=True)
 
     @functools.cached_property
     def omits(self) -> bool:
@@ -186,7 +225,7 @@ class Tool:
     def usable(self) -> bool:
         """Whether it may be declared to the model just now."""
         covered = set(self.descriptor.permissions) <= set(self.permissions)
-        return covered and self.operation.unavailable is None and self.exposure != "hidden"
+        return covered and self.unavailable is None and self.exposure != "hidden"
 
     def refuse_placeholders(self, input: Json) -> None:
         """A write must not save the marker of a redacted secret over the secret."""
@@ -199,57 +238,16 @@ class Tool:
                 recovery="Leave the field out, or ask the user to set it.",
             )
 
-    async def _handle(self, arguments: Json, call: Invocation) -> object:
-        # A conversation's call comes with its run, a daemon's with its host, and code's alone.
-        served = isinstance(call.context, Host)
-        run: ToolRun | None = None if served else call.context
-        for name in self.signature.injected:
-            host, tool_call = (run.host, run.call) if run else (call.context or Host(), None)
-            if served:
-                tool_call = ToolCall(self.name, call.input, call.operation_id or "")
-            arguments[name] = Context(host, self.extension, call.signal, tool_call, call)
 
-        def body() -> Any:
-            stop = run.signal if run else call.signal
-            if stop and stop.aborted:  # the stop may be what freed the lane
-                raise interrupted(self.descriptor, call)
-            call.waiting = False
-            return self.function(**arguments)
-
-        if self._async:
-            output = body()
-        elif self.takes_turns:
-            lane = self.extension.lane
-            kind: Kind = "tool" if served else "nested"
-            job = run.take_turn() if run else lane.reserve(kind, self.name)
-            output = await lane.run(job, body)
-        else:
-            output = await on_new_thread(self.name, body, linger=True)
-        if inspect.isawaitable(output):
-            output = await output
-        if not isinstance(output, Result):
-            return output
-        if run:
-            run.wording = output
-        elif served and output.is_error:  # the wire's only way to say so
-            details = {"outcome": "failed", "value": output.value}
-            raise Failure("tool-error", output.text or f"{self.name} failed.", details=details)
-        elif served and output.value is not None:
-            call.text = output.text
-        return output.text if output.value is None else output.value
-
-
-def _check(function: Callable[..., Any], options: ToolOptions) -> None:
-    if not callable(function):
-        raise UsageError("@ext.tool goes on a function. To name the tool, write name=...")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError("A tool returns its result and cannot yield. Report with ctx.progress.")
-    known = ToolOptions.__optional_keys__
+def check_options(what: str, options: Mapping[str, Any], kind: Any) -> None:
+    """`kind` is the `TypedDict` that lists the options."""
+    known = kind.__optional_keys__
     for option in options.keys() - known:
-        raise UsageError(f"@ext.tool has no option {option!r}.{suggest(option, known)}")
+        raise UsageError(f"{what} has no option {option!r}.{suggest(option, known)}")
     require_one_of("exposure", options.get("exposure", "direct"), Exposure)
-    if options.get("max_content_bytes", 1) < 1:
-        raise UsageError("max_content_bytes must be 1 or more.")
+    for option in ("max_content_bytes", "max_tools"):
+        if options.get(option, 1) < 1:
+            raise UsageError(f"{option} must be 1 or more.")
 
 
 def suggest(word: str, known: Any) -> str:
@@ -259,18 +257,7 @@ def suggest(word: str, known: Any) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def _describe(
-    function: Callable[..., Any], signature: Signature, options: ToolOptions
-) -> Descriptor:
-    policy: Json = {k: v for k, v in options.items() if k in Policy.__optional_keys__}
-    name = policy.setdefault("name", name_of(function))
-    policy.setdefault("description", signature.description or name.replace("_", " ").capitalize())
-    policy.setdefault("idempotency", "safe" if policy.get("effect") == "read" else "unsafe")
-    policy["permissions"] = _listed(policy.get("permissions", ()))
-    return Descriptor(schemas=signature, **policy)
-
-
-def _listed(value: Sequence[str]) -> tuple[str, ...]:
+def listed(value: Sequence[str]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value)
 
 

@@ -9,7 +9,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from pydantic_core import from_json
@@ -22,13 +22,16 @@ from pillion.cli.inside.output import JsonOutput, RowOutput
 from pillion.errors import LoadError, UsageError
 from pillion.events import Json, ToolCall
 from pillion.extension import faults
+from pillion.extension.api import Extension
 from pillion.extension.loader import load
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool, suggest
 from pillion.home import allowed_tools, log_path
 
 
-def main(targets: list[str], tool: str, arguments: str, allow: list[str], pdb: bool) -> int:
+def main(
+    targets: Sequence[str | Extension], tool: str, arguments: str, allow: Sequence[str], pdb: bool
+) -> int:
     # Whatever the extension or its children print goes to stderr, and never among the JSON.
     out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
     os.dup2(2, 1)
@@ -37,7 +40,7 @@ def main(targets: list[str], tool: str, arguments: str, allow: list[str], pdb: b
     host = ShellHost()
     _open_log(host)
     try:
-        extensions = [each for target in targets for each in load(target)]
+        extensions = [e for t in targets for e in (load(t) if isinstance(t, str) else [t])]
     except LoadError as error:
         if pdb and error.__cause__:
             _post_mortem(error.__cause__)
@@ -50,6 +53,7 @@ async def _run(runtime: Runtime, call: ToolCall, out: TextIO, pdb: bool) -> int:
     assert isinstance(host, ShellHost)
     try:
         await runtime.start()
+        await runtime.mounts.caught_up()
         for warning in runtime.warnings:
             host.warn(warning)
         tool = _find(runtime, call.tool_name)
@@ -84,9 +88,17 @@ def _parse(arguments: str) -> Json:
 
 
 def _find(runtime: Runtime, name: str) -> Tool:
-    for tool in runtime.tools.values():
-        if name in (tool.name, tool.descriptor.name):
-            return tool
+    if name in runtime.tools:
+        return runtime.tools[name]
+    found = [
+        tool
+        for tool in runtime.tools.values()
+        if name in (*tool.aliases, f"{tool.descriptor.name}@{tool.descriptor.version}")
+    ]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UsageError(f"{name!r} could be {' or '.join(t.name for t in found)}. Name one.")
     advice = suggest(name, runtime.tools) or " List them with `pillion tools`."
     raise UsageError(f"There is no tool {name!r}.{advice}")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pillion.cli.inside import leave
 from pillion.errors import UsageError
 from pillion.events import Json
+from pillion.extension.api import Extension
 from pillion.extension.host import Host
 from pillion.extension.loader import load
 from pillion.extension.runtime import Runtime
@@ -32,20 +33,27 @@ def main() -> None:
     assert request
     print_to(log_path())
     for source, targets in request["sources"].items():
-        host = _Listener()
         try:
-            runtime = Runtime([each for target in targets for each in load(target)], host)
-            found = asyncio.run(_started(runtime)) if request["start"] else _describe(runtime)
-            found["warnings"] += host.warnings
+            found = describe(
+                [each for target in targets for each in load(target)], request["start"]
+            )
         except UsageError as error:
             found = {"error": str(error)}
         pipes.write({"source": source, "findings": found | {"targets": targets}})
     leave(0)
 
 
+def describe(extensions: list[Extension], start: bool) -> Json:
+    runtime = Runtime(extensions, host := _Listener())
+    found = asyncio.run(_started(runtime)) if start else _describe(runtime)
+    found["warnings"] += host.warnings
+    return found
+
+
 async def _started(runtime: Runtime) -> Json:
     await runtime.start()
     try:
+        await runtime.mounts.caught_up()
         return _describe(runtime)
     finally:
         await runtime.stop()
@@ -64,7 +72,9 @@ def _tool(tool: Tool) -> Json:
     return {
         "name": tool.name,
         "operation": tool.descriptor.name,
+        "version": tool.descriptor.version,
         "description": tool.description,
+        "unavailable": tool.unavailable,
         "effect": tool.descriptor.effect,
         "exposure": tool.exposure,
         "parameters": tool.parameters,
@@ -81,6 +91,8 @@ def _others(runtime: Runtime) -> Iterator[tuple[str, str, str]]:
             elif not name:
                 kind, name = "on", kind
             yield kind, f"/{name}" if kind == "command" else name, handler.description
+        for mount in extension.mounts:
+            yield "mount", mount.address, ""
         for name, flag in extension.flags.items():
             yield "flag", f"--{name}", flag.description
 
