@@ -196,6 +196,13 @@ def test_a_custom_renderer_draws_only_its_own_records():
     assert result([], render=render) == ["No results."]
 
 
+def test_an_error_keeps_a_tools_own_row_but_not_the_generic_one():
+    options = {"is_error": True, "render": lambda row, _: row["tail"]}
+    assert drawn({"presentation": {"tail": "exit 1"}}, **options) == ["exit 1"]
+    assert drawn({"presentation": {}}, "It broke.", **options) == ["It broke."]
+    assert drawn({"presentation": project([])}, "It broke.", **options) == ["It broke."]
+
+
 class FailsLate:
     def __rich_console__(self, console, options):
         yield Text("half")

@@ -78,7 +78,8 @@ def result_row(
     """A result or a progress update, drawn from whatever was stored.
 
     Args:
-        text: What the model read. It is shown for errors and for details that cannot be drawn.
+        text: What the model read. It is shown for details that cannot be drawn, and for an error
+            that has no row of the tool's own.
         render: Draws a tool's own kind of presentation, given that and `expanded`.
     """
     layout = ResultLayout(
@@ -86,15 +87,16 @@ def result_row(
     )
     details = details if isinstance(details, dict) else {}
     if is_error:
-        return _error(text, details.get("log"), layout)
-    fallback = Lines(lambda width: layout.text(text, "toolOutput", width))
+        fallback = _error(text, details.get("log"), layout)
+    else:
+        fallback = Lines(lambda width: layout.text(text, "toolOutput", width))
     if "presentation" in details:
         record = details["presentation"]
         if render and not (isinstance(record, dict) and record.get("schema") == views.SCHEMA):
             return _Custom(lambda: render(record, expanded), fallback)
     else:
         record = _legacy(details)
-    if (view := views.parse(record)) is None:
+    if is_error or (view := views.parse(record)) is None:
         return fallback
     return Lines(lambda width: layout.view(view, width))
 
