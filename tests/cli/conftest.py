@@ -20,6 +20,7 @@ class User:
     def __init__(self, setup):
         self.home, self.cwd, self.env = setup.home, setup.cwd, setup.env
         self.agent_dir = setup.agent_dir
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(self, *argv, ok=True, input=""):
         done = subprocess.run(

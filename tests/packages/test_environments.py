@@ -23,6 +23,7 @@ PLAN = (
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PILLION_HOME", str(tmp_path / "a home"))
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return tmp_path / "a home"
 
 
@@ -71,9 +72,14 @@ def test_a_block_gets_one_environment_however_the_file_was_saved(tmp_path):
     assert said[0] == "Building an environment for a.py"
     code = "import tomli_w, pillion; pillion.Extension('x'); print(pillion.__file__)"
     assert run(built, code) == os.path.realpath(pillion.__file__)
-    assert list(tmp_path.rglob("pydantic/__pycache__/networks.*.pyc"))
     assert not [*tmp_path.rglob("site-packages/uv"), *tmp_path.rglob("site-packages/pytest")]
     assert only_group(clean, say=pytest.fail).launcher == built.launcher
+
+
+def test_an_environment_is_compiled_at_once_if_python_would_keep_no_bytecode(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    only_group(script(tmp_path / "a.py", "tomli-w"))
+    assert list(tmp_path.rglob("tomli_w/__pycache__/*.pyc"))
 
 
 def test_a_strangers_pillion_is_never_fetched(tmp_path, monkeypatch):

@@ -26,6 +26,8 @@ from pillion.packages.cache import PACKAGE, Environment, libraries, metadata, st
 from pillion.packages.recipes import Recipe, canonical
 from pillion.packages.sources import public
 
+Done = subprocess.CompletedProcess[str]
+
 _STAND_IN = """\
 import importlib.util, sys
 
@@ -73,8 +75,8 @@ class Builder:
         return Environment([python, "-P", "-m"], [], {})
 
     def _own_will_do(self, recipe: Recipe) -> bool:
-        editable = any(each.startswith("-e ") for each in recipe.requirements)
-        if recipe.python or recipe.distribution or recipe.options or editable:
+        located = any("://" in each for each in recipe.requirements)
+        if recipe.python or recipe.distribution or recipe.options or located:
             return False
         satisfied = requirements.satisfied(recipe.requirements)
         return requirements.python_fits(recipe.requires_python) and satisfied
@@ -91,16 +93,18 @@ class Builder:
     def _overlay(self, recipe: Recipe) -> Environment:
         """Put what the user's interpreter lacks in a folder of ours."""
         find = ("python", "find", "--no-project", "--system", recipe.python)
-        prefix, python, theirs = _probe(self._uv(*find, advice="Install that Python").strip())
+        prefix, python, theirs = _probe(
+            self._uv(*find, advice="Install that Python").stdout.strip()
+        )
         if prefix == sys.prefix and not recipe.distribution:
             return Environment([], [], {})
         self.say(f"Adding Pillion's libraries beside {python}")
         site = self.folder / "site"
         modules, wanted = self._prepare(recipe, python, site)
         # uv keeps the versions in an existing output file where it can.
-        present = self._uv("pip", "list", "--python", python, "--format", "freeze")
+        present = self._uv("pip", "list", "--python", python, "--format", "freeze").stdout
         (self.folder / "pins.txt").write_text(present, "utf-8")
-        pins = self._pip("compile", python, wanted, "-o", "pins.txt", "--no-annotate")
+        pins = self._pip("compile", python, wanted, "-o", "pins.txt", "--no-annotate").stdout
         have = {_pin(line) for line in present.splitlines()}
         if lacking := [line for line in pins.splitlines() if _pin(line) not in have]:
             self._install(python, lacking, "--no-deps", "--target", "site")
@@ -126,9 +130,13 @@ class Builder:
         return modules, wanted + requirements.runtime_libraries(asked)
 
     def _install(self, python: str, wanted: list[str], *options: str) -> None:
-        self._pip("install", python, wanted, "--compile-bytecode", *options)
+        # Python compiles what it imports, a small part of all this, unless it may not keep that.
+        eager = ["--compile-bytecode"] if os.environ.get("PYTHONDONTWRITEBYTECODE") else []
+        done = self._pip("install", python, wanted, *eager, *options)
+        for line in re.findall(r"^Installed .*", done.stderr, re.MULTILINE):
+            self.say(line)
 
-    def _pip(self, verb: str, python: str, wanted: list[str], *options: str) -> str:
+    def _pip(self, verb: str, python: str, wanted: list[str], *options: str) -> Done:
         (self.folder / "excludes.txt").write_text("pillion\n")
         (self.folder / "build.txt").write_text("pillion<0\n")  # excludes do not reach builds
         return self._uv(
@@ -144,7 +152,7 @@ class Builder:
         *arguments: str,
         stdin: str = "",
         advice: str = "Check its requirements and the network",
-    ) -> str:
+    ) -> Done:
         # Not in the user's directory: an untrusted project's uv.toml must not choose the index.
         done = subprocess.run(
             [find_uv_bin(), "--color", "never", *arguments],
@@ -160,10 +168,7 @@ class Builder:
                 f"Cannot build an environment for {self.label}: {_reason(done.stderr)}. "
                 f"{advice}, or name an interpreter with --python."
             )
-        if "--compile-bytecode" in arguments:
-            for line in re.findall(r"^Installed .*", done.stderr, re.MULTILINE):
-                self.say(line)
-        return done.stdout
+        return done
 
 
 def _probe(python: str) -> tuple[str, str, str]:
