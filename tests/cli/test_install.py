@@ -27,6 +27,14 @@ def test_an_installed_file_loads_in_plain_pi_and_settings_stay_as_they_were(user
     assert not record(user).parent.exists()
 
 
+def test_a_record_that_is_emptied_or_lost_blocks_every_tool(user):
+    user.pillion("install", user.extension("a.py"))
+    record(user).write_text("")
+    assert "every tool is blocked" in user.ask("bash", command="true")
+    record(user).unlink()
+    assert "every tool is blocked" in user.ask("bash", command="true")
+
+
 def test_what_does_not_load_or_clashes_is_not_installed(user):
     user.pillion("install", user.extension("a.py"))
     before = record(user).read_bytes()

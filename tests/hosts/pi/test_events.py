@@ -333,3 +333,39 @@ ext.command("who")(lambda args, ctx: ctx.ui.notify(ext.name))
     assert "The tool who of" in host.errors[0]
     host.command("/who:2")
     assert host.notices[-1] == "second"
+
+
+def test_a_command_and_print_mode_wait_for_the_run_that_it_starts(pi_setup, extension, notes):
+    setup = pi_setup(
+        extension("""
+            ext.on("input", lambda: time.sleep(0.05))
+            ext.on("agent_end", lambda: note("ended"))
+
+            @ext.command
+            async def triage(args, ctx):
+                await ctx.send_user_message("Look first.")
+                await ctx.wait_for_idle()
+                note("idle")
+                await ctx.send_user_message(f"Triage {args}.")
+        """)
+    )
+    assert setup.run("-p", "/triage bugs").stdout == "echo: Triage bugs.\n"
+    assert notes() == ["ended", "idle", "ended"]
+
+
+def test_a_command_ends_only_once_its_new_session_has_started(pi_setup, extension, notes):
+    setup = pi_setup(
+        extension("""
+            ext.on("session_shutdown", lambda event: note(event.reason))
+            ext.command("fresh")(lambda args, ctx: ctx.new_session())
+        """)
+    )
+    assert setup.run("-p", "/fresh").stderr == ""
+    assert notes() == ["new", "quit"]
+
+
+def test_an_integer_that_pi_would_round_must_come_as_a_string(each_pi, extension):
+    pi = each_pi(extension("@ext.tool\ndef fetch(ids: list[int]): return repr(ids)"))
+    large = 2**60 + 1
+    assert "ids.0: Pi rounds" in pi.call("fetch", ids=[large]).text
+    assert pi.call("fetch", ids=[str(large)]).text == repr([large])

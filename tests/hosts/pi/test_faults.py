@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import psutil
 import pytest
@@ -224,3 +225,64 @@ def test_a_message_past_a_limit_is_refused_and_nobody_is_left_waiting(pi, extens
         host.model.add(Call("take", '{"data": ' + "[" * depth + "]" * depth + "}"))
         assert "nested" in host.run("-p", "go").stdout
     assert json.loads(host.call("take", data=[]).text) is None
+
+
+def test_a_set_up_that_hangs_blocks_what_it_will_guard_until_it_ends(pi, extension, here):
+    source = """
+        @ext.lifespan
+        def set_up():
+            until("go")
+            ext.guard("bash")(lambda call: Block("No."))
+            yield
+    """
+    (here / "go").touch()
+    host = pi(extension(source), env={"PILLION_LOAD_TIMEOUT": "1"})
+    (here / "go").unlink()
+    host.request("new_session")
+    assert "still running after 1 s" in host.errors[0]
+    assert "still running after 1 s" in host.call("bash", command="true").text
+    assert not host.call("write", path="a", content="").is_error
+    (here / "go").touch()
+    host.wait_for(lambda: host.call("bash", command="true").text == "No.")
+
+
+def test_a_stop_does_not_wait_for_a_handler_or_an_editor(pi, extension, notes):
+    host = pi(
+        extension("""
+            @ext.tool
+            def ask(how: str, ctx: Context):
+                return getattr(ctx.ui, how)(how)
+
+            @ext.on("tool_result")
+            async def hang(event):
+                if event.tool_name == "bash":
+                    note("hanging")
+                    await asyncio.Event().wait()
+        """)
+    )
+    host.hold()
+    for how in ("editor", "confirm"):
+        host.start(call("ask", how=how))
+        host.wait_for(lambda how=how: how in [dialog.kind for dialog in host.dialogs])
+        host.abort()
+    host.start(call("bash", command="true"))
+    host.wait_for(notes)
+    host.abort()
+    assert "still running after the stop" in host.errors[0]
+
+
+def test_guards_are_checked_against_powershell_and_late_mcp_tools(pi, extension, tmp_path):
+    server = tmp_path / "server.py"
+    server.write_text(
+        "from mcp.server import MCPServer\n"
+        "server = MCPServer('s')\nserver.tool('hi')(lambda: 'hi')\nserver.run()"
+    )
+    servers = {"s": {"command": sys.executable, "args": [str(server)], "exposure": "direct"}}
+    (tmp_path / ".pi").mkdir()
+    (tmp_path / ".pi/mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    guard = extension('ext.guard("bash", "mcp__s__hi", "mcp__s__ho")(lambda: Block("No."))')
+    host = pi(guard, cwd=tmp_path, args=["--approve", "--tools", "bash,powershell,mcp__s__hi"])
+    assert host.call("mcp__s__hi").text == "No."
+    powershell, typo = host.errors
+    assert "also has powershell" in powershell
+    assert "names 'mcp__s__ho'" in typo

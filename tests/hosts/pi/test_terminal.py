@@ -1,3 +1,5 @@
+import base64
+import json
 import re
 
 from pillion.testing import Call, Reply, call
@@ -132,3 +134,25 @@ def test_a_failed_load_is_shown_and_escape_stops_a_question(
     extension("1 / 0")
     screen.submit("/reload")
     screen.wait_for("ZeroDivisionError")
+
+
+def test_an_export_has_the_rows_that_were_drawn(pi_setup, pi_terminal, extension, here):
+    setup = pi_setup(
+        extension("""
+            @ext.tool
+            def cities(query: str, token: str):
+                return [{"city": "Oslo", "note": "long " * 40 + "end"}]
+        """)
+    )
+    screen = pi_terminal(setup)
+    setup.model.add(call("cities", query="northern", token="s3cret"), "Done.")
+    screen.submit("go")
+    screen.wait_for(r"(?s)northern.*─\s+Oslo.*Done")
+    screen.submit(f"/export {here / 'out.html'}")
+    screen.wait_for("exported")
+    data = re.search(r'id="session-data"[^>]*>([^<]*)', (here / "out.html").read_text())[1]
+    [row] = json.loads(base64.b64decode(data))["renderedTools"].values()
+    assert "northern" in row["callHtml"]
+    assert "────" in row["resultHtmlCollapsed"]
+    assert "end&quot;" in row["resultHtmlExpanded"]
+    assert "s3cret" not in str(row)

@@ -47,7 +47,11 @@ class Pipes:
                 return frame
 
     def write(self, frame: dict[str, Any]) -> None:
-        data = _encode(frame).encode(errors="replace")
+        text = _encode(frame)
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:
+            data = re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
         if len(data) > MAX_FRAME_BYTES:
             raise FrameTooLarge(f"A message of {len(data):,} bytes is over the limit of 64 MiB.")
         with self._writing, contextlib.suppress(OSError):  # the reader notices that Pi has gone

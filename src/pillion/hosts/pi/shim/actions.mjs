@@ -1,4 +1,5 @@
 // What Python may ask of Pi: the other half of `ctx`.
+import { once } from "node:events";
 import { colours } from "./painter.mjs";
 
 /**
@@ -23,7 +24,10 @@ export function actions(session, tools, painter, commands) {
     /** @type {() => Promise<unknown>} */ show,
   ) => {
     const shown = shared.dialogs.then(() => (signal.aborted ? undefined : show()));
-    shared.dialogs = shown.catch(() => {});
+    // Pi's editor cannot be closed, so one that is given up on must not keep its turn.
+    const ahead = shared.dialogs;
+    const givenUp = once(signal, "abort").then(() => ahead);
+    shared.dialogs = Promise.race([shown.catch(() => {}), givenUp]);
     return shown;
   };
   const command = (/** @type {string} */ method) => {
@@ -83,7 +87,10 @@ export function actions(session, tools, painter, commands) {
 
     sendMessage: (message, deliverAs, wake) =>
       pi.sendMessage(message, { deliverAs, triggerTurn: wake ?? undefined }),
-    sendUserMessage: (content, deliverAs) => pi.sendUserMessage(content, { deliverAs }),
+    sendUserMessage: (content, deliverAs) => {
+      session.expectRun();
+      pi.sendUserMessage(content, { deliverAs });
+    },
     isIdle: () => session.ctx.isIdle(),
     hasPendingMessages: () => session.ctx.hasPendingMessages(),
     getContextUsage: () => session.ctx.getContextUsage(),
@@ -105,9 +112,9 @@ export function actions(session, tools, painter, commands) {
       return registry.streamSimple(model, context, { signal, reasoning }).result();
     },
 
-    waitForIdle: () => command("wait_for_idle").waitForIdle(),
-    newSession: async () => void (await command("new_session").newSession()),
-    reload: () => command("reload").reload(),
+    waitForIdle: () => session.idle(command("wait_for_idle")),
+    newSession: async () => void (await (session.replacing = command("new_session").newSession())),
+    reload: () => (session.replacing = command("reload").reload()),
   };
 }
 

@@ -21,36 +21,32 @@ function parsed(text) {
 
 /**
  * Decode an object or array that came as a JSON string, and give a time the zone that Pi insists on.
- * @param {any} value @param {any} schema @returns {any}
+ * @param {any} value @param {any} schema @param {(string | number)[]} path @returns {any}
  */
-export function prepare(value, schema) {
+export function prepare(value, schema, path = []) {
   const all = options(schema);
   if (typeof value === "string") {
     if (all.some((o) => /time$/.test(o.format)) && ZONELESS.test(value)) return `${value}Z`;
     if (all.some((o) => !o.type || o.type === "string")) return value;
     if (all.length) value = parsed(value);
   }
-  /** @param {(option: any) => any} pick */
-  const below = (pick) => ({ anyOf: all.map(pick).filter(isObject) });
+  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+    // Pi has rounded it already, and a rounded id names something else.
+    if (all.some((o) => o.type === "integer") && !all.some((o) => o.type === "number")) {
+      const where = path.join(".");
+      throw new Error(`${where}: Pi rounds an integer this large. Send its digits as a string.`);
+    }
+  }
+  /** @param {string | number} key @param {(option: any) => any} pick */
+  const child = (key, pick) =>
+    prepare(value[key], { anyOf: all.map(pick).filter(isObject) }, [...path, key]);
   if (Array.isArray(value)) {
-    return value.map((item, i) =>
-      prepare(
-        item,
-        below((o) => o.prefixItems?.[i] ?? o.items),
-      ),
-    );
+    return value.map((_, index) => child(index, (o) => o.prefixItems?.[index] ?? o.items));
   }
   if (!isObject(value)) return value;
-  const entries = Object.entries(value).map(([key, item]) => {
-    return [
-      key,
-      prepare(
-        item,
-        below((o) => o.properties?.[key] ?? o.additionalProperties),
-      ),
-    ];
-  });
-  return Object.fromEntries(entries);
+  const field = (/** @type {string} */ key) =>
+    child(key, (o) => o.properties?.[key] ?? o.additionalProperties);
+  return Object.fromEntries(Object.keys(value).map((key) => [key, field(key)]));
 }
 
 /**

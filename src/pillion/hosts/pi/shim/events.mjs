@@ -2,6 +2,7 @@
 import { Stalled } from "./worker.mjs";
 
 const PATIENCE_MS = 20_000;
+const AFTER_STOP_MS = 3000;
 
 /** The worker's start, its stop and the guards carry these. */
 const CARRIED = ["session_start", "session_shutdown", "tool_call"];
@@ -59,11 +60,14 @@ export function forward(session, worker, name) {
   const later = [];
   on(name, async (event, ctx) => {
     if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
-    const reply = worker.request("event", toWire(event), event.signal ?? ctx.signal);
+    if (worker.overdue) return;
+    const signal = event.signal ?? ctx.signal;
+    const reply = worker.request("event", toWire(event), signal);
     // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
     if (worker.unresponsive) return void reply.catch(() => {});
     try {
-      const changed = await worker.watch(reply, PATIENCE_MS);
+      const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
+      if (!changed) throw new Error("One was still running after the stop.");
       if (!Object.keys(changed).length) return;
       return RESULTS[name]?.(changed, event, later) ?? changed;
     } catch (error) {

@@ -27,11 +27,12 @@ export class Failures {
   /** @param {string} source @param {string | undefined} fault None if it loaded. */
   set(source, fault) {
     if (!fault) return void this.#failed.delete(source);
-    const guarded = this.#recall(source) ?? ["*"];
+    const guarded = this.recall(source) ?? ["*"];
     const what = guarded.includes("*") ? "every tool" : guarded.join(", ");
     const effect = what ? ` Until it loads, ${what} ${guarded[1] ? "are" : "is"} blocked.` : "";
     const which = fault.includes(source) ? "A Python extension" : source;
-    const message = `${which} did not load. ${fault}${effect} Fix it and /reload, or ${this.wayOut}.`;
+    const stop = /[.?]$/.test(fault) ? "" : ".";
+    const message = `${which} did not load. ${fault}${stop}${effect} Fix it and /reload, or ${this.wayOut}.`;
     this.#failed.set(source, { message, guarded, told: false });
   }
 
@@ -51,7 +52,7 @@ export class Failures {
 
   /** @param {string} source @param {string[]} guarded */
   remember(source, guarded) {
-    if (this.#failed.has(source) || `${this.#recall(source)}` === `${guarded}`) return;
+    if (this.#failed.has(source) || `${this.recall(source)}` === `${guarded}`) return;
     const file = this.#file(source);
     try {
       mkdirSync(this.directory, { recursive: true });
@@ -61,7 +62,7 @@ export class Failures {
   }
 
   /** @param {string} source @returns {string[] | undefined} */
-  #recall(source) {
+  recall(source) {
     try {
       const { format, guarded } = JSON.parse(readFileSync(this.#file(source), "utf8"));
       if (format === FORMAT && Array.isArray(guarded)) return guarded;

@@ -24,6 +24,7 @@ export function guardCalls(session) {
     const call = shared.calls.get(event.input) ?? { raw, parentToolCallId, judges: [] };
     shared.calls.set(event.input, call);
     sent.delete(event.toolCallId);
+    await session.starting; // one extension's set-up can start a run before another's adds a guard
     for (const worker of workers) {
       if (failures.blocking(event.toolName) || !guards(worker, event.toolName)) continue;
       const verdict = await ask(worker, event, restore(call.raw, event.input), false, ctx.signal);
@@ -48,7 +49,7 @@ export function guardCalls(session) {
 
 /** @param {Worker} worker @param {string} tool */
 function guards(worker, tool) {
-  // A restarting worker has yet to add the guards that its set-up adds.
+  // A worker that is still starting has yet to add the guards that its set-up adds.
   if (!worker.ready) return covers([...worker.everGuarded], tool);
   return Object.values(worker.manifest?.guarded ?? {}).some((names) => covers(names, tool));
 }

@@ -1,8 +1,9 @@
 // Start the workers and register what they define. Nothing here may throw: at start-up Pi would
 // exit, and after /reload it would carry on unguarded.
-import { existsSync, readFileSync } from "node:fs";
-import { isAbsolute, join } from "node:path";
+import { readFileSync } from "node:fs";
+import { basename, isAbsolute, join } from "node:path";
 import { stripVTControlCharacters } from "node:util";
+import { audit } from "./audit.mjs";
 import { Failures } from "./failures.mjs";
 import { guardCalls } from "./guards.mjs";
 import { messageOf, PythonProcess, within } from "./process.mjs";
@@ -13,14 +14,16 @@ const PROTOCOL = 1;
 const FORMAT = 1;
 const OLDEST_PI = "0.85.1";
 const PLAN_MS = 300_000; // it may have to build an environment
+const RUN_MS = 10_000; // Pi does not say when a message starts no run
 const HERE = import.meta.dirname;
 const CONFIG = join(HERE, "pillion.json");
+const INSTALLED = basename(HERE) !== "shim"; // else `pillion pi` runs it, from within Pillion
 
 /**
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionAPI} API
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionContext} Context
  * @typedef {Pick<typeof import("@earendil-works/pi-coding-agent"), "getAgentDir" | "keyText" | "VERSION">
- *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth">} Library
+ *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth" | "wrapTextWithAnsi">} Library
  * @typedef {object} Shared What the global, project and command-line copies of the shim share.
  * @property {Set<string>} targets
  * @property {Map<string, Worker>} tools Who owns each name.
@@ -36,13 +39,20 @@ export class Session {
   ctx = /** @type {Context} */ (/** @type {unknown} */ (undefined));
   /** @type {object | undefined} */
   startEvent;
+  /** Pending while the workers set up. @type {Promise<void> | undefined} */
+  starting;
   over = false;
+  /** A reload or new session that a command asked for. @type {Promise<unknown> | undefined} */
+  replacing;
   /** @type {Set<string>} */
   commands = new Set();
   /** What the model sent, by call id, until Pi has validated it. @type {Map<string, unknown>} */
   sent = new Map();
   /** @type {string[]} */
   #unsaid = [];
+  /** A run that a message has asked for, until it starts. @type {Promise<unknown> | undefined} */
+  #comingRun;
+  onRun = () => {};
 
   /** @param {API} pi @param {Library} library */
   constructor(pi, library) {
@@ -50,7 +60,7 @@ export class Session {
     this.library = library;
     this.modern = this.isAtLeast("1.0.0");
     this.shared = this.#join();
-    const wayOut = existsSync(CONFIG)
+    const wayOut = INSTALLED
       ? `start Pi with --no-extensions, or delete ${HERE}`
       : "start plain `pi`, without it";
     const records = join(library.getAgentDir(), "pillion", "guarded");
@@ -95,16 +105,29 @@ export class Session {
     if (repeated) return;
     this.startEvent = event;
     for (const message of this.#unsaid.splice(0)) this.warn(message);
+    await (this.starting = this.#startWorkers());
+  }
+
+  async #startWorkers() {
     for (const worker of this.workers) {
       worker.onManifest();
       await worker.start().catch((error) => this.warn(messageOf(error)));
     }
-    const tools = this.pi.getAllTools().map((tool) => tool.name);
-    for (const { process, manifest } of this.workers) {
-      if (!manifest?.guardTimeout) continue;
-      for (const warning of await process.request("audit", tools).catch(() => []))
-        this.warn(warning);
-    }
+  }
+
+  /** Pi is still idle for a while after it has taken a user's message. */
+  expectRun() {
+    if (!this.ctx.isIdle()) return;
+    this.#comingRun ??= new Promise((resolve) => {
+      this.onRun = () => resolve((this.#comingRun = undefined));
+    });
+  }
+
+  /** @param {import("./actions.mjs").CommandContext} ctx */
+  async idle(ctx) {
+    if (this.#comingRun) await within(RUN_MS, this.#comingRun);
+    this.onRun();
+    await ctx.waitForIdle();
   }
 
   /** @param {object} event */
@@ -120,7 +143,9 @@ export async function load(pi, library) {
   const session = new Session(pi, library);
   pi.on("session_start", (event, ctx) => session.start(event, ctx));
   pi.on("session_shutdown", (event) => session.stop(event));
+  pi.on("agent_start", () => session.onRun());
   guardCalls(session);
+  audit(session);
   let sources = [CONFIG];
   try {
     const config = readConfig();
@@ -139,8 +164,10 @@ export async function load(pi, library) {
 
 /** @returns {{python: string | null, extensions: {source: string}[]}} */
 function readConfig() {
-  const text = existsSync(CONFIG) ? readFileSync(CONFIG, "utf8") : process.env.PILLION_PI;
-  const config = JSON.parse(text?.trim() || `{"format": ${FORMAT}, "extensions": []}`);
+  // A record that is missing or empty is a fault: it may have named a guard.
+  const text = INSTALLED ? readFileSync(CONFIG, "utf8") : process.env.PILLION_PI;
+  if (text === undefined) return { python: null, extensions: [] };
+  const config = JSON.parse(text.trim());
   if (config.format !== FORMAT)
     throw new Error("It is from a newer Pillion. Run `pillion update`.");
   return config;

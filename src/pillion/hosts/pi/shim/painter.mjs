@@ -31,6 +31,7 @@ const TOKENS = [
  * @property {object} [item]
  * @property {string[] | null} [lines] The latest answer.
  * @property {() => void} [repaint]
+ * @property {unknown} [subject] The arguments or details, if it is a finished, collapsed row.
  */
 
 /** @param {Theme} theme */
@@ -42,20 +43,13 @@ function textOf(content) {
   return content.flatMap((/** @type {any} */ block) => block.text ?? []).join("\n");
 }
 
-/** What shows until Python has drawn, and in exported HTML. @param {string} text @param {boolean} all */
-function plain(text, all) {
-  const lines = stripVTControlCharacters(text)
-    .replace(/[^\P{Cc}\n]/gu, " ")
-    .split("\n");
-  if (all || lines.length <= PLAIN_LINES) return lines;
-  return [...lines.slice(0, PLAIN_LINES), `... ${lines.length - PLAIN_LINES} more lines`];
-}
-
 export class Painter {
   /** Slots that await lines, oldest first. @type {Set<Slot>} */
   #queue = new Set();
   /** @type {Map<string, Slot>} */
   #widgets = new Map();
+  /** Rows' lines by their subject, for /export, which cannot wait. @type {WeakMap<any, string[]>} */
+  #drawn = new WeakMap();
   #draining = false;
   #theme = {};
 
@@ -67,7 +61,7 @@ export class Painter {
 
   /**
    * @param {Slot} slot @param {Theme} theme @param {() => object} item What Python is to draw.
-   * @param {() => string[]} fallback @returns {Component}
+   * @param {(width: number) => string[]} fallback @returns {Component}
    */
   component(slot, theme, item, fallback) {
     let width = 0;
@@ -85,18 +79,30 @@ export class Painter {
           // Stale lines may be too wide, and one such line can crash Pi.
           const clip = (/** @type {string} */ line) =>
             this.session.library.truncateToWidth(line, width, "…");
-          clipped = { from: slot.lines, lines: (slot.lines ?? fallback()).map(clip) };
+          const lines = slot.lines ?? this.#drawn.get(slot.subject) ?? fallback(width);
+          clipped = { from: slot.lines, lines: lines.map(clip) };
         }
         return clipped.lines;
       },
     };
   }
 
+  /** What shows until Python has drawn. @param {any} content @param {boolean} all */
+  #plain(content, all) {
+    return (/** @type {number} */ width) => {
+      const text = stripVTControlCharacters(textOf(content)).replace(/[^\P{Cc}\n]/gu, " ");
+      if (all) return this.session.library.wrapTextWithAnsi(text, width);
+      const lines = text.split("\n");
+      if (lines.length <= PLAIN_LINES) return lines;
+      return [...lines.slice(0, PLAIN_LINES), `... ${lines.length - PLAIN_LINES} more lines`];
+    };
+  }
+
   /** @param {{name: string, label: string}} tool */
   rows({ name: tool, label }) {
-    /** @type {(context: any, part: string) => Slot} */
-    const slot = (context, part) =>
-      Object.assign((context.state[part] ??= {}), { repaint: context.invalidate });
+    /** @type {(context: any, part: string, subject: unknown) => Slot} */
+    const slot = (context, part, subject) =>
+      Object.assign((context.state[part] ??= {}), { subject, repaint: context.invalidate });
     /** @type {Required<Pick<import("@earendil-works/pi-coding-agent").ToolDefinition, "renderCall" | "renderResult">>} */
     const renderers = {
       renderCall: (args, theme, context) => {
@@ -104,7 +110,7 @@ export class Painter {
         // The arguments may hold secrets, which only Python can tell.
         const title = () => [theme.fg("toolTitle", theme.bold(label))];
         return this.component(
-          slot(context, "call"),
+          slot(context, "call", !streaming && args),
           theme,
           () => ({ kind: "call", tool, args, streaming }),
           title,
@@ -123,9 +129,8 @@ export class Painter {
             expandKey,
           };
         };
-        return this.component(slot(context, "result"), theme, item, () =>
-          plain(textOf(content), expanded),
-        );
+        const place = slot(context, "result", !expanded && details);
+        return this.component(place, theme, item, this.#plain(content, expanded));
       },
     };
     return renderers;
@@ -141,7 +146,7 @@ export class Painter {
       const slot = slots.get(message) ?? { repaint };
       slots.set(message, slot);
       const item = () => ({ kind: "message", message, expanded });
-      return this.component(slot, theme, item, () => plain(textOf(message.content), expanded));
+      return this.component(slot, theme, item, this.#plain(message.content, expanded));
     };
   }
 
@@ -196,6 +201,7 @@ export class Painter {
       if (!first && !last) continue;
       for (const [slot, lines] of held) {
         slot.lines = lines;
+        if (lines && slot.subject instanceof Object) this.#drawn.set(slot.subject, lines);
         slot.repaint?.();
       }
       held.clear();

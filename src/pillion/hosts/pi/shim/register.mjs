@@ -34,6 +34,10 @@ export function register(session, worker) {
           commands.push(ctx);
           await tell("command", { name, args });
           commands.splice(commands.indexOf(ctx), 1);
+          // Replacing the session ends the worker, and so the request, before it is done.
+          if (session.over) await session.replacing;
+          // Print and JSON modes exit when the command returns, cutting off a run that it began.
+          else if (!ctx.hasUI) await session.idle(ctx);
         },
         async getArgumentCompletions(prefix) {
           const offers = await worker.process.request("complete", { name, prefix }).catch(() => []);
@@ -64,8 +68,10 @@ export function register(session, worker) {
     const { manifest } = worker;
     if (!manifest) return;
     for (const [source, names] of Object.entries(manifest.guarded)) {
-      for (const name of names) worker.everGuarded.add(name);
-      session.failures.remember(source, names);
+      // Set-up may add guards, so until it has run, the last good load's still count.
+      if (worker.started) session.failures.remember(source, names);
+      const earlier = session.failures.recall(source) ?? [];
+      for (const name of [...names, ...earlier]) worker.everGuarded.add(name);
     }
     tools.sync();
     for (const [kind, add] of Object.entries(kinds)) {

@@ -78,7 +78,7 @@ export class Tools {
     const owner = tools.get(name) ?? this.worker;
     tools.set(name, owner);
     if (owner === this.worker) return true;
-    const [first, second] = [owner, this.worker].map((w) => w.members.map(([source]) => source));
+    const [first, second] = [owner.name, this.worker.name];
     if (!this.#refused.has(name)) {
       this.session.warn(
         `The tool ${name} of ${second} is left out, as ${first} has one too. Rename one.`,

@@ -33,6 +33,10 @@ export class Worker {
   everGuarded = new Set();
   /** A stopped call went unanswered, so waiting on Python would hold up the stop. */
   unresponsive = false;
+  /** Whether its set-up has run, so that the manifest is whole. */
+  started = false;
+  /** Set while its set-up is past the deadline. @type {Error | undefined} */
+  overdue;
   /** @type {import("./process.mjs").Serve} */
   serve = () => {};
   onManifest = () => {};
@@ -86,10 +90,27 @@ export class Worker {
     this.onManifest();
   }
 
+  /** A set-up that is slow goes on, but Pi stops waiting for it. */
   async start() {
-    const { pi, ctx, startEvent } = this.session;
     if (this.process.gone || !this.manifest) return;
-    const flags = Object.keys(this.manifest.flags).map((name) => [name, pi.getFlag(name)]);
+    const setUp = this.#setUp();
+    if (await within(LOAD_MS, setUp)) return;
+    this.overdue = new Error(
+      `A lifespan or session_start handler of ${this.name} is still running after ` +
+        `${LOAD_MS / 1000} s. Until it ends, the tools there fail and the guards block. ` +
+        "Wait, or fix it and /reload.",
+    );
+    this.session.warn(this.overdue.message);
+    void setUp.catch(() => {}).then(() => (this.overdue = undefined));
+  }
+
+  get name() {
+    return [...new Set(this.members.map(([source]) => source))].join(" or ");
+  }
+
+  async #setUp() {
+    const { pi, ctx, startEvent } = this.session;
+    const flags = Object.keys(this.manifest?.flags ?? {}).map((name) => [name, pi.getFlag(name)]);
     await this.process.request("start", {
       event: startEvent,
       cwd: ctx.cwd,
@@ -101,27 +122,29 @@ export class Worker {
       flags: Object.fromEntries(flags),
       interrupted: this.interrupted,
     });
+    this.started = true;
+    if (!this.session.over) this.onManifest();
+    return true;
   }
 
   /** @param {object} event */
   async stop(event) {
-    const stopping = this.watch(this.process.request("stop", event), 1000);
-    await within(
-      STOP_MS,
-      stopping.catch(() => {}),
-    );
+    const stopping = this.watch(this.process.request("stop", event), 1000).catch(() => {});
+    await within(STOP_MS, stopping);
     await this.process.close();
   }
 
   get ready() {
-    return !this.process.gone && !this.#restarting;
+    return !this.process.gone && !this.#restarting && !this.overdue;
   }
 
   /** Start the process again if it has died. Nothing that it was doing is retried. */
   async revive() {
-    if (this.ready) return;
-    this.#restarting ??= this.#restart().finally(() => (this.#restarting = undefined));
+    if (this.process.gone) {
+      this.#restarting ??= this.#restart().finally(() => (this.#restarting = undefined));
+    }
     await this.#restarting;
+    if (this.overdue) throw this.overdue;
   }
 
   async #restart() {
@@ -134,14 +157,10 @@ export class Worker {
       );
     }
     this.process = new PythonProcess(this.command);
+    this.started = false;
     await this.load();
     this.session.failures.announce();
-    // The deadline keeps a set-up that hangs from holding a guarded call for ever.
-    const started = await within(
-      LOAD_MS,
-      this.start().then(() => true),
-    );
-    if (!started) this.process.kill("did not finish starting");
+    await this.start();
     if (this.process.gone) throw this.process.gone;
   }
 
@@ -167,19 +186,13 @@ export class Worker {
   }
 
   /**
-   * The reply, or undefined if Python does not give one at once after a stop.
+   * The reply, or undefined if Python does not give one within `grace` ms of a stop.
    * @template T @param {Promise<T>} reply @param {AbortSignal} [signal] @returns {Promise<T | undefined>}
    */
-  settle(reply, signal) {
+  settle(reply, signal, grace = TICK_MS) {
     return new Promise((resolve, reject) => {
       const stopped = async () => {
-        if (
-          await within(
-            TICK_MS,
-            reply.catch(() => true),
-          )
-        )
-          return;
+        if (await within(grace, reply).catch(() => true)) return;
         this.unresponsive = true;
         this.ping();
         resolve(undefined);
@@ -207,10 +220,7 @@ export class Worker {
   async explain(error) {
     if (error instanceof Gone) return `${error.message}${this.#log}`;
     if (!(error instanceof Stalled)) return messageOf(error);
-    const where = await within(
-      TICK_MS,
-      this.process.request("where").catch(() => {}),
-    );
+    const where = await within(TICK_MS, this.process.request("where")).catch(() => {});
     return `The Python worker is stuck${where ? ` in ${where}` : ""}.`;
   }
 }
