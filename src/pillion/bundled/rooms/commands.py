@@ -67,7 +67,7 @@ async def status(args: str, ctx: Context) -> str:
         raise _usage("/tandry-status [mute|unmute]")
     if args:
         seat.machine.muted = args.lower() == "mute"
-        seat.machine.owner_spoke()
+        await seat.owner_spoke()
         seat.changed()
     return await reports.status(seat)
 

@@ -19,12 +19,10 @@ async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
 
 
 async def input(seat: Seat, event: events.InputEvent) -> None:
-    # In the other modes, and in a library agent, every prompt is the application's own.
-    if event.source != "extension" or seat.ctx.mode not in ("tui", "rpc"):
-        seat.machine.owner_spoke()
     seat.machine.engage()  # the host looks idle until the run starts
-    if seat.ended and seat.ended.cause == "not_logged_in" and seat.client.has_token:
-        await seat.listen()
+    # In print and JSON modes, and in a library agent, every prompt is the application's own.
+    if event.source != "extension" or not seat.interactive:
+        await seat.owner_spoke()
 
 
 async def before_agent_start(

@@ -60,7 +60,7 @@ class Mailbox:
         """The next batch, and `reply` in any case. A `nested` call only peeks: it is not stored."""
         async with self._reading:
             asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
-            inbox = await self._inbox(self._handed.seq, room)
+            inbox = await self.peek(room)
             texts, pieces, place = self._batch(frames, inbox.messages, room)
             remaining = summarize([m for m in inbox.messages if m.seq > place.seq], inbox.remaining)
             if reply and all(piece.id != reply.id for piece in pieces):
@@ -79,10 +79,7 @@ class Mailbox:
             self._handed = place
             self._unsaved += pieces
             self._machine.hand_over(place.seq, remaining, asked_at)
-            if expired := self._expired:
-                texts.append(f"Your mail expired unread: {listed(expired, 10)}.")
-                self._expired = []
-            return "\n".join(texts)
+            return "\n".join(filter(None, [*texts, self.take_expired()]))
 
     def _batch(
         self, frames: Frames, mail: Sequence[Message], room: int
@@ -116,8 +113,8 @@ class Mailbox:
             if not any(_same(copy, piece.body) for copy in copies):
                 self._shown.update(each.id for each in pieces[number:])
                 self._handed = self._saved
-                # Whatever cut this batch may let a smaller one through.
-                self._room = max(self._room // 2, 1000) if stored else self._room
+                if any(each.tool_name in CARRIERS and not each.is_error for each in results):
+                    self._room = max(self._room // 2, 1000)  # what cut this may let less through
                 self._machine.take_back(self._saved.seq, NOT_SAVED)
                 return Outcome(True, redacted)
             redacted += [piece.id] * (piece.body not in copies)
@@ -144,7 +141,7 @@ class Mailbox:
             stored = None
             while not self.reconciled:
                 asked_at = self._machine.unread
-                inbox = await self._inbox(self._handed.seq, None)
+                inbox = await self.peek()
                 mail = list(inbox.messages)
                 if mail and stored is None:
                     stored = _bodies(await self._ctx.get_branch())
@@ -156,11 +153,15 @@ class Mailbox:
                     self._machine.hear(summarize(mail, inbox.remaining))
                     self.reconciled = True
 
-    async def _inbox(self, after: int, max_bytes: int | None) -> Inbox:
-        inbox = await self._conversation.inbox(after=after, max_bytes=max_bytes)
+    async def peek(self, max_bytes: int | None = None) -> Inbox:
+        inbox = await self._conversation.inbox(after=self._handed.seq, max_bytes=max_bytes)
         # The Hub tells of each only once.
         self._expired += [f"{each.id} (to {listed(each.to, 1)})" for each in inbox.expired]
         return inbox
+
+    def take_expired(self) -> str | None:
+        expired, self._expired = self._expired, []
+        return f"Mail that you sent expired unread: {listed(expired, 10)}." if expired else None
 
 
 def _bodies(entries: Iterable[Any]) -> dict[str, list[str]]:

@@ -58,7 +58,9 @@ class Seat:
         self.stopped = False
         self._link: Link | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._news, self._caught_up = asyncio.Event(), asyncio.Event()
+        self._news, self._caught_up, self._tried = (asyncio.Event() for _ in range(3))
+        self._gave_way = False
+        """Whether the link was taken at a time when nothing could have woken this anyway."""
         self._stored, self._status, self._paused = (0, False), "", False
 
     async def start(self) -> None:
@@ -93,9 +95,7 @@ class Seat:
             await self._forget()
         await self.listen()
         with contextlib.suppress(TimeoutError):  # so that the next sender finds it online
-            async with asyncio.timeout(GRACE_SECONDS):
-                while self._link and not self._link.connected and not self.dropped:
-                    await asyncio.sleep(0.005)
+            await asyncio.wait_for(self._tried.wait(), GRACE_SECONDS)
         return joined
 
     async def leave(self) -> None:
@@ -112,7 +112,9 @@ class Seat:
         self.changed()
 
     async def log_in(self, then: Callable[[], Awaitable[object]] | None = None) -> Login:
-        """Begin a device login, which finishes by itself."""
+        """Begin a device login, which finishes by itself and `then` runs what waited for it."""
+        if self.login and then is None:
+            return self.login
         login = self.login = self.login or await self.client.start_login()
 
         async def finish() -> None:
@@ -143,6 +145,7 @@ class Seat:
         """Open the link, if there is a membership and the link is not open."""
         if self.conversation.membership and self._link is None:
             self.ended = self.dropped = None
+            self._tried.clear()
             self._link = self.conversation.link(wakeable=False)
             self.changed()
             self._spawn("link", self._listen(self._link))
@@ -168,10 +171,15 @@ class Seat:
                         case Dropped(reason):
                             self.dropped = reason
                         case MailExpired():
-                            await self.note("Mail that you sent expired unread. See tandry_inbox.")
-                        case Ended():
+                            with contextlib.suppress(Failure):  # the next link says it again
+                                await self.mailbox.peek()
+                            await self._tell_expired()
+                        case Ended(cause):
                             self.ended = frame
-                            await self.ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
+                            self._gave_way = cause == "replaced" and bool(self.machine.reason)
+                            if not self._gave_way:
+                                await self.ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
+                    self._tried.set()
                     self.changed()
         finally:
             self._link = None
@@ -183,7 +191,26 @@ class Seat:
                 await self.mailbox.reconcile()
             self.acknowledge()
             self.changed()
+            await self._tell_expired()
         self._caught_up.set()
+
+    async def _tell_expired(self) -> None:
+        if text := self.mailbox.take_expired():
+            await self.note(text)
+
+    async def owner_spoke(self) -> None:
+        """Refill the budget, and take up a link whose reason for ending has passed."""
+        self.machine.owner_spoke()
+        match self.ended:
+            case Ended("not_logged_in") if self.client.has_token:
+                await self.listen()
+            case Ended("replaced") if self._gave_way and self.interactive:
+                await self.listen()
+
+    @property
+    def interactive(self) -> bool:
+        """Whether the host stays up between runs, and can start one."""
+        return self.ctx.mode in ("tui", "rpc")
 
     async def caught_up(self) -> None:
         """Wait until it is known what mail came while this conversation was away."""
@@ -218,13 +245,13 @@ class Seat:
         machine = self.machine
         machine.unable = self._unable()
         if self._link:
-            reason = machine.reason
-            self._link.set_state(wakeable=reason is None, busy=machine.engaged, reason=reason)
+            reason, busy = machine.reason, machine.engaged or self.dialogs > 0
+            self._link.set_state(wakeable=reason is None, busy=busy, reason=reason)
 
     def _unable(self) -> str | None:
         if self._link is None:
             return "It has no link."
-        if self.agent is None and self.ctx.mode not in ("tui", "rpc"):
+        if self.agent is None and not self.interactive:
             return f"It runs in {self.ctx.mode} mode, which nothing wakes."
         try:
             self.ctx.model  # noqa: B018

@@ -1,0 +1,153 @@
+import asyncio
+import contextlib
+import functools
+import inspect
+import re
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from pillion.bundled.rooms import Rooms
+from pillion.events import TurnEndEvent
+from pillion.hub import Settings, serve
+from pillion.messages import AssistantMessage, ToolResultMessage
+from pillion.rooms import Client
+from pillion.testing import Call, Host
+
+
+class HostWithTurns(Host):
+    def call(self, tool, /, **arguments):
+        return self.end_turn(self.start(Call(tool, arguments)), tool)[0]
+
+    def end_turn(self, run, tool):
+        results = run.wait()
+        stored = [
+            ToolResultMessage(tool_call_id="", tool_name=tool, content=r.content) for r in results
+        ]
+        self.emit(TurnEndEvent(AssistantMessage(stop_reason="toolUse"), stored))
+        return results
+
+
+class Blocking:
+    """An object whose async methods run on the world's loop, for tests that drive hosts."""
+
+    def __init__(self, world, target):
+        self._world, self._target = world, target
+
+    def __getattr__(self, name):
+        value = getattr(self._target, name)
+        if inspect.iscoroutinefunction(value):
+            return lambda *args, **options: self._world.do(value(*args, **options))
+        return value
+
+
+class World:
+    """A real Hub and a room of ada's. `peer` is bob/peer; the conversation under test is ada/me."""
+
+    def __init__(self, directory, stack, loop, **settings):
+        self.directory, self.stack, self.loop = directory, stack, loop
+        settings = Settings(send_bucket_size=100_000, **settings)
+        self.hub = self.do(stack.enter_async_context(serve(directory / "hub.db", settings)))
+        self.ada = self.client("ada")
+        self.room = self.ada.new_room("Shop", "The shop's code.")
+        self.peer = self.member("bob", "peer")
+        token = self.do(self.hub.token("ada"))
+        home = str(directory / "tandry")
+        self.env = {"TANDRY_HUB": self.hub.url, "TANDRY_TOKEN": token, "TANDRY_HOME": home}
+
+    def do(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self.loop).result(60)
+
+    def client(self, handle):
+        client = Client(self.hub.url, token=self.do(self.hub.token(handle)), home=self.directory)
+        return Blocking(self, self.do(self.stack.enter_async_context(client)))
+
+    def member(self, handle, name, intro="A peer."):
+        conversation = Blocking(self, self.client(handle).conversation())
+        conversation.join(self.room.code, name=name, intro=intro)
+        return conversation
+
+    def join(self, host, name="me"):
+        result = host.call("tandry_join", room=self.room.code, intro="Under test.", name=name)
+        assert not result.is_error, result.text
+        return result
+
+    def me(self, name="me"):
+        return next((each for each in self.peer.members() if each.address == f"ada/{name}"), None)
+
+    def until(self, condition):
+        deadline = time.monotonic() + 20
+        while not (value := condition()):
+            assert time.monotonic() < deadline, inspect.getsource(condition)
+            time.sleep(0.02)
+        return value
+
+    def until_state(self, state, name="me"):
+        return self.until(lambda: (me := self.me(name)).state == state and not me.busy and me)
+
+    def until_read(self):
+        self.until(lambda: self.me().unread_from_me == 0)
+
+    def approve(self, code, handle):
+        approve = ["hub", "--db", self.directory / "hub.db", "approve", code, handle]
+        subprocess.run([sys.executable, "-m", "pillion", *approve], check=True)
+
+    def markers(self):
+        return list((self.directory / "tandry").glob("joined/pi/*"))
+
+
+@pytest.fixture
+def settings():
+    return {}
+
+
+@pytest.fixture
+def world(tmp_path, settings, monkeypatch):
+    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    world = World(tmp_path, stack, loop, **settings)
+    for name, value in world.env.items():
+        monkeypatch.setenv(name, value)
+    yield world
+    world.do(stack.aclose())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@pytest.fixture(params=["native", "pi-1.11.0", "pi-0.85.1"])
+def host_name(request):
+    """Only hosts that have a conversation."""
+    return request.param
+
+
+@pytest.fixture
+def start(world, host):
+    return functools.partial(host, "rooms", env=world.env)
+
+
+@pytest.fixture
+def native(world, pillion_run):
+    return functools.partial(pillion_run, "rooms", env=world.env)
+
+
+@pytest.fixture
+def bare(world, closing):
+    """The extension in this process, where nothing wakes: for what the tools say."""
+    return lambda *others, **options: closing(HostWithTurns(Rooms(), *others, **options))
+
+
+@pytest.fixture
+def framed():
+    """The attributes and body of each element that bears the result's nonce."""
+
+    def framed(text):
+        tag = re.match(r"Elements named (tandry-[0-9a-f]{12}) ", text)[1]
+        found = re.findall(f"<{tag} (.*?)>\n(.*?)\n</{tag}>", text, re.S)
+        return [(dict(re.findall(r'([\w-]+)="(.*?)"', head)), body) for head, body in found]
+
+    return framed

@@ -1,0 +1,120 @@
+"""Library agents in a room, the demo, and the examples in the docs."""
+
+import asyncio
+import io
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from rich.console import Console
+
+from pillion import Agent, UsageError
+from pillion.bundled.rooms import Rooms
+from pillion.cli.demo_rooms import demo_rooms
+from pillion.rooms import wake
+from pillion.rooms.local import LocalHub
+from pillion.testing import ModelServer, Reply, call, scripted
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def wakes(agent):
+    return sum(getattr(message, "custom_type", "") == "tandry" for message in agent.messages)
+
+
+class Polite:
+    """It thanks the other for every message, as long as it is told of one."""
+
+    provider = id = "polite"
+
+    def __init__(self, other, wait):
+        self.thanks = call("tandry_send", to=other, body="Thanks.", wait=wait)
+
+    def stream(self, request):
+        last = request.messages[-1].text
+        if "Thanks." in last:
+            return scripted(self.thanks).stream(request)
+        return scripted(call("tandry_inbox") if "unread" in last else "Done.").stream(request)
+
+
+@pytest.mark.parametrize("wait", [0, 0.2])
+async def test_two_polite_agents_stop_by_themselves_and_keep_the_last_mail(world, wait):
+    ours, theirs = Rooms(wakes=4), Rooms(wakes=4)
+    a, b = Agent(Polite("ada/b", wait), ours), Agent(Polite("ada/a", wait), theirs)
+    async with (
+        ours.joined(a, world.room.code, name="a", intro="A."),
+        theirs.joined(b, world.room.code, name="b", intro="B."),
+    ):
+        world.peer.send("@room", "Thanks.")
+        paused = lambda name: "paused" in (world.me(name).reason or "")  # noqa: E731
+        await until(lambda: (paused("a") or paused("b")) and not (a.signal or b.signal))
+    assert max(wakes(a), wakes(b)) == 4
+    assert "Waking is paused" in "".join(m.text for m in (*a.messages, *b.messages))
+    assert world.me("a") is None
+
+
+async def test_a_wake_that_always_fails_is_tried_four_times_and_the_mail_stays(world, monkeypatch):
+    monkeypatch.setattr(wake, "RETRY_DELAYS", (0, 0, 0))
+    rooms, model = Rooms(), scripted(*[Reply(error="No credit.")] * 4)
+    agent = Agent(model, rooms)
+    async with rooms.joined(agent, world.room.code, name="me", intro="Me."):
+        world.peer.send("ada/me", "Hello.")
+        await until(lambda: world.me().reason == "Its last wakes failed.")
+        assert wakes(agent) == 4
+        await agent.wait_for_idle()
+        model.turns.append(Reply(calls=[call("tandry_status"), call("tandry_inbox")]))
+        reply = await agent.run("What is wrong?")
+        await until(lambda: world.me().state == "online" and not world.me().unread_from_me)
+    assert "Last wake error: No credit." in reply.text and "Hello." in reply.text
+
+
+async def test_an_agent_with_an_id_is_the_same_member_in_its_next_process(world):
+    for mail in (None, "While you were away."):
+        rooms = Rooms(conversation="night-shift")
+        agent = Agent(scripted(call("tandry_inbox")), rooms)
+        if mail:
+            world.peer.send("ada/me", mail)
+        async with rooms.joined(agent, world.room.code, name="me", intro="Me.") as joined:
+            await until(lambda: world.me().unread_from_me == 0)
+    assert joined.outcome == "reused" and mail in agent.messages[-1].text
+
+
+async def test_misuse_is_named(world):
+    with pytest.raises(UsageError, match=r"Agent\(model, rooms\)"):
+        async with Rooms().joined(Agent(scripted()), world.room.code, intro="Me."):
+            pass
+
+
+def test_the_demo_asks_wakes_answers_and_leaves_nothing(scratch_home):
+    console, before = Console(file=io.StringIO(), width=100), psutil.Process().children(True)
+    demo_rooms(console)
+    shown = console.file.getvalue()
+    assert re.search(r"api wakes.*│ Which port.*│ Port 8080.*web says", shown, re.S), shown
+    assert psutil.Process().children(True) == before and list(scratch_home.iterdir()) == []
+
+
+def test_the_demo_takes_a_model_by_name(scratch_home):
+    with ModelServer(Reply(error="No credit.")) as server:
+        (home := scratch_home / "pillion").mkdir()
+        (home / "models.json").write_text(json.dumps({"providers": {"own": server.provider}}))
+        with pytest.raises(UsageError, match="No credit"):
+            demo_rooms(Console(file=io.StringIO()), "own/scripted")
+
+
+def test_the_example_in_the_docs_prints_what_the_page_says():
+    page = (Path(__file__).parents[3] / "docs" / "rooms.md").read_text("utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    try:
+        ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    finally:
+        LocalHub().stop()
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert ran.stdout.splitlines() == re.findall(r"^# (.*)", code, re.M)
