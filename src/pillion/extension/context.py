@@ -63,6 +63,11 @@ class Context(Injected):
         return self._host.cwd
 
     @property
+    def host(self) -> str:
+        """`pi` (Pillion's own agent too), `claude`, `codex`, or `mcp` for any other client."""
+        return self._host.name
+
+    @property
     def mode(self) -> Mode:
         return self._host.mode
 

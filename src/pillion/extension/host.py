@@ -79,6 +79,8 @@ class Host:
     """As it stands, a host with no person, model or conversation. Subclass it to add those."""
 
     runtime: Runtime
+    name = "pi"
+    """`pi` (also for Pillion's own agent), `claude`, `codex`, or `mcp` for any other client."""
     shows_exceptions = True
     """Whether a caller may read the text of a guard's exception."""
     how_to_allow = "The owner can allow it with `--allow {tool}`."

@@ -51,20 +51,22 @@ class UI:
     ) -> Awaitable[str | None]:
         return self._ask(lambda: self._host.input(clean(title), clean(placeholder)), None, timeout)
 
-    def editor(self, title: str, text: str = "") -> Awaitable[str | None]:
+    def editor(
+        self, title: str, text: str = "", *, timeout: float | None = None
+    ) -> Awaitable[str | None]:
         """Edit several lines."""
-        return self._ask(lambda: self._host.editor(clean(title), clean(text)), None, None)
+        return self._ask(lambda: self._host.editor(clean(title), clean(text)), None, timeout)
 
     def multi_select(
-        self, title: str, choices: Iterable[Choice | str]
+        self, title: str, choices: Iterable[Choice | str], *, timeout: float | None = None
     ) -> Awaitable[list[str] | None]:
         """The values that were ticked. Outside the terminal, it is a series of `select`s."""
         from pillion.extension.checklist import ask_for_several
 
         choices = list(choices)
-        return self._ask(lambda: ask_for_several(self._host, clean(title), choices), None, None)
+        return self._ask(lambda: ask_for_several(self._host, clean(title), choices), None, timeout)
 
-    def custom(self, component: Component) -> Awaitable[bool]:
+    def custom(self, component: Component, *, timeout: float | None = None) -> Awaitable[bool]:
         """Give `component` the keyboard until it is done. False outside the terminal."""
 
         async def show() -> bool:
@@ -72,7 +74,7 @@ class UI:
                 await self._host.custom(component)
             return component.done
 
-        return self._ask(show, False, None)
+        return self._ask(show, False, timeout)
 
     def notify(self, message: str, level: Level = "info") -> Awaitable[None]:
         return submit(self._host.notify(clean(message), level), self._loop)

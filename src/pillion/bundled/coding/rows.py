@@ -30,13 +30,20 @@ def _render_diff(row: dict[str, Any], expanded: bool) -> RenderableType:
 def _project_output(output: dict[str, Any]) -> dict[str, Any]:
     text = output["output"].rstrip()
     lines = text[-STORED_CHARACTERS:].split("\n")[-STORED_LINES:]
-    return {"lines": lines, "total": text.count("\n") + 1, "file": output.get("full_output_path")}
+    return {
+        "lines": lines,
+        "total": text.count("\n") + 1,
+        "file": output.get("full_output_path"),
+        "code": output.get("exit_code"),
+    }
 
 
 def _render_output(row: dict[str, Any], expanded: bool) -> RenderableType:
     lines = row["lines"] if expanded else row["lines"][-5:]
     # A progress bar redraws its line after each carriage return.
     styled = [(line.rstrip("\r").rpartition("\r")[2], "toolOutput") for line in lines]
+    if code := row.get("code"):
+        styled.append((f"Exited with code {code}", "error"))
     if row["file"]:
         return _text([*styled, (f"Full output: {row['file']}", "muted")], expanded)
     return _text([*_hidden(row["total"] - len(lines), "earlier"), *styled], expanded)

@@ -296,6 +296,7 @@ class Chat:
         targets = self.environment.targets(project.extensions)
         os.chdir(project.cwd)
         loadout = Loadout(runtime, await self._loader.load(runtime, targets), self.options)
+        runtime.mounts.recall()  # the session's old rows are drawn before it starts
         session.save()  # a fork gets its file only now that it will be used
         loadout.restore(session.branch(), project.settings.default_tools)
         talk = Conversation(session, project, runtime, loadout, self.front, self._publish)

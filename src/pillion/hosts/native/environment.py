@@ -28,13 +28,22 @@ class Environment:
         self._known: dict[Entry, list[str]] = {Entry(*entry): found for entry, found in handed}
         self._moved = bool(handed)
 
-    def enter(self, entries: Sequence[Entry], say: Say) -> None:
-        """If these need another environment, build it and start this command again there."""
+    def enter(self, entries: Sequence[Entry], say: Say, also: Sequence[str] = ()) -> None:
+        """If these need another environment, build it and start this command again there.
+
+        `also` are requirements of the host itself.
+        """
         needs = {} if self._moved else {entry: _needs(entry) for entry in entries}
         recipes = {entry.source: recipe for entry, (_, recipe) in needs.items() if recipe}
         if not recipes:
             return
-        launcher = _launcher(set(recipes.values()), " and ".join(recipes), say)
+        wanted = {
+            recipe._replace(requirements=tuple(sorted({*recipe.requirements, *also})))
+            if also
+            else recipe
+            for recipe in recipes.values()
+        }
+        launcher = _launcher(wanted, " and ".join(recipes), say)
         for entry, (source, recipe) in needs.items():
             packaged = recipe and recipe.distribution  # only installing it tells its modules
             self._known[entry] = _planned(entry, say)[1] if packaged else [source.value]
@@ -55,7 +64,7 @@ class Environment:
             return found[1]
         raise LoadError(
             f"{public(entry.source)} needs an environment that this process was not started in. "
-            "Start `pillion run` again."
+            "Start it again."
         )
 
 
@@ -79,7 +88,7 @@ def _launcher(recipes: Collection[Recipe], names: str, say: Say) -> Sequence[str
     try:
         return environment(_merged(sorted(recipes), names), names, say, None).launcher
     except UsageError as error:
-        why = " `pillion run` has one process for all extensions; `pillion pi` has one for each."
+        why = " This host has one process for all extensions; `pillion pi` has one for each."
         raise LoadError(public(str(error)) + (why if len(recipes) > 1 else "")) from None
 
 

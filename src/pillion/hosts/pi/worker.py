@@ -94,6 +94,9 @@ class Worker:
         log = self.host.log and str(self.host.log)
         return {"manifest": manifest(self.runtime, self._sources), "failed": failed, "log": log}
 
+    async def on_recall(self, taken: list[str], _: Signal) -> None:
+        self.runtime.mounts.recall(taken)
+
     async def on_start(self, params: Json, _: Signal) -> None:
         host, runtime = self.host, self.runtime
         host.cwd, host.mode, host.has_ui = Path(params["cwd"]), params["mode"], params["hasUI"]

@@ -15,6 +15,7 @@ const FORMAT = 1;
 const OLDEST_PI = "0.85.1";
 const PLAN_MS = 300_000; // it may have to build an environment
 const RUN_MS = 10_000; // Pi does not say when a message starts no run
+const OWN_TOOLS = Symbol.for("pillion.ownTools");
 const HERE = import.meta.dirname;
 const CONFIG = join(HERE, "pillion.json");
 const INSTALLED = basename(HERE) !== "shim"; // else `pillion pi` runs it, from within Pillion
@@ -67,6 +68,16 @@ export class Session {
     this.failures = new Failures(records, HERE, wayOut, (message) => this.warn(message));
   }
 
+  /**
+   * The names that no daemon may have, once this process has had a session. Pi exits if two tools
+   * share a name at start-up, so mounted tools wait for the first session to start. Only a later
+   * session is drawn before it starts, and needs them sooner.
+   * @returns {string[] | undefined}
+   */
+  get ownTools() {
+    return Reflect.get(globalThis, OWN_TOOLS);
+  }
+
   /** @param {string} version */
   isAtLeast(version) {
     return this.library.VERSION.localeCompare(version, "en", { numeric: true }) >= 0;
@@ -104,6 +115,8 @@ export class Session {
     this.ctx = ctx;
     if (repeated) return;
     this.startEvent = event;
+    const own = this.ownTools ?? this.pi.getAllTools().map((tool) => tool.name);
+    Reflect.set(globalThis, OWN_TOOLS, own);
     for (const message of this.#unsaid.splice(0)) this.warn(message);
     await (this.starting = this.#startWorkers());
   }

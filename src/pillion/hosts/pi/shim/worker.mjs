@@ -73,6 +73,7 @@ export class Worker {
       this.#log = loaded.log ? ` See ${loaded.log}.` : "";
       for (const [source] of this.members) this.session.failures.set(source, loaded.failed[source]);
       this.#adopt(loaded.manifest);
+      if (this.session.ownTools) await python.request("recall", this.session.ownTools);
       void python.ended.then((gone) => {
         if (!this.session.over)
           this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
