@@ -28,7 +28,7 @@ def own_model(closing):
     (settings := Path(os.environ["PILLION_HOME"])).mkdir(parents=True)
     providers = {"own": model.provider | {"apiKey": "$OWN_API_KEY"}}
     (settings / "models.json").write_text(json.dumps({"providers": providers}))
-    os.environ["OWN_API_KEY"] = "key"
+    os.environ["OWN_API_KEY"] = "sk-own"
     return model
 
 
@@ -38,6 +38,7 @@ def test_the_demo_needs_only_python_and_leaves_nothing(demo, tmp_path, scratch_h
     assert (done.returncode, done.stderr) == (0, "")
     for part in ["model is scripted", "orders.db  260000", "declined", "disk: cart.py, orders.db."]:
         assert part in done.stdout
+    assert "Port 8080." in done.stdout
     assert [*tmp_path.iterdir(), *scratch_home.iterdir()] == []
 
 
@@ -55,7 +56,7 @@ def test_a_real_model_reaches_only_the_scratch_project(demo, own_model, tmp_path
 def test_the_demo_reports_a_failing_model(demo, own_model):
     own_model.add(Reply(status=401, error="Bad key"))
     done = demo("--model", "own/scripted")
-    assert (done.returncode, "Bad key" in " ".join(done.stdout.split())) == (1, True)
+    assert (done.returncode, "Bad key" in done.stdout) == (1, True)
 
 
 def test_a_model_without_its_key_names_the_variable(demo):

@@ -1,4 +1,4 @@
-"""`pillion demo`: Pillion's own agent, a Python extension and a scratch project."""
+"""`pillion demo`: Pillion's own agent with a Python extension, and then a room."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 import click
+from rich.console import Console
 
+from pillion.cli.demo_rooms import demo_rooms
 from pillion.errors import UsageError
 from pillion.events import Event
 from pillion.hosts.native.chat import Chat
@@ -40,9 +42,10 @@ SCRIPT: list[Turn] = [
 @click.command()
 @click.option("--model", metavar="MODEL", help="A real model, as provider/id. It needs its key.")
 def demo(model: str | None) -> None:
-    """Run an agent with Python tools and a Python guard, in a scratch directory."""
+    """Run an agent with Python tools and a guard, then two agents in a room."""
     # The model is found first: from then on, the user's own settings play no part.
     chosen = find_model(model) if model else scripted(*SCRIPT)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     pen = Pen(lambda: min(shutil.get_terminal_size().columns, 100), color=sys.stdout.isatty())
 
     def say(text: str, style: str = "dim") -> None:
@@ -61,7 +64,9 @@ def demo(model: str | None) -> None:
             asyncio.run(_converse(chosen, pen))
         left = sorted(path.name for path in project.iterdir())
         say(f"\nStill on disk: {', '.join(left)}.", "success")
-    say(f"\nThe extension is {EXTENSION}\nTo write your own: pillion new NAME")
+    say(f"The extension is {EXTENSION}\n")
+    demo_rooms(Console(width=pen.width, highlight=False), model)
+    say("\nTo write your own extension: pillion new NAME")
 
 
 async def _converse(model: Model, pen: Pen) -> None:
@@ -110,6 +115,5 @@ class _Owner(FrontEnd):
 
 
 def _print(lines: list[str]) -> None:
-    encoding = sys.stdout.encoding
     for line in lines:
-        click.echo(line.encode(encoding, "replace").decode(encoding))
+        click.echo(line)
