@@ -253,3 +253,15 @@ async def test_a_typed_dict_may_inherit_or_be_made_by_a_call():
     ext, value = Extension("demo"), {"a": 1, "b": {"from": "x"}}
     ext.tool(echo)
     assert await ext.client().invoke("echo", {"value": value}) == value
+
+
+async def test_a_postponed_annotation_may_name_the_functions_type_parameter():
+    def same(x: T) -> T:  # noqa: F821
+        return x
+
+    same.__type_params__ = (typing.TypeVar("T", int, str),)  # as `def same[T: (int, str)]` sets it
+    ext = Extension("demo")
+    ext.tool(same)
+    assert await ext.client().invoke("same", {"x": 1}) == 1
+    with pytest.raises(Failure, match="invalid-input"):
+        await ext.client().invoke("same", {"x": []})

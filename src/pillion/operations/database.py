@@ -29,6 +29,7 @@ class Database:
     def __init__(self, path: Path | None, schema: str, *, durable: bool = True) -> None:
         """With no `path`, it is in memory. Unless `durable`, a power cut may undo late commits."""
         self._path = path
+        self._loop = asyncio.get_running_loop() if path else None
         self._queue: list[tuple[Work[Any], bool, asyncio.Future[Any]]] = []
         self._draining: asyncio.Task[None] | None = None
         self._disk = ThreadPoolExecutor(1, "commit")
@@ -58,7 +59,14 @@ class Database:
     def run(self, work: Work[T], *, slow: bool = False) -> asyncio.Future[T]:
         """Do `work` after all that came before it, even if nobody waits. The result comes once it
         is on disk. If it raises a `Failure`, it must have written nothing."""
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        if self._loop and self._loop is not loop:  # a plain tool may run a loop of its own
+
+            async def at_home() -> T:
+                return await self.run(work, slow=slow)
+
+            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(at_home(), self._loop))
+        done: asyncio.Future[T] = loop.create_future()
         done.add_done_callback(_noted)
         self._queue.append((work, slow, done))
         self._draining = self._draining or asyncio.create_task(self._drain())

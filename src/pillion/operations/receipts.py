@@ -76,7 +76,8 @@ class Receipts:
         self, descriptor: Descriptor, call: Invocation, run: Callable[[], Awaitable[bytes]]
     ) -> bytes:
         key, request = _key(call), fingerprint(call.name, call.version, call.input)
-        while first := self._running.get(key):
+        joined: Future[Receipt | None] = Future()
+        while (first := self._running.setdefault(key, (request, joined)))[1] is not joined:
             if first[0] != request:
                 raise _conflict()
             call.waiting = False  # if this one is stopped, the first goes on
@@ -85,8 +86,6 @@ class Receipts:
             call.waiting = True
         expires = time.time() + descriptor.retention + (call.timeout or 0)
         receipt = Receipt(key, request, expires, secrets=call.secrets)
-        joined: Future[Receipt | None] = Future()
-        self._running[key] = (request, joined)
         try:
             if earlier := await self._claim(receipt, call):
                 return _replay(earlier, request, call)

@@ -192,7 +192,9 @@ class Signature:
 
     @property
     def _namespace(self) -> Json:
-        return getattr(underlying(self._function), "__globals__", {}) | self._scope
+        function = underlying(self._function)
+        generics = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+        return getattr(function, "__globals__", {}) | self._scope | generics
 
     def _evaluate(self, name: str, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:

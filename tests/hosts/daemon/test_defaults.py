@@ -246,6 +246,18 @@ async def test_receipts_and_jobs_outlast_the_daemon(serve, failure, until):
     assert (again.details, again.retryable, runs) == ({"outcome": "unknown"}, False, [1, 2, 0])
 
 
+async def test_a_plain_tool_may_make_keyed_calls_on_a_loop_of_its_own(serve):
+    ext = charging(runs := [])
+
+    @ext.tool(concurrent=True)
+    def relay(key: str):
+        return asyncio.run(ext.client().invoke("charge", {"order": 1}, idempotency_key=key))
+
+    client = (await serve(ext, metrics="metrics")).client()
+    calls = [client.invoke("relay", {"key": key}) for key in "abcdabcd"]
+    assert (await asyncio.gather(*calls), len(runs)) == (["x"] * 8, 4)
+
+
 async def test_a_full_store_drops_outputs_then_refuses_keys_but_evicts_nothing(
     serve, failure, monkeypatch
 ):

@@ -24,7 +24,7 @@ RECORD_PERMISSION = "vehicle:metrics:record-client-event"
 
 KEEP_DAYS = 30
 MAX_ROWS = 100_000
-BATCH = 512
+BATCH = 1024
 BUCKETS = (10, 50, 100, 500, 1000)
 
 SCHEMA = """
@@ -123,16 +123,16 @@ class Metrics:
         return {"rows": rows, "limit": limit, "truncated": len(found) > limit}
 
     def _observe(self, call: Invocation, failure: Failure | None, seconds: float) -> None:
-        if call.name not in self._own:
+        if call.caller and call.name not in self._own:  # not one tool's call of another
             outcome, code = (
                 ("failure", ascii(failure.code)[1:-1][:100]) if failure else ("success", None)
             )
             self._add(call, "server", call.name[:256], call.version, outcome, code, seconds * 1000)
 
     def _add(self, call: Invocation, source: str, *what: object) -> None:
-        session, principal = call.caller_session_id, call.principal and call.principal.get("id")
-        who = self._disguise(session), self._disguise(str(principal) if principal else None)
-        self._rows.append((now(), source, self._vehicle, *what, *who))
+        session = self._disguise(call.caller_session_id)
+        principal = self._disguise(str(call.principal.get("id") or "")) if call.principal else None
+        self._rows.append((now(), source, self._vehicle, *what, session, principal))
         if len(self._rows) >= BATCH:
             self.flush()
         elif self._timer is None:

@@ -46,6 +46,7 @@ def serve(
     """Serve until told to stop, or idle. `ready` gets the base URL. Raises `AlreadyRunning`."""
     daemon = Daemon(extensions, settings.allow)
     instance = Instance(daemon_name(daemon.extension.name), source)
+    eventloop.allow_many_connections()
     with instance.locked():
         eventloop.run(_serve(daemon, instance, settings, ready))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -143,18 +144,21 @@ class Link:
 
     async def deliver(self, attempt: Callable[[Known], Awaitable[T]]) -> T:
         """Make an attempt, and one more if the first provably had no effect. It may raise `Cut`."""
-        for last in (False, True):
-            known = await self.connect()
-            try:
-                return await attempt(known)
-            except (Unsent, Cut) as error:
-                if self.known is known:
-                    self.known = None
-                if isinstance(error, Cut):
-                    raise
-                if last:
-                    raise self.unreachable(str(error)) from None
-        raise AssertionError
+        with contextlib.suppress(Unsent):
+            return await self._try(attempt)
+        try:
+            return await self._try(attempt)
+        except Unsent as error:
+            raise self.unreachable(str(error)) from None
+
+    async def _try(self, attempt: Callable[[Known], Awaitable[T]]) -> T:
+        known = await self.connect()
+        try:
+            return await attempt(known)
+        except (Unsent, Cut):
+            if self.known is known:
+                self.known = None
+            raise
 
     def read(self, reply: Reply) -> Any:
         """The body of a success. A refusal is a `Failure`; what is neither is a `Cut`."""

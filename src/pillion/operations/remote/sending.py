@@ -67,7 +67,7 @@ class Sending:
         self.descriptor = descriptor
         fields = self._fields
         if call.timeout is not None:
-            left = max(0, call.timeout - (time.monotonic() - self._start))
+            left = min(max(0, call.timeout - (time.monotonic() - self._start)), 1e9)
             fields = fields | {
                 "deadlineMs" if invoking else "maxLifetimeMs": math.ceil(left * 1000)
             }
