@@ -20,9 +20,23 @@ def strict():
     return STRICT
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with runpy.run_path(str(Path(__file__).parents[1] / "postgres.py"))["running"]() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def backend(request):
+    return request.param
+
+
 @pytest.fixture
-def db(tmp_path):
-    return tmp_path / "hub.db"
+def db(backend, request, tmp_path, closing):
+    """What `--db` takes: a new file's path, or an empty database's URL."""
+    if backend == "sqlite":
+        return tmp_path / "hub.db"
+    return closing(request.getfixturevalue("postgres").database())
 
 
 @pytest.fixture
@@ -31,7 +45,7 @@ def additions():
 
 
 @pytest.fixture
-async def stack():
+async def stack(closing):  # so that Hubs stop before their databases go
     async with contextlib.AsyncExitStack() as stack:
         yield stack
 

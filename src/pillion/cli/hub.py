@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import os
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pillion.cli import say
 from pillion.cli.room import plainly
-from pillion.errors import UsageError
 from pillion.home import home
-from pillion.hub import accounts
+from pillion.hub import accounts, transfer
+from pillion.hub.database import Db, open_store
 from pillion.hub.server import run, serve
-from pillion.hub.sqlite import open_store
+from pillion.hub.settings import Settings
 from pillion.hub.store import Job, T
+from pillion.hub.web import passes
+
+PORT = 8799
 
 db_option = click.option(
-    "--db", metavar="PATH", help="The SQLite file. By default, hub/hub.db in $PILLION_HOME."
+    "--db",
+    metavar="PATH|URL",
+    help="A SQLite file or a postgresql:// URL. "
+    "By default $PILLION_HUB_DB, or else hub/hub.db in $PILLION_HOME.",
 )
 
 
@@ -26,7 +35,7 @@ db_option = click.option(
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
-    default=8799,
+    default=PORT,
     show_default=True,
     help="0: any free one.",
 )
@@ -38,8 +47,10 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
         return
 
     async def main() -> None:
-        async with serve(_path(db), host=host, port=port) as running:
+        async with serve(_named(db), host=host, port=port) as running:
             click.echo(running.url)
+            if path := await running.store.write(passes.for_setup):
+                say(f"Set up this Hub at {(running.settings.url or running.url).rstrip('/')}{path}")
             await asyncio.Event().wait()
 
     with plainly():
@@ -53,6 +64,17 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
 def token(handle: str, label: str, db: str | None) -> None:
     """Print a new token for HANDLE, making the account if need be."""
     click.echo(_run(db, lambda tx: accounts.token_for(tx, handle, label[:100]), create=True))
+
+
+@hub.command()
+@click.argument("handle")
+@click.option("--admin", is_flag=True, help="Also make HANDLE an administrator.")
+@db_option
+def link(handle: str, admin: bool, db: str | None) -> None:
+    """Print a one-time link with which HANDLE sets a password."""
+    site = Settings.from_env().url or f"http://127.0.0.1:{PORT}"
+    path = _run(db, lambda tx: passes.for_recovery(tx, handle, admin), create=True)
+    click.echo(site.rstrip("/") + path)
 
 
 @hub.command("accounts")
@@ -101,24 +123,57 @@ def deny(code: str, db: str | None) -> None:
     say("Denied.")
 
 
-def _path(db: str | None) -> Path:
+@hub.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@db_option
+def backup(file: Path, db: str | None) -> None:
+    """Write a snapshot of the Hub to a new FILE. The Hub may be running."""
+    _finish(transfer.backup(_named(db), file))
+    say(f"Backed up to {file}.")
+
+
+@hub.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@db_option
+def restore(file: Path, db: str | None) -> None:
+    """Fill an empty database from the backup in FILE."""
+    _finish(transfer.restore(file, _named(db)))
+    say("Restored. Tokens that were revoked after the backup work again.")
+
+
+@hub.command("skip-ahead")
+@db_option
+def skip_ahead(db: str | None) -> None:
+    """Make sure that no seq is reused, after a recovery by other means than `restore`."""
+    _run(db, transfer.skip_ahead)
+    say("Every room has skipped ahead.")
+
+
+@hub.command()
+@click.argument("url")
+@db_option
+def move(url: str, db: str | None) -> None:
+    """Move a stopped Hub from its SQLite file to the empty database at URL."""
+    _finish(transfer.move(_named(db), url))
+    say("Moved. Start the Hub with the new --db.")
+
+
+def _named(db: str | None) -> Db:
+    if db is None and (group := click.get_current_context().parent):
+        db = group.params.get("db")
     if db is None:
-        db = click.get_current_context().parent.params.get("db")  # type: ignore[union-attr]
-    if db is None:
-        return home() / "hub" / "hub.db"
-    if "://" in db or db in ("", ":memory:"):
-        raise UsageError("A Hub keeps its mail in a SQLite file. Give --db that file's path.")
-    return Path(db).expanduser().resolve()
+        return os.environ.get("PILLION_HUB_DB") or home() / "hub" / "hub.db"
+    return db
 
 
 def _run(db: str | None, job: Job[T], *, create: bool = False) -> T:
-    path = _path(db)
-    if not create and not path.exists():
-        raise UsageError(f"There is no Hub's database at {path}. Name it with --db.")
-
     async def main() -> T:
-        async with open_store(path) as store:
+        async with open_store(_named(db), create=create) as store:
             return await store.write(job)
 
+    return _finish(main())
+
+
+def _finish(work: Coroutine[Any, Any, T]) -> T:
     with plainly():
-        return asyncio.run(main())
+        return asyncio.run(work)

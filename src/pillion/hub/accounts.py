@@ -110,12 +110,14 @@ async def set_disabled(tx: Tx, handle: str, disabled: bool) -> None:
     if disabled:
         await revoke(tx, "account = ?1", changed[0][0])
         await tx.write("UPDATE logins SET state = 'denied' WHERE account = ?1", changed[0][0])
+        await tx.write("DELETE FROM passes WHERE account = ?1", changed[0][0])
 
 
 async def listing(tx: Tx) -> list[Row]:
     return await tx.all(
         "SELECT id, handle, disabled_at, (SELECT count(*) FROM devices "
-        "WHERE account = a.id AND expires_at > ?1) AS devices FROM accounts a ORDER BY handle",
+        "WHERE account = a.id AND expires_at > ?1) AS devices FROM accounts a "
+        "ORDER BY handle NULLS FIRST",
         now(),
     )
 
@@ -142,10 +144,11 @@ async def login_start(call: Call, _: inputs.Input) -> Json:
     if await tx.one("SELECT 1 FROM logins LIMIT 1 OFFSET ?1", PENDING_LOGINS - 1):
         raise failure("rate_limited", "Too many logins are waiting.", retryAfterSeconds=60)
     await tx.write(
-        "INSERT INTO logins VALUES (?1, ?2, 'pending', NULL, ?3)",
+        "INSERT INTO logins VALUES (?1, ?2, 'pending', NULL, ?3, ?4, NULL)",
         digest(device_code),
         user_code,
         call.now + LOGIN_SECONDS * 1000,
+        call.claims.address,
     )
     return {
         "url": f"{call.claims.site}/device?user_code={shown_code(user_code)}",
@@ -159,11 +162,14 @@ async def login_start(call: Call, _: inputs.Input) -> Json:
 async def login_status(call: Call, given: inputs.LoginStatus) -> Json:
     key = digest(given.device_code)
     login = await call.tx.one(
-        "SELECT state, account, handle FROM logins LEFT JOIN accounts a ON a.id = account "
+        "SELECT state, account, handle, label FROM logins LEFT JOIN accounts a ON a.id = account "
         "WHERE device_code_hash = ?1 AND expires_at > ?2",
         key,
         call.now,
     )
+    if login and login["state"] == "pending" and given.label and login["label"] is None:
+        sql = "UPDATE logins SET label = ?2 WHERE device_code_hash = ?1"
+        await call.tx.write(sql, key, given.label)  # for the page that asks for approval
     if login is None or login["state"] != "approved":
         return {"state": login["state"] if login else "expired"}
     await call.tx.write("DELETE FROM logins WHERE device_code_hash = ?1", key)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -15,7 +17,8 @@ from pydantic_core import from_json, to_json
 from pillion.errors import Failure
 from pillion.hub import accounts, history, inputs, mail, membership, rooms
 from pillion.hub.call import WEBSITE, Call, Claims, Json, digest
-from pillion.hub.links import Links, Socket
+from pillion.hub.links import Admission, Links, Socket
+from pillion.hub.metrics import Metrics
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Store, Tx
@@ -30,6 +33,8 @@ class Operation(NamedTuple):
     """It authorises its own caller. A failure that it returns, and does not raise, commits."""
     input: type[inputs.Input] = inputs.Input
     writes: bool = True
+    in_room: bool = False
+    """It changes nothing outside the room that its headers name, so it locks only that."""
 
 
 OPERATIONS = {
@@ -43,23 +48,24 @@ OPERATIONS = {
     "update_room": Operation(rooms.update_room, inputs.UpdateRoom),
     "delete_room": Operation(rooms.delete_room, inputs.DeleteRoom),
     "join": Operation(membership.join, inputs.Join),
-    "leave": Operation(membership.leave, inputs.Leave),
-    "rename": Operation(membership.rename, inputs.Rename),
-    "members": Operation(membership.members, writes=False),
-    "send": Operation(mail.send, inputs.Send),
-    "inbox": Operation(mail.inbox, inputs.Inbox, writes=False),
-    "read": Operation(mail.read, inputs.Read),
+    "leave": Operation(membership.leave, inputs.Leave, in_room=True),
+    "rename": Operation(membership.rename, inputs.Rename, in_room=True),
+    # With the writes, so that it follows what links have just said.
+    "members": Operation(membership.members, in_room=True),
+    "send": Operation(mail.send, inputs.Send, in_room=True),
+    "inbox": Operation(mail.inbox, inputs.Inbox, writes=False, in_room=True),
+    "read": Operation(mail.read, inputs.Read, in_room=True),
     "history": Operation(history.history, inputs.History, writes=False),
-    "delete_message": Operation(mail.delete_message, inputs.OneMessage),
+    "delete_message": Operation(mail.delete_message, inputs.OneMessage, in_room=True),
 }
 ADDED_OPERATIONS = {
     "about": Operation(accounts.about, writes=False),
     "claim_handle": Operation(accounts.claim_handle, inputs.ClaimHandle),
-    "ban": Operation(membership.ban, inputs.Ban),
+    "ban": Operation(membership.ban, inputs.Ban, in_room=True),
     "search": Operation(history.search, inputs.Search, writes=False),
     "thread": Operation(history.thread, inputs.OneMessage, writes=False),
 }
-_BROWSER_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | {"enter": Operation(membership.enter)}
+_ALL_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | {"enter": Operation(membership.enter)}
 
 _HOSTS = protocol.PUSH_HOSTS | protocol.PULL_HOSTS
 _HEADERS = {"Cache-Control": "no-store", "Content-Type": "application/json"}
@@ -72,26 +78,16 @@ _FORMATS: dict[str | int, str] = {
     "member": 'Give an address such as "ada/api"',
     **dict.fromkeys(("name", "as"), "Give 1 to 40 lower-case letters, digits and inner hyphens"),
 }
-_DEVICE_PAGE = """\
-To finish logging in, give the code that you were shown to whoever runs this Hub.
-On the Hub's machine, they run:
-
-    pillion hub approve CODE YOUR_HANDLE
-"""
 
 
 class Api:
     def __init__(self, store: Store, settings: Settings, presence: Presence, links: Links) -> None:
         self._store, self._settings, self._presence, self._links = store, settings, presence, links
         self._operations = OPERATIONS | (ADDED_OPERATIONS if settings.additions else {})
-        self.used_at = time.monotonic()
+        self.used_at, self.metrics = time.monotonic(), Metrics()
 
     def routes(self) -> list[web.RouteDef]:
-        return [
-            web.route("*", "/v1/{name:.*}", self._handle),
-            web.get("/health", _health),
-            web.get("/device", _device_page),
-        ]
+        return [web.route("*", "/v1/{name:.*}", self._handle)]
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         self.used_at, name = time.monotonic(), request.match_info["name"]
@@ -117,11 +113,11 @@ class Api:
         except (ValueError, web.RequestPayloadError, ConnectionError):
             raise failure("invalid_input", "The request's body is not valid JSON.") from None
         _check_version(request)
-        if (operation := self._operations.get(name)) is None:
+        if name not in self._operations:
             raise failure("invalid_input", "The Hub has no such operation.")
         if isinstance(data, dict) and not self._settings.additions:
             data = {key: value for key, value in data.items() if key not in inputs.ADDED_FIELDS}
-        return await self._run(operation, claims, data)
+        return await self._run(name, claims, data)
 
     async def for_browser(
         self, device: str, name: str, data: Json, room: str | None, as_member: bool
@@ -131,15 +127,31 @@ class Api:
         host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
         claims = Claims(device.encode(), room, host, conversation, "", browser=True)
         self.used_at = time.monotonic()
-        return await self._run(_BROWSER_OPERATIONS[name], claims, data)
+        return await self._run(name, claims, data)
 
-    async def _run(self, operation: Operation, claims: Claims, data: object) -> Json:
-        given = _validate(operation.input, data)
-        run = self._store.write if operation.writes else self._store.read
-        result = await run(lambda tx: operation.run(self._call(tx, claims), given))
-        if isinstance(result, Failure):
-            raise result
-        return result
+    async def _run(self, name: str, claims: Claims, data: object) -> Json:
+        operation, began, code = _ALL_OPERATIONS[name], time.perf_counter(), "unavailable"
+
+        def job(tx: Tx) -> Awaitable[Json | Failure]:
+            return operation.run(self._call(tx, claims), given)
+
+        scope = (claims.room or "") if operation.in_room else None
+        try:
+            given = _validate(operation.input, data)
+            if operation.writes:
+                lane = claims.conversation if name == "send" else None
+                result = await self._store.write(job, scope, lane)
+            else:
+                result = await self._store.read(job, scope)
+            if isinstance(result, Failure):
+                raise result
+            code = "ok"
+            return result
+        except Failure as error:
+            code = error.code
+            raise
+        finally:
+            self.metrics.count(name, code, time.perf_counter() - began)
 
     async def _link(self, request: web.Request, watching: bool) -> web.StreamResponse:
         claims = self._claims(request, "link")
@@ -148,22 +160,23 @@ class Api:
             heartbeat=self._settings.link_ping_seconds, compress=False, max_msg_size=65536
         )
 
-        async def admit(tx: Tx) -> Socket:
+        async def admit(tx: Tx) -> Admission:
             call = self._call(tx, claims)
             device = await call.device()
             if not watching:
                 call.require_conversation()
             viewer = await call.viewer()
-            return Socket(ws, watching, device["device"], viewer.account, viewer.room, viewer.me)
+            conversation = (claims.host, claims.conversation)
+            return Admission(device["device"], viewer.account, viewer.room, viewer.me, conversation)
 
-        socket = await self._store.read(admit)
+        socket = Socket(ws, watching, await self._store.read(admit), admit)
         if not ws.can_prepare(request):
             raise failure("invalid_input", "The link needs a WebSocket upgrade.")
         try:
             await ws.prepare(request)
         except ConnectionError:
             raise failure("unavailable", "The connection closed.") from None
-        await self._links.serve(socket, admit)
+        await self._links.serve(socket)
         self.used_at = time.monotonic()
         return ws
 
@@ -198,7 +211,18 @@ class Api:
             raise failure("invalid_input", f"Tandry-Host must be one of: {hosts}.")
         if conversation is not None and not _is_conversation(conversation):
             raise failure("invalid_input", "Tandry-Conversation is not a conversation id.")
-        return Claims(digest(token), room, host, conversation, site)
+        peer = address(request, self._settings) if name == "login_start" else None
+        return Claims(digest(token), room, host, conversation, site, address=peer)
+
+
+def address(request: web.Request, settings: Settings) -> str:
+    """Where a request is from. A Hub with a public URL believes a proxy on a private network."""
+    peer = request.remote or ""
+    with contextlib.suppress(ValueError):
+        if settings.url and ip_address(peer).is_private:
+            hops = ",".join(request.headers.getall("X-Forwarded-For", ()))
+            return str(ip_address(hops.rpartition(",")[2].strip().partition("%")[0]))
+    return peer
 
 
 def _check_version(request: web.Request) -> None:
@@ -229,11 +253,3 @@ def _refusal(error: Failure) -> web.Response:
     if error.details:
         told["data"] = error.details
     return _answer(ERRORS[error.code].status, {"ok": False, "error": told})
-
-
-async def _health(_: web.Request) -> web.Response:
-    return _answer(200, {"ok": True, "now": now()})
-
-
-async def _device_page(_: web.Request) -> web.Response:
-    return web.Response(text=_DEVICE_PAGE)

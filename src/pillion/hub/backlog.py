@@ -20,13 +20,13 @@ class Waiting(NamedTuple):
 
 
 async def add(tx: Tx, member: str, seq: int, sender: str, wakes: bool) -> None:
-    row = (member, seq, sender, int(wakes))
-    await tx.write("INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, 0)", *row)
+    row = (member, seq, sender)
+    await tx.write("INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, 0)", *row, int(wakes))
     await tx.write(
-        "INSERT INTO backlog VALUES (?1, ?3, 1, ?2, ?2, ?2 * ?4) ON CONFLICT (member, sender) "
+        "INSERT INTO backlog VALUES (?1, ?3, 1, ?2, ?2, ?4) ON CONFLICT (member, sender) "
         "DO UPDATE SET unread = backlog.unread + 1, newest = ?2, "
-        "newest_waking = CASE WHEN ?4 = 1 THEN ?2 ELSE backlog.newest_waking END",
-        *row,
+        "newest_waking = CASE WHEN ?4 > 0 THEN ?4 ELSE backlog.newest_waking END",
+        *(*row, seq if wakes else 0),
     )
 
 

@@ -24,7 +24,7 @@ _DEVICE = """
     WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
 _MEMBER = """
     SELECT m.id, m.room, d.account, m.allowance, m.allowance_at, d.expires_at, d.id AS device,
-        m.address, m.host, m.read_seq, m.earlier_read_seq
+        m.address, m.host, m.conversation, m.read_seq, m.earlier_read_seq
     FROM devices d LEFT JOIN members m ON m.room = ?3 AND m.account = d.account AND m.host = ?4
         AND m.conversation = ?5 AND m.left_at IS NULL
     WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
@@ -41,6 +41,7 @@ class Claims(NamedTuple):
     site: str
     """The Hub's own URL, as this caller reaches it."""
     browser: bool = False
+    address: str | None = None
 
 
 class Viewer(NamedTuple):
@@ -85,7 +86,7 @@ class Call:
 
     async def member(self) -> Row:
         """The present member that the calling conversation backs."""
-        _, room, host, conversation, _, _ = self.claims
+        room, host, conversation = self.claims[1:4]
         member = await self._authenticate(_MEMBER, room, host, conversation)
         if member["id"] is not None:
             return member

@@ -5,24 +5,50 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-from collections.abc import Coroutine
-from dataclasses import dataclass
-from typing import Any, cast
+import secrets
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from pillion.errors import Failure
-from pillion.hub import backlog
-from pillion.hub.presence import Presence, State
+from pillion.hub import backlog, presence
+from pillion.hub.presence import Link, Presence, State
 from pillion.hub.settings import Settings
-from pillion.hub.store import Deleted, Event, Expiry, Gone, Job, Mail, Posted, Revoked, Store, Tx
+from pillion.hub.store import (
+    Deleted,
+    Event,
+    Expiry,
+    Gone,
+    Job,
+    Mail,
+    Missed,
+    Posted,
+    Replaced,
+    Revoked,
+    Store,
+    Tx,
+    marks,
+)
 from pillion.rooms.protocol import REMOVED, REPLACED, now
 
 CLOSE_SECONDS = 1.0
+DEVICES_AT_ONCE = 200
 STATE_SECONDS = 1.0
 """How long a new link has to say that it cannot be woken, before it displaces one that can."""
 
 Frame = dict[str, Any]
+
+
+class Admission(NamedTuple):
+    """Whose a socket is. It stays open only while its headers would give the same again."""
+
+    device: str
+    account: str
+    room: str
+    member: str | None
+    conversation: Sequence[str | None]
 
 
 @dataclass(eq=False, slots=True)
@@ -31,17 +57,20 @@ class Socket:
 
     ws: web.WebSocketResponse
     watching: bool
-    device: str
-    account: str
-    room: str
-    member: str | None
+    who: Admission
+    admit: Job[Admission]
+    id: str = field(default_factory=lambda: secrets.token_urlsafe(9))
     state: State | None = None
-    was_wakeable: bool = False
+    firm: bool = False
+    insisting: bool = False
+    node: int | None = None
+    """The node under which the store last recorded it."""
     close_code: int | None = None
     reading: asyncio.Timeout | None = None
     # Frames say how things stand, so a slow reader is owed one of each kind and never a queue.
     news: bool = True
     expiry: bool = True
+    pongs: int = 0
     notified: bool = False
     sending: bool = False
 
@@ -49,12 +78,18 @@ class Socket:
     def open(self) -> bool:
         return self.close_code is None
 
+    async def admitted(self, tx: Tx) -> bool:
+        with contextlib.suppress(Failure):
+            return await self.admit(tx) == self.who
+        return False
+
 
 class Links:
     def __init__(self, store: Store, settings: Settings, presence: Presence) -> None:
         self._store, self._settings, self._presence = store, settings, presence
         self._links: dict[str, list[Socket]] = {}
         self._watchers: dict[str, list[Socket]] = {}
+        self._unrecorded: set[Socket] = set()
         self._serving: set[asyncio.Task[None]] = set()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -62,18 +97,17 @@ class Links:
         groups = (*self._links.values(), *self._watchers.values())
         return [socket for group in groups for socket in group]
 
-    async def serve(self, socket: Socket, admit: Job[object]) -> None:
+    async def serve(self, socket: Socket) -> None:
         """Run an upgraded socket until it closes."""
         index, key = self._place(socket)
         index.setdefault(key, []).append(socket)
         self._serving.add(task := cast("asyncio.Task[None]", asyncio.current_task()))
         try:
-            # Again, since the socket heard no events during the upgrade.
-            await self._store.read(admit)
+            await self._readmit(socket)  # it heard no events during the upgrade
             if socket.open:
                 async with asyncio.timeout(None) as socket.reading:
                     await self._listen(socket)
-        except (Failure, OSError):  # `close` ends the listening with a TimeoutError
+        except OSError:  # `close` ends the listening with a TimeoutError
             pass
         finally:
             socket.reading = None
@@ -86,20 +120,18 @@ class Links:
                 self._serving.discard(task)
 
     async def _listen(self, socket: Socket) -> None:
-        if not socket.watching:
-            self._arrive(socket)
         self._flush(socket)
+        await self._record(socket)
         async for message in socket.ws:
             if message.type is not WSMsgType.TEXT or not socket.open:
                 continue
             if message.data == "ping":
-                await socket.ws.send_str("pong")
-            elif not socket.watching and (state := _state(message.data)):
+                socket.pongs += 1
+                self._flush(socket)
+            elif (state := _state(message.data)) and state != socket.state:
                 socket.state = state
-                if state.wakeable and not socket.was_wakeable:
-                    socket.was_wakeable = True
-                    self._displace_others(socket)
-                self._update_presence(socket)
+                socket.firm |= state.wakeable and self._settings.additions
+                await self._record(socket)
 
     def publish(self, event: Event) -> None:
         match event:
@@ -110,35 +142,70 @@ class Links:
                     self._flush(link)
             case Posted(room, readers):
                 for watcher in self._watchers.get(room, ()):
-                    if readers is None or (watcher.member or watcher.account) in readers:
+                    if readers is None or (watcher.who.member or watcher.who.account) in readers:
                         watcher.news = True
                         self._flush(watcher)
-            case Gone(room, member, code):
+            case Gone(room, member, conversation, code):
                 for socket in (*self._links.get(member, ()), *self._watchers.get(room, ())):
-                    # An observer's right may have rested on this member. It can connect again.
-                    if socket.member in (member, None):
-                        self.close(socket, code if socket.member else WSCloseCode.TRY_AGAIN_LATER)
+                    if socket.who.member is None:
+                        # An observer's right may have rested on this member. It can come again.
+                        self.close(socket, WSCloseCode.TRY_AGAIN_LATER)
+                    elif (socket.who.member, *socket.who.conversation) == (member, *conversation):
+                        self.close(socket, code)
+            case Replaced(member, id):
+                for link in tuple(self._links.get(member, ())):
+                    if link.id == id:
+                        self.close(link, REPLACED)
             case Deleted(room):
                 for socket in self.sockets():
-                    if socket.room == room:
+                    if socket.who.room == room:
                         self.close(socket, REMOVED)
             case Revoked():
-                self._spawn(self.close_revoked())
+                self._spawn(self._close_revoked())
+            case Missed():
+                for socket in self.sockets():
+                    self._spawn(self._catch_up(socket))
 
-    async def close_revoked(self) -> None:
+    def retry_records(self) -> None:
+        links, self._unrecorded = self._unrecorded, set()
+        for link in links:
+            self._spawn(self._record(link))
+
+    async def _catch_up(self, socket: Socket) -> None:
+        await self._readmit(socket)
+        socket.news = socket.expiry = True
+        self._flush(socket)
+        await self._record(socket)
+
+    async def _readmit(self, socket: Socket) -> None:
+        """If it is closed, its client connects again, and is told why in the refusal."""
+        with contextlib.suppress(Failure):
+            if await self._store.read(socket.admitted):
+                return
+        self.close(socket, WSCloseCode.GOING_AWAY)
+
+    async def _close_revoked(self) -> None:
         sockets = self.sockets()
+        devices = list({socket.who.device for socket in sockets})
 
-        async def revoked(tx: Tx) -> set[str]:
-            sql = "SELECT 1 FROM devices WHERE id = ?1"
-            return {id for id in {each.device for each in sockets} if not await tx.one(sql, id)}
+        async def working(tx: Tx) -> set[str]:
+            found: set[str] = set()
+            for start in range(0, len(devices), DEVICES_AT_ONCE):
+                ids = devices[start : start + DEVICES_AT_ONCE]
+                rows = await tx.all(f"SELECT id FROM devices WHERE id IN ({marks(ids)})", *ids)
+                found.update(row[0] for row in rows)
+            return found
 
-        devices = await self._store.read(revoked)
+        try:
+            kept, code = await self._store.read(working), WSCloseCode.POLICY_VIOLATION
+        except Failure:  # any of them may be the one
+            kept, code = set(), WSCloseCode.INTERNAL_ERROR
         for socket in sockets:
-            if socket.device in devices:
-                self.close(socket, WSCloseCode.POLICY_VIOLATION)
+            if socket.who.device not in kept:
+                self.close(socket, code)
 
     def close(self, socket: Socket, code: int) -> None:
-        """The socket stops counting at once, however long its peer takes to answer."""
+        """The socket stops counting without waiting for its peer's answer."""
         if not socket.open:
             return
         socket.close_code = code
@@ -146,8 +213,7 @@ class Links:
         index[key].remove(socket)
         if not index[key]:
             del index[key]
-        if not socket.watching:
-            self._update_presence(socket)
+        self._spawn(self._record(socket))
         if socket.reading:
             socket.reading.reschedule(0)
 
@@ -161,37 +227,39 @@ class Links:
 
     def _place(self, socket: Socket) -> tuple[dict[str, list[Socket]], str]:
         if socket.watching:
-            return self._watchers, socket.room
-        return self._links, str(socket.member)
+            return self._watchers, socket.who.room
+        return self._links, str(socket.who.member)
 
-    def _arrive(self, link: Socket) -> None:
-        """A new link replaces the old, but it must be wakeable to replace one that has been."""
-        for other in self._others(link):
-            if not (other.was_wakeable and self._settings.additions):
-                self.close(other, REPLACED)
-        if self._others(link):
-            asyncio.get_running_loop().call_later(STATE_SECONDS, self._displace_if_silent, link)
-        self._update_presence(link)
+    async def _record(self, socket: Socket) -> None:
+        """Tell the store how a link stands. If that fails, the link still gets its notices."""
+        if socket.watching:
+            return
+        room, member = socket.who.room, str(socket.who.member)
+        self._presence.active_at[room, member] = now()
 
-    def _displace_if_silent(self, link: Socket) -> None:
-        if link.open and link.state is None:
-            self._displace_others(link)
+        async def record(tx: Tx) -> tuple[int | None, bool]:
+            link = Link(socket.id, room, member, socket.firm, socket.state or State())
+            if not socket.open:
+                await presence.forget(tx, link)
+            # With no node, `Missed` will bring it here again. One that has lost its member
+            # meanwhile must not replace that member's next link.
+            elif (node := self._store.node) and (node == socket.node or await socket.admitted(tx)):
+                insist = socket.insisting and socket.state is None
+                return node, await presence.record(tx, link, node, socket.node, insist)
+            return socket.node, False
 
-    def _displace_others(self, link: Socket) -> None:
-        for other in self._others(link):
-            self.close(other, REPLACED)
-
-    def _others(self, link: Socket) -> list[Socket]:
-        return [other for other in self._links[str(link.member)] if other is not link]
-
-    def _update_presence(self, link: Socket) -> None:
-        member = str(link.member)
-        self._presence.active_at[member] = now()
-        links = self._links.get(member)
-        if links and (state := links[0].state):  # a second link is only ever a bystander
-            self._presence.states[member] = state
+        try:
+            socket.node, second = await self._store.write(record, room)
+        except Failure:
+            self._unrecorded.add(socket)
         else:
-            self._presence.states.pop(member, None)
+            if second and socket.state is None:
+                asyncio.get_running_loop().call_later(STATE_SECONDS, self._insist, socket)
+
+    def _insist(self, link: Socket) -> None:
+        if link.open and link.state is None:
+            link.insisting = True
+            self._spawn(self._record(link))
 
     def _flush(self, socket: Socket) -> None:
         if not socket.sending:
@@ -200,37 +268,39 @@ class Links:
 
     async def _send(self, socket: Socket) -> None:
         try:
-            while socket.open and (socket.news or socket.expiry):
-                for frame in await self._store.read(lambda tx: self._owed(tx, socket)):
+            while socket.open and (socket.news or socket.expiry or socket.pongs):
+                # A pong follows the frames that were owed before its ping.
+                pongs, socket.pongs = socket.pongs, 0
+                for frame in await self._owed(socket):
                     await socket.ws.send_str(json.dumps(frame, separators=(",", ":")))
+                for _ in range(pongs):
+                    await socket.ws.send_str("pong")
         except (Failure, OSError):  # a link that has missed a frame must not look online
             self.close(socket, WSCloseCode.INTERNAL_ERROR)
         finally:
             socket.sending = False
 
-    async def _owed(self, tx: Tx, socket: Socket) -> list[Frame]:
+    async def _owed(self, socket: Socket) -> list[Frame]:
         news, expiry, socket.news, socket.expiry = socket.news, socket.expiry, False, False
         if socket.watching:
-            return [{"t": "changed"}]
-        frames, additions = [], self._settings.additions
+            return [{"t": "changed"}] if news else []
+        member, additions = str(socket.who.member), self._settings.additions
+        frames: list[Frame] = []
         if news:
-            unread = await backlog.summary(tx, str(socket.member), 0, additions)
+            unread = await self._store.read(lambda tx: backlog.summary(tx, member, 0, additions))
             if unread:
                 frames.append({"t": "notify", **unread})
             elif socket.notified and additions:
                 frames.append({"t": "clear"})
             socket.notified = unread is not None
         sql = "SELECT 1 FROM expired WHERE sender = ?1 AND told = 0 LIMIT 1"
-        if expiry and additions and await tx.one(sql, socket.member):
-            frames.append({"t": "expired"})
+        if expiry and additions:
+            expired = await self._store.read(lambda tx: tx.all(sql, member))
+            frames += [{"t": "expired"} for _ in expired]
         return frames
 
-    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        async def run() -> None:
-            with contextlib.suppress(Failure, OSError):  # the store has logged its own fault
-                await work
-
-        task = asyncio.create_task(run())
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

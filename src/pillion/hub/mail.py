@@ -15,6 +15,7 @@ EXPIRED_LISTED = 50
 
 
 async def send(call: Call, given: inputs.Send) -> Json:
+    """Other members' sends may run between its statements, so it rewrites nothing of theirs."""
     tx, me = call.tx, await call.member()
     if known := await history.find(tx, me["room"], given.id):
         if known["sender"] != me["id"]:
@@ -92,9 +93,7 @@ async def _charge(call: Call, me: Row, cost: int) -> None:
 
 
 async def next_seq(tx: Tx, room: str) -> int:
-    """This locks the room's row until the commit, so a room's messages appear in order."""
-    await tx.write("UPDATE rooms SET seq = seq + 1 WHERE id = ?1", room)
-    [row] = await tx.all("SELECT seq FROM rooms WHERE id = ?1", room)  # RETURNING is slower
+    [row] = await tx.write("UPDATE rooms SET seq = seq + 1 WHERE id = ?1 RETURNING seq", room)
     return int(row[0])
 
 
@@ -152,7 +151,7 @@ async def inbox(call: Call, given: inputs.Inbox) -> Json:
         await _advance(tx, me, up_to)
     if additions and (expired := await _tell_expired(tx, me["id"])):
         result["expired"] = expired
-    call.presence.active_at[me["id"]] = call.now
+    call.presence.active_at[me["room"], me["id"]] = call.now
     return result
 
 
@@ -173,7 +172,7 @@ async def _tell_expired(tx: Tx, sender: str) -> list[Json]:
 async def read(call: Call, given: inputs.Read) -> Json:
     me = await call.member()
     [newest] = await call.tx.all("SELECT max(seq) FROM messages WHERE room = ?1", me["room"])
-    call.presence.active_at[me["id"]] = call.now
+    call.presence.active_at[me["room"], me["id"]] = call.now
     return {"readSeq": await _advance(call.tx, me, min(given.up_to, newest[0] or 0))}
 
 

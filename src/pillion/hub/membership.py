@@ -8,7 +8,7 @@ import secrets
 from pillion.errors import Failure
 from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster, throttle
 from pillion.hub.call import WEBSITE, Call, Json, Viewer
-from pillion.hub.store import Changed, Gone, Row
+from pillion.hub.store import Changed, Gone, Row, Tx
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
 
 
@@ -33,7 +33,7 @@ async def join(call: Call, given: inputs.Join) -> Json | Failure:
         if wanted and wanted != me["address"]:
             raise failure("already_in_room", f"This conversation is already {me['address']}.")
         outcome = "reused"
-        call.presence.active_at[me["id"]] = call.now
+        call.presence.active_at[room["id"], me["id"]] = call.now
     elif wanted:
         outcome, me = "continued", await _take_over(call, room["id"], account, wanted, given)
     else:
@@ -78,14 +78,13 @@ async def _take_over(call: Call, room: str, account: str, address: str, given: i
         raise await roster.nobody_at(call, Viewer(room, account, None), address, own=True)
     if member["host"] == WEBSITE:
         raise failure("forbidden", "That member is a person on the website, not a conversation.")
+    await _let_go(call.tx, member, CONTINUED)
     [member] = await call.tx.write(
         "UPDATE members SET host = ?2, conversation = ?3, repo = ?4, branch = ?5, intro = ?6, "
         "active_at = ?7 WHERE id = ?1 RETURNING *",
         *(member["id"], call.claims.host, call.claims.conversation),
         *(given.workspace.repo, given.workspace.branch, given.intro, call.now),
     )
-    call.tx.emit(Gone(room, member["id"], CONTINUED))
-    call.tx.emit(Changed(room))
     return member
 
 
@@ -191,5 +190,10 @@ async def _target(call: Call, viewer: Viewer, address: str | None) -> Row:
 async def _remove(call: Call, member: Row) -> None:
     await call.tx.write("UPDATE members SET left_at = ?2 WHERE id = ?1", member["id"], call.now)
     await call.tx.write("DELETE FROM backlog WHERE member = ?1", member["id"])
-    call.tx.emit(Gone(member["room"], member["id"], REMOVED))
-    call.tx.emit(Changed(member["room"]))
+    await _let_go(call.tx, member, REMOVED)
+
+
+async def _let_go(tx: Tx, member: Row, code: int) -> None:
+    await tx.write("DELETE FROM links WHERE member = ?1", member["id"])
+    tx.emit(Gone(member["room"], member["id"], (member["host"], member["conversation"]), code))
+    tx.emit(Changed(member["room"]))

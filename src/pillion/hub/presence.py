@@ -1,12 +1,19 @@
-"""Who can be reached now. It is kept in memory, so that reading mail never waits for the disk."""
+"""Who can be reached now. Each open link has a row in the store, which all nodes read.
+
+A member has at most two: a firm one, which has been wakeable, and one that has not.
+"""
 
 from __future__ import annotations
 
+import json
 from typing import Any, NamedTuple
 
 from pillion.hub.settings import Settings
-from pillion.hub.store import Row
+from pillion.hub.store import Changed, Replaced, Row, Store, Tx
 from pillion.rooms.protocol import PULL_HOSTS
+
+STATE = "(SELECT state FROM links WHERE member = members.id ORDER BY firm DESC LIMIT 1) AS state"
+"""The column that `Presence.of` needs beside a member's own."""
 
 
 class State(NamedTuple):
@@ -17,27 +24,32 @@ class State(NamedTuple):
     reason: str | None = None
 
 
-_UNLINKED = State()
+class Link(NamedTuple):
+    id: str
+    room: str
+    member: str
+    firm: bool
+    state: State
 
 
 class Presence:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.states: dict[str, State] = {}
-        # These two wait for the next round of upkeep to store them.
-        self.active_at: dict[str, int] = {}
+        # These two wait for the next round of upkeep, so that reading never waits for the disk.
+        self.active_at: dict[tuple[str, str], int] = {}
+        """By room and member."""
         self.used_devices: set[str] = set()
 
     def of(self, member: Row, now: int) -> dict[str, Any]:
         """A member's address and presence, as the protocol has them."""
-        active_at = max(member["active_at"], self.active_at.get(member["id"], 0))
+        active_at = max(member["active_at"], self.active_at.get((member["room"], member["id"]), 0))
         shown: dict[str, Any] = {"address": member["address"]}
         if member["host"] in PULL_HOSTS:
             recent = now - active_at < self._settings.pull_online_minutes * 60_000
             online = recent and member["left_at"] is None
             shown.update(tier="pull", wakeable=False, lastActiveAt=active_at)
         else:
-            online, busy, reason = self.states.get(member["id"], _UNLINKED)
+            online, busy, reason = json.loads(state) if (state := member["state"]) else State()
             active_at = now if online else active_at
             # Early clients require `wakeable`.
             shown.update(tier="push", wakeable=online, busy=busy, lastActiveAt=active_at)
@@ -45,3 +57,61 @@ class Presence:
                 shown["reason"] = reason
         shown["state"] = "online" if online else "offline"
         return shown
+
+
+async def record(tx: Tx, link: Link, node: int, last_node: int | None, insist: bool) -> bool:
+    """Store how a link stands, and say whether the member has another.
+
+    A new link replaces the old, but to replace a firm one it must be firm, or insist.
+
+    Args:
+        last_node: The node under which it was last stored. A node that loses the database comes
+            back as another, and may find that its links have been forgotten or replaced.
+    """
+    rows = await tx.all("SELECT id, firm FROM links WHERE member = ?1", link.member)
+    others = [row for row in rows if row["id"] != link.id]
+    if len(others) == len(rows) and last_node is not None:
+        if last_node == node:
+            return False  # the news of its replacement, or of this node's absence, is on its way
+        if any(other["firm"] == link.firm for other in others):
+            tx.emit(Replaced(link.member, link.id))
+            return False
+    turns_firm = link.firm and not any(row["id"] == link.id and row["firm"] for row in rows)
+    spared = [] if turns_firm or insist else [row for row in others if row["firm"] != link.firm]
+    for row in rows:
+        if row not in spared:
+            await tx.write("DELETE FROM links WHERE member = ?1 AND id = ?2", link.member, row[0])
+            if row["id"] != link.id:
+                tx.emit(Replaced(link.member, row["id"]))
+    await tx.write(
+        "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+        *(link.member, int(link.firm), link.id, link.room, node, json.dumps(link.state)),
+    )
+    tx.emit(Changed(link.room))
+    return bool(spared)
+
+
+async def forget(tx: Tx, link: Link) -> None:
+    await tx.write("DELETE FROM links WHERE member = ?1 AND id = ?2", link.member, link.id)
+    tx.emit(Changed(link.room))
+
+
+async def forget_absent_nodes(store: Store) -> None:
+    """A node that has died cannot say that its links have closed."""
+
+    async def absent(tx: Tx) -> set[int]:
+        linked = [0]
+        while row := await tx.one(
+            "SELECT node FROM links WHERE node > ?1 ORDER BY node LIMIT 1", linked[-1]
+        ):
+            linked.append(row[0])
+        return set(linked[1:]) - await store.nodes(tx)
+
+    async def forget_links(tx: Tx) -> None:
+        for node in await absent(tx):
+            rows = await tx.write("DELETE FROM links WHERE node = ?1 RETURNING room", node)
+            for room in {row[0] for row in rows}:
+                tx.emit(Changed(room))
+
+    if await store.read(absent):
+        await store.write(forget_links)

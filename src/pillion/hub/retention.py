@@ -20,11 +20,11 @@ async def sweep(store: Store, settings: Settings) -> None:
     cutoff = 0 if days is None else now() - round(days * DAY)
     sql = (
         "SELECT id, code FROM rooms r WHERE (SELECT created_at FROM messages WHERE room = r.id "
-        "ORDER BY seq LIMIT 1) < CASE WHEN code IS NULL THEN ?2 ELSE ?1 END"
+        "ORDER BY seq LIMIT 1) < CASE WHEN code IS NULL THEN ?2 ELSE CAST(?1 AS BIGINT) END"
     )
     for room in await store.read(lambda tx: tx.all(sql, cutoff, FOREVER)):
         drop = partial(drop_oldest, room=room["id"], cutoff=cutoff if room["code"] else FOREVER)
-        while await store.write(drop):
+        while await store.write(drop, room["id"]):
             pass
     await store.write(partial(_drop_leftovers, cutoff=cutoff))
 

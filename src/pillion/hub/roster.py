@@ -6,14 +6,15 @@ from collections.abc import Iterable
 
 from pillion.errors import Failure
 from pillion.hub.call import Call, Json, Viewer
+from pillion.hub.presence import STATE
 from pillion.hub.store import Row, Tx, marks
 from pillion.rooms.protocol import failure
 
-_BRIEF = "id, address, host, active_at, left_at, account, room, read_seq"
+_BRIEF = f"id, address, host, conversation, active_at, left_at, account, room, read_seq, {STATE}"
 
 
 async def present(tx: Tx, room: str) -> list[Row]:
-    sql = "SELECT * FROM members WHERE room = ?1 AND left_at IS NULL ORDER BY joined_seq"
+    sql = f"SELECT *, {STATE} FROM members WHERE room = ?1 AND left_at IS NULL ORDER BY joined_seq"
     return await tx.all(sql, room)
 
 

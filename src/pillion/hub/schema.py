@@ -36,7 +36,9 @@ MIGRATIONS = [
         user_code TEXT NOT NULL UNIQUE,
         state TEXT NOT NULL,
         account TEXT,
-        expires_at BIGINT NOT NULL
+        expires_at BIGINT NOT NULL,
+        address TEXT,
+        label TEXT
     );
     CREATE TABLE rooms (
         id TEXT PRIMARY KEY,
@@ -75,6 +77,16 @@ MIGRATIONS = [
     CREATE UNIQUE INDEX present_conversations ON members (room, account, host, conversation)
         WHERE left_at IS NULL;
     CREATE INDEX members_by_account ON members (account, room, left_at);
+    CREATE TABLE links (
+        member TEXT NOT NULL,
+        firm SMALLINT NOT NULL,
+        id TEXT NOT NULL,
+        room TEXT NOT NULL,
+        node BIGINT NOT NULL,
+        state TEXT NOT NULL,
+        PRIMARY KEY (member, firm)
+    ) WITHOUT ROWID;
+    CREATE INDEX links_by_node ON links (node);
     CREATE TABLE messages (
         room TEXT NOT NULL,
         seq BIGINT NOT NULL,

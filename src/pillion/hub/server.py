@@ -1,4 +1,4 @@
-"""Running a Hub: its lock, its listening socket and its upkeep."""
+"""Running a Hub: its listening socket, its health and its upkeep."""
 
 from __future__ import annotations
 
@@ -11,28 +11,33 @@ import socket
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from aiohttp import web
-from filelock import FileLock, Timeout
+from aiohttp.http import HttpProcessingError
 
 from pillion import eventloop
 from pillion.errors import Failure, UsageError
-from pillion.hub import accounts, retention, throttle
+from pillion.hub import accounts, presence, retention, throttle, transfer
 from pillion.hub.api import Api
 from pillion.hub.call import TOKEN_LIFE, Json
+from pillion.hub.database import Db, open_store, sole_server
 from pillion.hub.links import Links
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
-from pillion.hub.sqlite import open_store
 from pillion.hub.store import Deleted, Event, Revoked, Store, Tx, fact
 from pillion.hub.web import attach
 from pillion.rooms.protocol import REQUEST_BYTES, now
 
 log = logging.getLogger(__package__)
 
+# aiohttp would quote a malformed request, token and all.
+_http_log = log.getChild("http")
+_http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
+
 TICK_SECONDS = 1.0
+READY_SECONDS = 2.0
 
 
 class Hub:
@@ -45,6 +50,7 @@ class Hub:
         self._api = Api(store, settings, self._presence, self._links)
         self._sweep_now = asyncio.Event()
         self._revoked: str | None = None
+        self._draining = False
         self._followers: set[Callable[[Event], None]] = set()
 
     async def token(self, handle: str) -> str:
@@ -89,7 +95,7 @@ class Hub:
     async def sweep(self) -> None:
         """Drop what is past its time, now. The Hub does this itself every hour."""
         # A link that stays open is a use of its token.
-        self._presence.used_devices.update(each.device for each in self._links.sockets())
+        self._presence.used_devices.update(each.who.device for each in self._links.sockets())
         await self._save_activity()
         await retention.sweep(self.store, self.settings)
 
@@ -101,9 +107,37 @@ class Hub:
     def _publish(self, event: Event) -> None:
         self._links.publish(event)
         for hear in tuple(self._followers):
-            hear(event)
+            try:
+                hear(event)
+            except Exception:  # or the rest of a commit's mail would wake nobody
+                log.exception("A follower of the Hub's events failed.")
         if isinstance(event, Deleted):
             self._sweep_now.set()
+
+    def _routes(self) -> list[web.RouteDef]:
+        async def health(_: web.Request) -> web.Response:
+            return web.json_response({"ok": True, "now": now()}, headers=uncached)
+
+        async def ready(_: web.Request) -> web.Response:
+            ok = await self._ready()
+            return web.json_response({"ok": ok}, status=200 if ok else 503, headers=uncached)
+
+        async def metrics(_: web.Request) -> web.Response:
+            return self._api.metrics.page(
+                ready=("Whether this node is fit for traffic.", await self._ready()),
+                links=("Open links and watchers.", len(self._links.sockets())),
+            )
+
+        uncached = {"Cache-Control": "no-store"}
+        own = [web.get(f"/{page.__name__}", page) for page in (health, ready, metrics)]
+        return own + self._api.routes()
+
+    async def _ready(self) -> bool:
+        with contextlib.suppress(Failure, TimeoutError):
+            async with asyncio.timeout(READY_SECONDS):
+                await self.store.read(lambda tx: fact(tx, "id"))
+            return self.store.node is not None and not self._draining
+        return False
 
     async def _keep_sweeping(self) -> None:
         period = min(3600, max(TICK_SECONDS, (self.settings.retention_days or 1) * 86400 / 10))
@@ -118,61 +152,65 @@ class Hub:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             await _surviving(self._notice_revocations)
+            await _surviving(partial(presence.forget_absent_nodes, self.store))
             await _surviving(self._save_activity)
+            self._links.retry_records()
 
     async def _notice_revocations(self) -> None:
-        """An admin command runs in a process of its own, and can only leave a mark."""
+        """On SQLite, an admin command in a process of its own can only leave a mark."""
         mark = await self.store.read(lambda tx: fact(tx, "revoked"))
         if mark != self._revoked:
             self._publish(Revoked())
             self._revoked = mark
 
     async def _save_activity(self) -> None:
-        presence = self._presence
-        members, devices = dict(presence.active_at), set(presence.used_devices)
+        unsaved = self._presence
+        members, devices = dict(unsaved.active_at), set(unsaved.used_devices)
 
-        async def save(tx: Tx) -> None:
-            for member, at in members.items():
-                sql = "UPDATE members SET active_at = ?2 WHERE id = ?1 AND active_at < ?2"
-                await tx.write(sql, member, at)
-            for device in devices:
-                sql = "UPDATE devices SET expires_at = ?2 WHERE id = ?1"
-                await tx.write(sql, device, now() + TOKEN_LIFE)
+        def update(scope: str, sql: str, *parameters: object) -> Awaitable[object]:
+            return self.store.write(lambda tx: tx.write(sql, *parameters), scope)
 
-        if members or devices:
-            await self.store.write(save)
-            presence.used_devices -= devices
-            presence.active_at = dict(presence.active_at.items() - members.items())
+        active = "UPDATE members SET active_at = ?2 WHERE id = ?1 AND active_at < ?2"
+        renewed = "UPDATE devices SET expires_at = ?2 WHERE id = ?1"
+        await asyncio.gather(
+            *(update(room, active, member, at) for (room, member), at in members.items()),
+            *(update(device, renewed, device, now() + TOKEN_LIFE) for device in devices),
+        )
+        unsaved.used_devices -= devices
+        unsaved.active_at = dict(unsaved.active_at.items() - members.items())
 
 
 @contextlib.asynccontextmanager
 async def serve(
-    db: str | os.PathLike[str],
+    db: Db,
     settings: Settings | None = None,
     *,
     host: str = "127.0.0.1",
     port: int = 0,
     wait: float = 0,
 ) -> AsyncIterator[Hub]:
-    """Serve a SQLite file for the length of a block. Settings come from the environment.
+    """Serve a Hub for the length of a block. Settings come from the environment.
 
     Args:
+        db: A SQLite file, or a postgresql:// URL, which other nodes may be serving too.
         wait: Seconds to wait for another server to let go of the file.
     """
-    path, settings = Path(db).expanduser().resolve(), settings or Settings.from_env()
+    settings = settings or Settings.from_env()
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(_sole_server(path, wait))
+        stack.enter_context(sole_server(db, wait))
         listener = stack.enter_context(_listen(host, port))
-        store = await stack.enter_async_context(open_store(path))
+        store = await stack.enter_async_context(open_store(db))
+        await store.write(transfer.resume)
         shown = f"[{host}]" if ":" in host else host
         hub = Hub(store, settings, f"http://{shown}:{listener.getsockname()[1]}")
-        store.publish = hub._publish
+        await stack.enter_async_context(store.listening(hub._publish))
+        await presence.forget_absent_nodes(store)
         stack.push_async_callback(_surviving, hub._save_activity)
 
         app = web.Application(client_max_size=REQUEST_BYTES)
         attach(app, hub)
-        app.add_routes(hub._api.routes())
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
+        app.add_routes(hub._routes())
+        runner = web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.push_async_callback(hub._links.close_all)
@@ -181,12 +219,14 @@ async def serve(
         stack.push_async_callback(site.stop)
 
         chores = [asyncio.create_task(each) for each in (hub._keep_sweeping(), hub._keep_ticking())]
+        stack.push_async_callback(asyncio.wait, chores)
+        for chore in chores:
+            stack.callback(chore.cancel)
         try:
             yield hub
         finally:
-            for chore in chores:
-                chore.cancel()
-            await asyncio.wait(chores)
+            hub._draining = True
+            await asyncio.sleep(settings.drain_seconds)  # for a load balancer to notice
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
@@ -208,18 +248,6 @@ def run(main: Coroutine[Any, Any, None]) -> None:
         with contextlib.suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
     eventloop.run(until_stopped())
-
-
-@contextlib.contextmanager
-def _sole_server(path: Path, wait: float) -> Iterator[None]:
-    """Presence lives in one process's memory, so a second server would leave members deaf."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    try:
-        held = FileLock(f"{path}.lock", mode=0o600).acquire(timeout=wait)
-    except Timeout:
-        raise UsageError(f"Another Hub is serving {path}. Stop it, or name another --db.") from None
-    with held:
-        yield
 
 
 def _listen(host: str, port: int) -> socket.socket:

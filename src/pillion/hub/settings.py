@@ -6,12 +6,13 @@ import logging
 import os
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
 
 from pillion.errors import UsageError
 
 PREFIX = "PILLION_HUB_"
 
+_URL = r"^https?://[^/\s]+(/\S*)?$"
 _Unlimited = BeforeValidator(lambda value: None if str(value).lower() == "unlimited" else value)
 
 
@@ -28,7 +29,12 @@ class Settings(BaseModel):
     code_guesses_per_hour: int = Field(20, ge=1)
     link_ping_seconds: float = Field(20, gt=0)
     idle_seconds: float = Field(1800, gt=0)
-    url: str | None = Field(None, pattern=r"^https?://[^/\s]+(/\S*)?$")
+    drain_seconds: float = Field(0, ge=0)
+    url: str | None = Field(None, pattern=_URL)
+    password_guesses: int = Field(10, ge=1)
+    oidc_issuer: str | None = Field(None, pattern=_URL)
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
     additions: bool = True
 
     @classmethod
@@ -40,7 +46,7 @@ class Settings(BaseModel):
                 continue
             if name in cls.model_fields:
                 given[name] = value.strip()
-            else:
+            elif name != "db":  # the command line reads that one
                 logging.getLogger(__package__).warning("%s is not a Hub setting.", variable)
         try:
             return cls.model_validate(given)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
+import secrets
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable
@@ -18,13 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from pillion.errors import Failure, UsageError
+from pillion.hub.batches import Batches, Faults, Work
 from pillion.hub.schema import migrate
-from pillion.hub.store import Event, Job, NeedsWrite, Row, T
-from pillion.rooms.protocol import failure
+from pillion.hub.store import CHUNK, Chunk, Event, Job, NeedsWrite, Row, T, Tx, refuse_occupied
 
-log = logging.getLogger(__package__)
-
-BATCH = 256
 LOCK_SECONDS = 10
 
 _TUNING = (
@@ -62,12 +59,19 @@ class _Tx:
 
 class SQLiteStore:
     def __init__(self, writer: sqlite3.Connection, reader: sqlite3.Connection) -> None:
-        self.publish: Callable[[Event], None] = lambda event: None
+        self.node = 1 + secrets.randbelow(2**62)
+        self._publish: Callable[[Event], None] = lambda event: None
         self._writer, self._reader = _Tx(writer, writable=True), _Tx(reader, writable=False)
-        self._queue: list[tuple[Job[Any], asyncio.Future[Any]]] = []
-        self._writing: asyncio.Task[None] | None = None
+        self._batches, self._faults = Batches(self._run), Faults()
         self._disk = ThreadPoolExecutor(1, "hub-commit")
-        self._fault = ""
+
+    async def nodes(self, tx: Tx) -> set[int]:
+        return {self.node}
+
+    @contextlib.asynccontextmanager
+    async def listening(self, publish: Callable[[Event], None]) -> AsyncIterator[None]:
+        self._publish = publish
+        yield
 
     async def read(self, job: Job[T], scope: str | None = None) -> T:
         # A job never suspends here, so one connection serves every reader.
@@ -82,35 +86,43 @@ class SQLiteStore:
         except sqlite3.DatabaseError as error:
             raise self._unavailable("read", error) from None
 
-    async def write(self, job: Job[T], scope: str | None = None) -> T:
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append((job, done))
-        self._writing = self._writing or asyncio.create_task(self._drain())
-        return await done
+    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
+        return await self._batches.add(job)
+
+    async def dump(self) -> AsyncIterator[Chunk]:
+        with self._reader.connection as connection:
+            connection.execute("BEGIN")
+            for table in await _tables(connection):
+                cursor = connection.execute(f'SELECT * FROM "{table}"')
+                while rows := cursor.fetchmany(CHUNK):
+                    yield Chunk(table, rows[0].keys(), list(map(tuple, rows)))
+
+    async def load(self, chunks: AsyncIterator[Chunk]) -> None:
+        with self._writer.connection as connection:
+            await _when_free(connection, "BEGIN IMMEDIATE")
+            refuse_occupied(connection.execute("SELECT count(*) FROM accounts").fetchone()[0])
+            for table in await _tables(connection):
+                connection.execute(f'DELETE FROM "{table}"')
+            async for table, columns, rows in chunks:
+                names = ", ".join(f'"{column}"' for column in columns)
+                values = ", ".join("?" * len(columns))
+                connection.executemany(f'INSERT INTO "{table}" ({names}) VALUES ({values})', rows)
 
     async def close(self) -> None:
-        if self._writing:
-            await self._writing
+        await self._batches.finish()
         self._disk.shutdown()
 
-    async def _drain(self) -> None:
-        while self._queue:
-            batch, self._queue = self._queue[:BATCH], self._queue[BATCH:]
-            try:
-                outcomes = await self._commit([job for job, _ in batch])
-            except sqlite3.Error as error:
-                with contextlib.suppress(sqlite3.Error):
-                    self._writer.connection.rollback()
-                outcomes = [self._unavailable("write to", error) for _ in batch]
-            else:
-                for event in self._writer.events:
-                    self.publish(event)
-            self._writer.events.clear()
-            for (_, done), outcome in zip(batch, outcomes, strict=True):
-                if done.cancelled():
-                    continue
-                (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
-        self._writing = None
+    async def _run(self, batch: list[Work]) -> list[Any]:
+        self._writer.events.clear()
+        try:
+            outcomes = await self._commit([work.job for work in batch])
+        except sqlite3.Error as error:
+            with contextlib.suppress(sqlite3.Error):
+                self._writer.connection.rollback()
+            raise self._unavailable("write to", error) from None
+        for event in self._writer.events:
+            self._publish(event)
+        return outcomes
 
     async def _commit(self, jobs: list[Job[Any]]) -> list[Any]:
         """Each job's result or exception. A fault of the database itself fails them all."""
@@ -142,10 +154,7 @@ class SQLiteStore:
     def _unavailable(self, verb: str, error: sqlite3.Error) -> Failure:
         full = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_WRITE"
         message = f"The Hub cannot {verb} its database: {error}." + " Is its disk full?" * full
-        if message != self._fault:  # once, and not for each request
-            self._fault = message
-            log.error("%s", message)
-        return failure("unavailable", message)
+        return self._faults(message)
 
 
 @contextlib.asynccontextmanager
@@ -157,8 +166,7 @@ async def open_store(path: Path) -> AsyncIterator[SQLiteStore]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             writer = stack.enter_context(contextlib.closing(_connect(path)))
-            tables = await _when_free(writer, "SELECT name FROM sqlite_master WHERE type = 'table'")
-            if tables and "hub_facts" not in [table[0] for table in tables]:
+            if (tables := await _tables(writer)) and "hub_facts" not in tables:
                 raise UsageError(f"{path} is another program's database. Name a new file.")
             await _when_free(writer, "PRAGMA journal_mode = WAL")
             await _when_free(writer, "PRAGMA synchronous = FULL")
@@ -168,9 +176,9 @@ async def open_store(path: Path) -> AsyncIterator[SQLiteStore]:
             store = SQLiteStore(writer, reader)
             stack.push_async_callback(store.close)
             await store.write(lambda tx: migrate(tx, path))
+            yield store
         except sqlite3.Error as error:
-            raise UsageError(f"Cannot open {path}: {error}. Check the path and the disk.") from None
-        yield store
+            raise UsageError(f"Cannot use {path}: {error}. Check the path and the disk.") from None
 
 
 def _connect(path: Path, wait: float = 0) -> sqlite3.Connection:
@@ -179,6 +187,11 @@ def _connect(path: Path, wait: float = 0) -> sqlite3.Connection:
     )
     connection.row_factory = sqlite3.Row
     return connection
+
+
+async def _tables(connection: sqlite3.Connection) -> list[str]:
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    return [row[0] for row in await _when_free(connection, sql)]
 
 
 async def _when_free(connection: sqlite3.Connection, sql: str) -> list[Row]:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from pillion.errors import UsageError
+
 T = TypeVar("T")
+
+CHUNK = 500
 
 
 class Row(Protocol):
@@ -28,7 +33,7 @@ class Posted(NamedTuple):
     """A room has a new message. `readers` are the members and accounts in it, if it is a DM."""
 
     room: str
-    readers: tuple[str, ...] | None
+    readers: Sequence[str] | None
 
 
 class Changed(NamedTuple):
@@ -42,7 +47,14 @@ class Gone(NamedTuple):
 
     room: str
     member: str
+    conversation: Sequence[str]
+    """Its host and id. The next conversation may have linked before another node hears this."""
     code: int
+
+
+class Replaced(NamedTuple):
+    member: str
+    link: str
 
 
 class Deleted(NamedTuple):
@@ -57,8 +69,16 @@ class Missed(NamedTuple):
     """This node was out of touch with the database, so any of the above may have happened."""
 
 
-Event = Mail | Expiry | Posted | Changed | Gone | Deleted | Revoked | Missed
+Event = Mail | Expiry | Posted | Changed | Gone | Replaced | Deleted | Revoked | Missed
 """News for whichever process holds the sockets. It is plain data, so that it can travel."""
+
+
+class Chunk(NamedTuple):
+    """Some of a table's rows."""
+
+    table: str
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
 
 
 class NeedsWrite(Exception):
@@ -84,16 +104,38 @@ Job = Callable[[Tx], Awaitable[T]]
 
 
 class Store(Protocol):
+    @property
+    def node(self) -> int | None:
+        """A number for this process, while it hears every event. After a lapse, it is new."""
+
+    async def nodes(self, tx: Tx) -> set[int]:
+        """The `node` of each process that hears events now."""
+
+    def listening(self, publish: Callable[[Event], None]) -> AbstractAsyncContextManager[None]:
+        """Be a node. `publish` must not raise."""
+
     async def read(self, job: Job[T], scope: str | None = None) -> T:
         """Run a job on a snapshot. If it tries to write, it is run again by `write`."""
 
-    async def write(self, job: Job[T], scope: str | None = None) -> T:
+    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
         """Run a job whole or not at all, and return once it is durable.
 
         Args:
             scope: Names all that the job changes, such as a room. On every node, jobs of one
                 scope run one at a time. A job with no scope has the whole store to itself.
+            lane: Jobs of one scope in different lanes may take turns, statement by statement.
         """
+
+    def dump(self) -> AsyncIterator[Chunk]:
+        """Every row of every table, from one snapshot."""
+
+    async def load(self, chunks: AsyncIterator[Chunk]) -> None:
+        """Replace all that is stored, whole or not at all. There must be no account yet."""
+
+
+def refuse_occupied(accounts: int) -> None:
+    if accounts:
+        raise UsageError("That database already holds a Hub's accounts. Name an empty one.")
 
 
 def marks(values: Collection[object], first: int = 1) -> str:

@@ -1,0 +1,233 @@
+"""Transactions: a node reads on one connection and writes on another, a batch at a time.
+
+A batch of writes begins by locking its scopes, and holds them until its commit is visible.
+That is what makes a room's messages appear in order, whichever nodes store them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+from pillion import postgres
+from pillion.errors import Failure, UsageError
+from pillion.hub.batches import Batches, Faults, Work
+from pillion.hub.postgres import channel
+from pillion.hub.postgres.lockstep import Run, rounds, together
+from pillion.hub.schema import migrate
+from pillion.hub.store import CHUNK, Chunk, Job, NeedsWrite, T, refuse_occupied
+
+if TYPE_CHECKING:
+    from asyncpg import Connection
+
+SCHEMA = "pillion_hub"
+STORE_LOCK, SCOPE_LOCKS = 0x50480000, 0x50480001
+ANSWER_SECONDS = 10
+
+_LIMITS = {
+    "statement_timeout": "8s",
+    "idle_in_transaction_session_timeout": "5s",  # frees the rooms that a frozen node has locked
+}
+# Each query is written for an index. A plan that was made while a table was small would go on
+# scanning it when it is large.
+_PLANS = {
+    "plan_cache_mode": "force_generic_plan",
+    "jit": "off",
+    **{f"enable_{way}": "off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")},
+}
+_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# A snapshot for the whole transaction would date from before its locks were granted.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_ALONE = f"{_BEGIN}; SELECT pg_advisory_xact_lock({STORE_LOCK}, 0)"
+_ONE_JOBS_FAULT = ("21", "22", "23", "42", "54")  # classes of SQLSTATE
+
+
+class _Spoiled(Exception):
+    """A job has failed half way, and the transaction holds that half."""
+
+
+_SETBACKS: tuple[type[Exception], ...] = (_Spoiled, *postgres.faults())
+
+
+class _Session:
+    """A connection that is opened again when it has broken, and the queue for it."""
+
+    def __init__(self, url: str, events: channel.Channel | None) -> None:
+        self.batches = Batches(self._run)
+        self._url, self._channel, self._writes = url, events, events is not None
+        self._connection: Connection[Any] | None = None
+        self._faults = Faults()
+
+    async def close(self) -> None:
+        await self.batches.finish()
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._connection.terminate()
+        self._connection = None
+
+    async def _run(self, batch: list[Work], *, again: bool = True) -> list[Any]:
+        try:
+            connection = self._connection = self._connection or await postgres.connect(
+                self._url, ANSWER_SECONDS, search_path=SCHEMA, **_LIMITS, **_PLANS
+            )
+        except postgres.faults() as error:
+            self.batches.refuse_waiting(refusal := self._unavailable(error))
+            return [refusal] * len(batch)
+        runs = [Run(work.job, writable=self._writes) for work in batch]
+        try:
+            await self._attempt(connection, batch, runs)
+            events = [event for run in runs for event in run.events]
+            publish = events and self._channel and await self._channel.notify(connection, events)
+        except _SETBACKS as error:
+            broken = connection.is_closed()
+            divisible = isinstance(error, _Spoiled) or _is_one_jobs_fault(error)
+            if not (divisible and await _rolled_back(connection)):
+                self._hang_up()
+            # No commit was sent, so nothing is stored, and the jobs may run again.
+            if divisible and (half := len(batch) // 2):
+                return await self._run(batch[:half]) + await self._run(batch[half:])
+            if isinstance(error, _Spoiled):
+                return [runs[0].outcome]
+            if broken and again:
+                return await self._run(batch, again=False)
+            return [self._unavailable(error)] * len(batch)
+        except BaseException:
+            self._hang_up()
+            raise
+        try:
+            await connection.execute("COMMIT")
+        except postgres.faults() as error:
+            self._hang_up()
+            if self._writes:
+                # Even a refusal may have rested on another job's write.
+                message = f"The Hub cannot tell whether this was stored: {postgres.cause(error)}."
+                return [self._faults(message, outcome="unknown")] * len(batch)
+        if publish:
+            publish()
+        return [run.outcome for run in runs]
+
+    async def _attempt(
+        self, connection: Connection[Any], batch: list[Work], runs: list[Run]
+    ) -> None:
+        await connection.execute(_locking(batch) if self._writes else _SNAPSHOT)
+        if not self._writes:
+            await together(connection, runs)
+            return
+        for positions in rounds(batch):
+            await together(connection, these := [runs[position] for position in positions])
+            if any(run.wrote and run.raised for run in these):
+                raise _Spoiled
+
+    def _unavailable(self, error: Exception) -> Failure:
+        verb = "write to" if self._writes else "read"
+        return self._faults(f"The Hub cannot {verb} its database: {postgres.cause(error)}.")
+
+
+def _locking(batch: list[Work]) -> str:
+    """Every node takes locks in the same order, so none can deadlock."""
+    scopes = [work.scope for work in batch if work.scope is not None]
+    if len(scopes) < len(batch):
+        return _ALONE
+    keys = sorted({zlib.crc32(scope.encode(errors="replace")) >> 1 for scope in scopes})
+    return (
+        f"{_BEGIN}; SELECT pg_advisory_xact_lock_shared({STORE_LOCK}, 0); "
+        f"SELECT pg_advisory_xact_lock({SCOPE_LOCKS}, key) FROM unnest(ARRAY{keys}) AS key"
+    )
+
+
+def _is_one_jobs_fault(error: Exception) -> bool:
+    return str(getattr(error, "sqlstate", "")).startswith(_ONE_JOBS_FAULT)
+
+
+async def _rolled_back(connection: Connection[Any]) -> bool:
+    with contextlib.suppress(*postgres.faults()):
+        return bool(await connection.execute("ROLLBACK"))
+    return False
+
+
+class PostgresStore:
+    def __init__(self, url: str) -> None:
+        self._url, self._channel = url, channel.Channel(url)
+        self._reader, self._writer = _Session(url, None), _Session(url, self._channel)
+        self.listening, self.nodes = self._channel.listening, channel.nodes
+
+    @property
+    def node(self) -> int | None:
+        return self._channel.node
+
+    async def read(self, job: Job[T], scope: str | None = None) -> T:
+        try:
+            return await self._reader.batches.add(job)
+        except NeedsWrite:
+            return await self.write(job, scope)
+
+    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
+        return await self._writer.batches.add(job, scope, lane)
+
+    async def dump(self) -> AsyncIterator[Chunk]:
+        async with (
+            _patiently(self._url) as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            for table in await _tables(connection):
+                cursor = await connection.cursor(f'SELECT * FROM "{table}"')
+                while rows := await cursor.fetch(CHUNK):
+                    yield Chunk(table, list(rows[0].keys()), list(map(tuple, rows)))
+
+    async def load(self, chunks: AsyncIterator[Chunk]) -> None:
+        async with _patiently(self._url) as connection:
+            await connection.execute(_ALONE)
+            refuse_occupied(await connection.fetchval("SELECT count(*) FROM accounts"))
+            for table in await _tables(connection):
+                await connection.execute(f'DELETE FROM "{table}"')
+            async for table, columns, rows in chunks:
+                await connection.copy_records_to_table(table, columns=columns, records=rows)
+            await connection.execute("COMMIT")
+
+    async def aclose(self) -> None:
+        await self._reader.close()
+        await self._writer.close()
+
+
+@contextlib.asynccontextmanager
+async def open_store(url: str, *, create: bool = True) -> AsyncIterator[PostgresStore]:
+    """Open the Hub's schema, creating and migrating it if need be. Nodes may do this at once."""
+    async with _patiently(url) as connection:
+        await connection.execute(_ALONE)
+        if not await connection.fetchval("SELECT to_regnamespace($1)", SCHEMA):
+            if not create:
+                raise UsageError("That PostgreSQL database holds no Hub. Check --db.")
+            await connection.execute(f"CREATE SCHEMA {SCHEMA}")
+        await together(
+            connection, [run := Run(lambda tx: migrate(tx, "The database"), writable=True)]
+        )
+        if run.raised:
+            raise run.outcome
+        await connection.execute("COMMIT")
+    async with contextlib.aclosing(store := PostgresStore(url)):
+        yield store
+
+
+@contextlib.asynccontextmanager
+async def _patiently(url: str) -> AsyncIterator[Connection[Any]]:
+    """A connection for work that takes as long as the tables are large."""
+    faults = postgres.faults()
+    try:
+        connection = await postgres.connect(url, None, search_path=SCHEMA, statement_timeout="0")
+        try:
+            if connection.get_server_version().major < 14:
+                raise UsageError("A Hub needs PostgreSQL 14 or later. Upgrade the server.")
+            yield connection
+        finally:
+            connection.terminate()
+    except faults as error:
+        raise postgres.cannot_open(error) from None
+
+
+async def _tables(connection: Connection[Any]) -> list[str]:
+    rows = await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = $1", SCHEMA)
+    return [row[0] for row in rows]
