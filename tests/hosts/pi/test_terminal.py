@@ -156,3 +156,15 @@ def test_an_export_has_the_rows_that_were_drawn(pi_setup, pi_terminal, extension
     assert "────" in row["resultHtmlCollapsed"]
     assert "end&quot;" in row["resultHtmlExpanded"]
     assert "s3cret" not in str(row)
+
+
+def test_a_set_up_that_waits_for_a_person_is_not_late(pi_setup, terminal, extension):
+    source = """
+        @ext.on("session_start")
+        async def greet(event, ctx):
+            await ctx.ui.confirm("Nobody answers", timeout=1.5)
+            await ctx.ui.notify("Set up.")
+    """
+    setup = pi_setup(extension(source), env={"PILLION_LOAD_TIMEOUT": "1"})
+    screen = terminal(setup.argv(), cwd=setup.cwd, env=setup.env)
+    assert "still running" not in screen.wait_for("Set up")

@@ -128,6 +128,12 @@ export class Session {
     }
   }
 
+  /** Wait for any dialog that is open in the terminal, and say whether there was one. */
+  async answered() {
+    const closed = this.shared.dialogs.then(() => true);
+    return this.ctx.mode === "tui" && !(await within(0, closed)) && closed;
+  }
+
   /** Pi is still idle for a while after it has taken a user's message. */
   expectRun() {
     if (!this.ctx.isIdle()) return;

@@ -95,7 +95,9 @@ export class Worker {
   async start() {
     if (this.process.gone || !this.manifest) return;
     const setUp = this.#setUp();
-    if (await within(LOAD_MS, setUp)) return;
+    do {
+      if (await within(LOAD_MS, setUp)) return;
+    } while (await this.session.answered());
     this.overdue = new Error(
       `A lifespan or session_start handler of ${this.name} is still running after ` +
         `${LOAD_MS / 1000} s. Until it ends, the tools there fail and the guards block. ` +
