@@ -38,6 +38,7 @@ def scratch_env(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "USERPROFILE": str(home),
         "PILLION_HOME": str(home / "pillion"),
+        "XDG_RUNTIME_DIR": str(home / "run"),
         "PI_OFFLINE": "1",
         "PI_TELEMETRY": "0",
         "NO_PROXY": direct,
