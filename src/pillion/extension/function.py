@@ -38,7 +38,7 @@ class FunctionTool(Tool):
         scope: Mapping[str, Any],
     ) -> None:
         _check(function, options)
-        signature = Signature(function, scope)
+        signature = Signature(function, scope, options.get("prepare"))
         super().__init__(extension, _describe(function, signature, options), signature, options)
         self.function = function
         self.operation = Operation(self.descriptor, signature, self._handle)

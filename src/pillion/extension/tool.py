@@ -105,6 +105,7 @@ class ToolOptions(Policy, Presentation, total=False):
     """The options of `@ext.tool`, which docs/tools.md describes."""
 
     concurrent: bool
+    prepare: Callable[[Json], Json]
 
 
 class Arguments(Schemas, Protocol):

@@ -59,9 +59,12 @@ class Signature:
     """Types are read on first use, so an annotation may name a class defined further down."""
 
     def __init__(
-        self, function: Callable[..., Any], scope: Mapping[str, Any] | None = None
+        self,
+        function: Callable[..., Any],
+        scope: Mapping[str, Any] | None = None,
+        prepare: Callable[[Json], Json] | None = None,
     ) -> None:
-        self._function, self._scope = function, dict(scope or {})
+        self._function, self._scope, self._prepare = function, dict(scope or {}), prepare
         signature, bound = inspect.signature(function), _bound_keywords(function)
         free = [each for name, each in signature.parameters.items() if name not in bound]
         self._signature = signature.replace(parameters=free)
@@ -96,7 +99,7 @@ class Signature:
 
     def decode(self, data: Json) -> Json:
         """The same arguments, with a model's usual slips undone."""
-        decoded: Json = self._shape.decode(data)
+        decoded: Json = self._shape.decode(self._prepare(data) if self._prepare else data)
         return decoded
 
     def parse(self, data: Json) -> Json:
