@@ -184,3 +184,9 @@ def test_the_environment_gives_credentials_and_url_passwords(monkeypatch):
 def test_the_first_field_that_is_the_marker_is_named():
     assert find_marker({"a": f"see {MARKER}", "b": [1, {"c": MARKER}], "d": MARKER}) == "b.1.c"
     assert find_marker({"a": f"see {MARKER}"}) is None
+
+
+def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
+    schema = {"patternProperties": {"(a|aa)+$": {"writeOnly": True}}}
+    key = "a" * 80 + "!"
+    assert redact({key: "x", "b": "y"}, schema) == {key: MARKER, "b": "y"}

@@ -47,7 +47,7 @@ def check(source: str, python: str | None) -> None:
 
 
 def _load_natively() -> None:
-    """All but index.js, whose imports only Pi's loader can resolve."""
+    """All but pillion.js, whose imports only Pi's loader can resolve."""
     modules = [file.as_uri() for file in launch.SHIM.glob("*.mjs")]
     script = "Promise.all(process.argv.slice(1).map((url) => import(url)))"
     done = subprocess.run(["node", "-e", script, *modules], capture_output=True, errors="replace")

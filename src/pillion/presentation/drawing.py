@@ -93,6 +93,11 @@ class Canvas:
         return "".join(parts)
 
 
+def paint(content: RenderableType, theme: Mapping[str, str] | None) -> list[str]:
+    """Lines for a place whose width is not known. With no theme they are plain."""
+    return [line.rstrip() for line in Canvas(theme, color=bool(theme)).lines(content, 100)]
+
+
 class _Console(Console):
     def get_style(self, name: str | Style, *, default: Style | str | None = None) -> Style:
         """Rich looks up only a whole name in the theme. This also reads `bold accent`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -123,10 +122,12 @@ def _fields(schema: Schema, key: str) -> list[Any]:
 
 
 def _matches(pattern: str, key: str) -> bool:
+    import regex  # it has a time limit, and both the pattern and the key may be a daemon's
+
     try:
-        return re.search(pattern, key) is not None
-    except re.error:  # another dialect's pattern may still be guarding a secret
-        return True
+        return regex.search(pattern, key, timeout=0.01) is not None
+    except (regex.error, TimeoutError, RecursionError, OverflowError):
+        return True  # it may still be guarding a secret
 
 
 def _item(schema: Schema, index: int) -> Any:

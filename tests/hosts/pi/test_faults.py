@@ -82,6 +82,13 @@ def test_a_guard_that_dies_blocks_and_the_next_call_restarts_it(each_pi, extensi
     assert "state was lost" in pi.errors[0]
 
 
+def test_a_worker_that_dies_while_idle_comes_back_unasked(pi, extension, notes):
+    host = pi(extension('ext.on("session_start", lambda: note(os.getpid()))'))
+    os.kill(int(notes()[0]), signal.SIGKILL)
+    host.wait_for(lambda: len(notes()) == 2)
+    assert alive(int(notes()[1]))
+
+
 def test_a_worker_that_keeps_dying_stays_down_and_blocks(pi, extension):
     host = pi(extension(GUARD))
     host.start(*[call("bash", command="crash")] * 6).wait()

@@ -104,7 +104,7 @@ class Client(FrontEnd):
 def _lines(content: RenderableType) -> list[str]:
     if isinstance(content, str):
         return content.split("\n")
-    from pillion.hosts.pi.painter import paint
+    from pillion.presentation.drawing import paint
 
     return paint(content, None)
 

@@ -12,7 +12,7 @@ from pillion.extension.bridge import unless_aborted
 from pillion.extension.host import Component, ContextUsage, Delivery, Host, Placement, ToolInfo
 from pillion.extension.sequence import refused
 from pillion.hosts.pi.channel import Channel
-from pillion.hosts.pi.painter import Painter, paint
+from pillion.hosts.pi.painter import Painter
 from pillion.messages import Content, CustomMessage, ToolResult
 from pillion.presentation.text import clean
 
@@ -81,6 +81,8 @@ class PiHost(Host):
 
     async def set_status(self, key: str, text: RenderableType | None) -> None:
         if text is not None and not isinstance(text, str):
+            from pillion.presentation.drawing import paint
+
             text = " ".join(paint(text, await self.channel.request("theme")))
         await self.channel.request("setStatus", key, text)
 
@@ -95,6 +97,8 @@ class PiHost(Host):
             self.painter.widgets[key] = content
             await self.channel.request("drawWidget", key, placement)
         else:
+            from pillion.presentation.drawing import paint
+
             await self.channel.request("setWidget", key, paint(content, None), placement)
 
     async def get_all_tools(self) -> list[ToolInfo]:

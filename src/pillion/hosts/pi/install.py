@@ -15,7 +15,7 @@ from pillion.hosts.pi.launch import SHIM
 from pillion.packages import Entry, files
 from pillion.packages.record import ARCHIVES, FILE, Record
 
-_ENTRY_POINTS = ("index.js", "package.json")
+_ENTRY_POINTS = ("pillion.js", "package.json")
 
 
 def agent_dir() -> Path:

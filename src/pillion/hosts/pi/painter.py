@@ -100,10 +100,3 @@ class Painter:
                 return self.widgets.get(item["key"], "")
             case _:
                 return self.component.render(item["width"]) if self.component else ""
-
-
-def paint(content: RenderableType, theme: dict[str, str] | None) -> list[str]:
-    """Lines for a place whose width Pi does not tell. With no theme they are plain."""
-    from pillion.presentation.drawing import Canvas
-
-    return [line.rstrip() for line in Canvas(theme, color=bool(theme)).lines(content, 100)]

@@ -74,14 +74,19 @@ export class Worker {
       for (const [source] of this.members) this.session.failures.set(source, loaded.failed[source]);
       this.#adopt(loaded.manifest);
       if (this.session.ownTools) await python.request("recall", this.session.ownTools);
-      void python.ended.then((gone) => {
-        if (!this.session.over)
-          this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
-      });
+      // A later tick never comes if it ended because Pi is exiting.
+      void python.ended.then((gone) => setImmediate(() => this.#lost(gone)));
     } catch (error) {
       python.kill("could not load");
       for (const [source] of this.members) this.session.failures.set(source, messageOf(error));
     }
+  }
+
+  /** Background work, such as a link to a room, must not wait for the next call. @param {Gone} gone */
+  #lost(gone) {
+    if (this.session.over) return;
+    this.session.warn(`${gone.message} Its state was lost.${this.#log}`);
+    if (this.started) this.revive().catch(() => {}); // the next use reports why not
   }
 
   /** @param {Manifest} manifest */
