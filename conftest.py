@@ -18,6 +18,8 @@ TOOLS = ROOT / ".tools"
 PI_VERSIONS = ("1.11.0", "0.85.1")
 
 Terminal = runpy.run_path(str(ROOT / "tests" / "terminal.py"))["Terminal"]
+MCP_HOSTS = ("mcp-2026", "mcp-2025")
+MCP_GAPS = runpy.run_path(str(ROOT / "tests" / "hosts" / "mcp" / "gaps.py"))["GAPS"]
 
 
 @pytest.fixture(autouse=True)
@@ -85,18 +87,32 @@ def each_pi(pillion_pi, pi_path):
     return functools.partial(pillion_pi, pi=pi_path)
 
 
-@pytest.fixture(params=["in-process", "native", *(f"pi-{version}" for version in PI_VERSIONS)])
+def pytest_collection_modifyitems(items):
+    """MCP has no conversation, so it takes only the conformance suite, less its known gaps."""
+
+    def applies(item):
+        name = getattr(item, "callspec", None) and item.callspec.params.get("host_name")
+        return name not in MCP_HOSTS or (
+            item.path.parent.name == "conformance" and item.originalname not in MCP_GAPS
+        )
+
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(params=["in-process", "native", *MCP_HOSTS, *(f"pi-{v}" for v in PI_VERSIONS)])
 def host_name(request):
     return request.param
 
 
 @pytest.fixture
-def host(host_name, pillion_host, pillion_run, pillion_pi):
+def host(host_name, pillion_host, pillion_run, pillion_mcp, pillion_pi):
     """`host(*sources, cwd=, allow=, ui=)` starts each host in turn."""
     if host_name == "in-process":
         return pillion_host
     if host_name == "native":
         return pillion_run
+    if host_name in MCP_HOSTS:
+        return functools.partial(pillion_mcp, handshake=host_name == "mcp-2025")
     return functools.partial(pillion_pi, pi=find_pi(host_name.removeprefix("pi-")))
 
 

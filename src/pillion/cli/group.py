@@ -22,6 +22,7 @@ COMMANDS = {
     "update": ("install:update", "Upgrade installed extensions, and Pi's copy of the shim."),
     "list": ("install:list_installed", "List installed extensions."),
     "serve": ("serve:serve", "Run an extension as a daemon that conversations share."),
+    "mcp": ("mcp:mcp", "Serve extensions to any MCP client."),
     "approve": ("approve:approve", "Answer a daemon's requests for approval."),
     "metrics": ("metrics:metrics", "Show how a daemon's operations have been used."),
     "hub": ("hub:hub", "Run a Hub for rooms, or manage its accounts."),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pillion.testing.driver import Dialog, Driver, Run
     from pillion.testing.host import Host
+    from pillion.testing.mcp import Mcp
     from pillion.testing.model import scripted
     from pillion.testing.native import Native
     from pillion.testing.pi import Pi
@@ -20,6 +21,7 @@ __all__ = [
     "Dialog",
     "Driver",
     "Host",
+    "Mcp",
     "ModelServer",
     "Native",
     "Pi",
@@ -36,6 +38,7 @@ _MODULES = {
     "Dialog": "driver",
     "Driver": "driver",
     "Host": "host",
+    "Mcp": "mcp",
     "ModelServer": "server",
     "Native": "native",
     "Pi": "pi",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pillion.testing import Host, Native, Pi
+    from pillion.testing import Host, Mcp, Native, Pi
 
 
 @pytest.fixture
@@ -37,3 +37,12 @@ def pillion_run() -> Iterator[Callable[..., Native]]:
 
     with contextlib.ExitStack() as started:
         yield lambda *sources, **options: started.enter_context(Native(*sources, **options))
+
+
+@pytest.fixture
+def pillion_mcp() -> Iterator[Callable[..., Mcp]]:
+    """Start extensions behind the MCP server, with the arguments of `pillion.testing.Mcp`."""
+    from pillion.testing import Mcp
+
+    with contextlib.ExitStack() as started:
+        yield lambda *sources, **options: started.enter_context(Mcp(*sources, **options))

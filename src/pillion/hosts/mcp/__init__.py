@@ -1,0 +1,1 @@
+"""Extensions as an MCP server, and through it in Claude Code and Codex."""

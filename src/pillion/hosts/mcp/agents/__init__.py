@@ -1,0 +1,1 @@
+"""Claude Code and Codex: an MCP server, and hooks that ask it."""

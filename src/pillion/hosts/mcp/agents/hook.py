@@ -1,0 +1,77 @@
+"""Pillion's hook for Claude Code and Codex: `python -I -S hook.py guard|start|event|wait HOST_PID`.
+
+It passes the payload to the MCP server that the same host started, and prints the answer. It runs
+on each guarded call, so it imports only what is built into the interpreter.
+"""
+
+import _socket
+import posix
+import sys
+import time
+
+PROTOCOL = b"pillion-hook/1"
+STARTING = 15
+"""Seconds to wait for a server that is not there yet."""
+SILENCE = 30
+"""Seconds without a word from a server, which speaks every few while it works."""
+
+
+def ask(name: str, verb: str, payload: bytes) -> bytes:
+    channel = _socket.socket(_socket.AF_UNIX)
+    try:
+        channel.settimeout(None if verb == "wait" else SILENCE)
+        channel.connect(name)
+        channel.sendall(b"%b %b %d\n%b" % (PROTOCOL, verb.encode(), len(payload), payload))
+        reply = b""
+        while not reply.endswith(b"\0"):
+            if not (more := channel.recv(1 << 20)):
+                raise EOFError("its server ended")
+            reply = (reply + more).lstrip(b".")
+        return reply[:-1]
+    finally:
+        channel.close()
+
+
+def find(host: str, payload: bytes) -> str | None:
+    """Codex has a server for each thread, and each says how likely it is to be the one."""
+    names = [name for name in posix.listdir() if name.startswith(f"{host}.") and lives(name)]
+    if len(names) > 1:
+        names.sort(key=lambda name: (ask(name, "rank", payload), posix.stat(name).st_mtime))
+    return names[-1] if names else None
+
+
+def lives(name: str) -> bool:
+    try:
+        posix.kill(int(name.partition(".")[2]), 0)
+    except OSError:
+        return False
+    return True
+
+
+def answer(verb: str, host: str) -> bytes:
+    payload = sys.stdin.buffer.read()
+    posix.chdir(__file__.rpartition("/")[0] + "/run")  # a socket's path must be short
+    deadline = time.monotonic() + (0 if verb == "event" else STARTING)
+    while not (name := find(host, payload)):
+        if time.monotonic() >= deadline:
+            raise LookupError("its MCP server is not running")
+        time.sleep(0.05)
+    return ask(name, verb, payload)
+
+
+def main(verb: str, host: str) -> int:
+    try:
+        reply = answer(verb, host)
+        status = int(reply[:1])
+    except Exception as error:
+        fault = f"Pillion could not be asked ({error}). Reconnect it in /mcp, or run "
+        fault += "`pillion doctor`. Deleting its hook from the settings turns its guards off."
+        # To the host, 2 blocks the call, and any other failure lets it through.
+        status = {"guard": 2, "start": 1}.get(verb, 0)
+        reply = b" " + (fault.encode() if status else b"")
+    (sys.stderr if status else sys.stdout).buffer.write(reply[1:])
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

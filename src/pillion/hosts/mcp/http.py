@@ -1,0 +1,101 @@
+"""Streamable HTTP, behind a token and a check of the host and the origin."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import mcp_types as types
+import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Scope, Send
+
+from pillion import eventloop
+from pillion.errors import UsageError
+from pillion.hosts.daemon.access import Access, Grant
+from pillion.hosts.mcp.server import MAX_FRAME_BYTES, McpServer
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+    names: Sequence[str]
+    """Further host names that it answers to."""
+    token: str
+
+
+async def serve(
+    server: McpServer, address: Address, ready: Callable[[str], None], ended: asyncio.Event
+) -> None:
+    eventloop.allow_many_connections()
+    listener = _listen(address)
+    ip, port = listener.getsockname()[:2]
+    public = not ipaddress.ip_address(ip).is_loopback
+    access = Access({address.token: Grant()}, [address.host, *address.names], public=public)
+    sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_FRAME_BYTES)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        await (_refusal(scope, access) or sessions.handle_request)(scope, receive, send)
+
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+    )
+    web = _Web(config)
+    async with sessions.run():
+        serving = asyncio.create_task(web.serve([listener]))
+        ready(f"http://[{ip}]:{port}" if ":" in ip else f"http://{ip}:{port}")
+        await ended.wait()
+        await server.stop()
+        # Stopped calls get their answers. Other streams stay open for as long as clients like.
+        if web.server_state.tasks:
+            await asyncio.wait(web.server_state.tasks, timeout=0.5)
+        for connection in list(web.server_state.connections):
+            connection.transport.abort()
+        web.should_exit = web.force_exit = True
+        await serving
+
+
+class _Web(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are the process's
+
+
+def _listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server((address.host, address.port), family=family, backlog=1024)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {address.host}:{address.port}: {error.strerror}. "
+            "Choose another --host or --port."
+        ) from None
+
+
+def _refusal(scope: Scope, access: Access) -> JSONResponse | None:
+    headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+    if not access.welcomes(headers.get(b"host", ""), headers.get(b"origin")):
+        return _error(403, "This host or origin is not allowed. The owner can pass --allow-host.")
+    scheme, _, token = headers.get(b"authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not access.identify(token.strip()):
+        return _error(401, "Send the server's token as `Authorization: Bearer TOKEN`.")
+    if scope["path"].rstrip("/") not in ("", "/mcp"):
+        return _error(404, "The endpoint is /mcp.")
+    return None
+
+
+def _error(status: int, message: str) -> JSONResponse:
+    error = {"code": types.INVALID_REQUEST, "message": message}
+    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, challenge)
