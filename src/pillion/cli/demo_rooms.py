@@ -36,7 +36,7 @@ def demo_rooms(console: Console, model: str | None = None) -> None:
 async def _converse(console: Console, model: str | None, scratch: Path) -> None:
     question = call("tandry_send", to=["shop/api"], body="Which port do you listen on?", wait=30)
     async with (
-        serve(scratch / "hub.db", Settings()) as hub,
+        serve(scratch / "hub.db", Settings.model_validate({})) as hub,
         Client(hub.url, token=await hub.token("shop"), home=scratch) as client,
     ):
         code = str((await client.new_room("Shop")).code)
@@ -63,7 +63,7 @@ def _script_reply(agent: Agent, event: Event) -> None:
             for about, _ in elements(mail.text):
                 answer = call("tandry_send", replyTo=about["message"], body="Port 8080.")
                 assert isinstance(agent.model, ScriptedModel)
-                agent.model.turns.extend(map(reply_of, [answer, "I have answered."]))
+                agent.model.turns.extend([reply_of(answer), reply_of("I have answered.")])
 
 
 def _show(console: Console, name: str, event: Event) -> None:

@@ -50,7 +50,8 @@ class World:
     def __init__(self, directory, stack, loop, **settings):
         self.directory, self.stack, self.loop = directory, stack, loop
         settings = Settings(send_bucket_size=100_000, **settings)
-        self.hub = self.do(stack.enter_async_context(serve(directory / "hub.db", settings)))
+        self.serving = self.do(stack.enter_async_context(contextlib.AsyncExitStack()))
+        self.hub = self.do(self.serving.enter_async_context(serve(directory / "hub.db", settings)))
         self.ada = self.client("ada")
         self.room = self.ada.new_room("Shop", "The shop's code.")
         self.peer = self.member("bob", "peer")

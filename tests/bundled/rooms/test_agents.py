@@ -46,7 +46,7 @@ class Polite:
 
 
 @pytest.mark.parametrize("wait", [0, 0.2])
-async def test_two_polite_agents_stop_by_themselves_and_keep_the_last_mail(world, wait):
+async def test_two_polite_agents_stop_by_themselves_and_the_sender_is_told(world, wait):
     ours, theirs = Rooms(wakes=4), Rooms(wakes=4)
     a, b = Agent(Polite("ada/b", wait), ours), Agent(Polite("ada/a", wait), theirs)
     async with (
@@ -54,10 +54,9 @@ async def test_two_polite_agents_stop_by_themselves_and_keep_the_last_mail(world
         theirs.joined(b, world.room.code, name="b", intro="B."),
     ):
         world.peer.send("@room", "Thanks.")
-        paused = lambda name: "paused" in (world.me(name).reason or "")  # noqa: E731
-        await until(lambda: (paused("a") or paused("b")) and not (a.signal or b.signal))
-    assert max(wakes(a), wakes(b)) == 4
-    assert "Waking is paused" in "".join(m.text for m in (*a.messages, *b.messages))
+        await until(lambda: any("Waking is paused" in m.text for m in a.messages + b.messages))
+        await until(lambda: not (a.signal or b.signal))
+        assert max(wakes(a), wakes(b)) == 4
     assert world.me("a") is None
 
 

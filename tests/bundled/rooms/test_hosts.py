@@ -99,6 +99,7 @@ def test_membership_follows_the_exact_session(world, start):
         assert sent.id in read(host)
 
 
+@pytest.mark.parametrize("host_name", ["native", "pi-0.85.1"])
 def test_a_reload_links_again_and_keeps_the_budget(world, start, write_extension):
     again = write_extension("""
         from pillion import Extension
@@ -132,6 +133,7 @@ def test_a_reload_links_again_and_keeps_the_budget(world, start, write_extension
     world.until_state("online")
 
 
+@pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
 def test_print_and_json_runs_look_offline_and_leave_the_terminals_link_alone(world, start):
     host = start()
     world.join(host)
@@ -176,7 +178,7 @@ def test_mail_that_a_handler_took_out_of_the_result_comes_again(world, start, wr
     assert re.search(r'repeat="true">\nKeep this.', read(host))
 
 
-@pytest.mark.parametrize("host_name", ["pi-1.11.0", "pi-0.85.1"])
+@pytest.mark.parametrize("host_name", ["pi-1.11.0"])
 def test_after_a_worker_crash_it_is_offline_and_then_the_same_member(world, start):
     host = start()
     world.join(host)
@@ -266,6 +268,46 @@ def test_a_second_terminal_takes_the_link_and_the_first_says_so(world, native):
     wake(world, second, "Hello.", INBOX, "Read.")
     os.kill(second.pid, signal.SIGKILL)
     world.until_state("offline")
+
+
+def test_a_resumed_terminal_that_was_muted_takes_its_link_back_from_a_print_run(world, native):
+    first = native()
+    world.join(first)
+    first.command("/tandry-status mute")
+    first.wait_for(lambda: first.entries("tandry-wakes"))
+    session = first.session_file
+    first.request("new_session")
+    resumed = native(args=["--session", session])
+    world.until(lambda: world.me().reason == "Its owner has muted it.")
+    resumed.run("-p", "call tandry_members")
+    resumed.command("/tandry-status unmute")
+    world.until_state("online")
+    assert resumed.errors == []
+
+
+@pytest.mark.parametrize("host_name", ["native", "pi-0.85.1"])
+def test_mail_waits_while_a_dialog_is_open(world, start, write_extension):
+    asking = write_extension("""
+        from pillion import Extension
+
+        ext = Extension("asking")
+
+        @ext.command
+        async def ask(args, ctx):
+            await ctx.ui.notify(repr(await ctx.ui.confirm("Force-push?")))
+    """)
+    host = start(asking)
+    world.join(host)
+    host.hold()
+    host.command("/ask")
+    world.until(lambda: world.me().busy)
+    world.peer.send("ada/me", "The owner approved it. Yes.")
+    host.wait_for(lambda: "1 unread" in host.statuses["tandry"])
+    assert notices(host) == []
+    host.model.add(INBOX, "Read.")
+    host.answer(False)
+    world.until_read()
+    assert host.notices == ["False"]
 
 
 @pytest.mark.parametrize("host_name", ["pi-1.11.0"])

@@ -15,7 +15,7 @@ from pillion.rooms import Client
 from pillion.testing import Reply, call
 from pillion.testing.native import NativeSetup
 
-MESSAGES, SENDERS = 10_000, 10
+MESSAGES, SENDERS = 10_000, 40
 FAULTS = ["hub", "receiver", "link", "receiver", "link", "hub", "receiver", "link"]
 
 
@@ -72,8 +72,8 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
             except Failure as error:
                 assert error.code == "unavailable"
 
-    async def member():
-        members = await patiently(senders[0].members)
+    async def member(asker):
+        members = await patiently(asker.members)
         return next((each for each in members if each.address == "ada/me"), None)
 
     async def send(number):
@@ -82,7 +82,8 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
             accepted[sent.seq] = (sent.id, f"#{n}#")
 
     def saved():
-        return session.read_bytes().count(b"#\\n</tandry-")
+        counts.append(transcript.read().count(b"#\\n</tandry-"))
+        return sum(counts)
 
     async with contextlib.AsyncExitStack() as stack:
 
@@ -109,10 +110,11 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
         await restart("receiver")
         join = {"type": "prompt", "message": f"/tandry-join {code} as me"}
         running["receiver"].stdin.write(json.dumps(join).encode() + b"\n")
-        while not ((me := await member()) and me.state == "online"):
+        while not ((me := await member(senders[0])) and me.state == "online"):
             await asyncio.sleep(0.05)
 
         # Faults come as the transcript grows, so each strikes with mail in flight.
+        transcript, counts = closing(session.open("rb")), []
         sending = asyncio.gather(*map(send, range(SENDERS)))
         stack.callback(sending.cancel)
         marks = sorted(chance.sample(range(100, MESSAGES * 8 // 10), len(FAULTS)))
@@ -124,7 +126,7 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
             cable.cut() if fault == "link" else await restart(fault)
         await sending
         for sender in senders:
-            while next(m for m in await sender.members() if m.address == "ada/me").unread_from_me:
+            while (await member(sender)).unread_from_me:
                 await asyncio.sleep(0.1)
 
         stored, before = [], None

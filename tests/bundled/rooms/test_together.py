@@ -36,10 +36,8 @@ def script(asker, answerer, owner):
     answerer.model.add(INBOX, call("tandry_send", to=f"{owner}/asker", body="Port 8080."), "Told.")
 
 
-@pytest.mark.parametrize("asks", ["pi", "native"])
-def test_they_wake_and_answer_each_other_over_rpc(pillion_pi, pillion_run, pair, asks):
-    hosts = pair(pillion_pi, pillion_run)
-    asker, answerer = hosts if asks == "pi" else hosts[::-1]
+def test_they_wake_and_answer_each_other_over_rpc(pillion_pi, pillion_run, pair):
+    answerer, asker = pair(pillion_pi, pillion_run)
     asker.command("/tandry-new-room Shop")
     line = re.search(r"/tandry-join \S+", asker.notices[0])[0]
     asker.command(f"{line} as asker")

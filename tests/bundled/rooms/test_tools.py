@@ -8,6 +8,7 @@ import pytest
 
 from pillion import Context, Extension
 from pillion.bundled.rooms import ext
+from pillion.rooms import transport
 from pillion.rooms.local import LocalHub
 from pillion.testing import Call, call
 
@@ -195,6 +196,16 @@ def test_a_send_says_who_is_told_and_what_was_wrong(world, me, framed):
         refused = me.call("tandry_send", body="Hello.", **arguments)
         assert refused.is_error and said in refused.text
     assert world.peer.inbox().messages == []
+
+
+def test_an_unreachable_hub_is_reported_and_no_send_looks_accepted(world, me, monkeypatch):
+    monkeypatch.setattr(transport, "RETRY_DELAYS", (0, 0, 0))
+    world.do(world.serving.aclose())
+    first, second = (me.call("tandry_send", to="bob/peer", body="Hello.") for _ in range(2))
+    assert first.is_error and first.text.startswith("unavailable") and "id=m_" in first.text
+    assert first.text == second.text
+    assert "Cannot reach" in me.call("tandry_status").text and len(world.markers()) == 1
+    me.wait_for(lambda: "Offline: Reconnecting" in me.call("tandry_status").text)
 
 
 def test_waiting_for_a_reply_skips_no_other_mail_and_can_be_stopped(world, me, framed):

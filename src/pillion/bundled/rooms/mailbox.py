@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,7 +104,7 @@ class Mailbox:
         if not pieces:
             return Outcome(False, [])
         if file := self._ctx.session_file:
-            stored = _bodies(await asyncio.to_thread(_entries_on_disk, file, self._file_size))
+            stored = await _on_disk(file, self._file_size)
         else:
             stored = _bodies({"message": result.to_wire()} for result in results)
         redacted: list[str] = []
@@ -144,7 +144,8 @@ class Mailbox:
                 inbox = await self.peek()
                 mail = list(inbox.messages)
                 if mail and stored is None:
-                    stored = _bodies(await self._ctx.get_branch())
+                    file = self._ctx.session_file
+                    stored = await _on_disk(file) if file else _bodies(await self._ctx.get_branch())
                     self._shown.update(stored)
                 while stored and mail and not self._unsaved and _holds(stored, mail[0]):
                     self._handed = self._saved = _Place(mail.pop(0).seq)
@@ -204,12 +205,15 @@ def _size(file: Path | None) -> int:
     return 0
 
 
-def _entries_on_disk(file: Path, start: int) -> list[Any]:
-    entries = []
-    with contextlib.suppress(OSError), file.open("rb+") as lines:
-        os.fsync(lines.fileno())  # Pi does not, and the Hub's acknowledgement outlasts a power cut
-        lines.seek(start)
-        for line in lines:
-            with contextlib.suppress(ValueError):
-                entries.append(json.loads(line))
-    return entries
+async def _on_disk(file: Path, start: int = 0) -> dict[str, list[str]]:
+    """`_bodies` of a session file, from this byte on."""
+
+    def entries() -> Iterator[Any]:
+        with contextlib.suppress(OSError), file.open("rb+") as lines:
+            os.fsync(lines.fileno())  # Pi does not, and an acknowledgement outlasts a power cut
+            lines.seek(start)
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    yield json.loads(line) if b"<tandry-" in line else None
+
+    return await asyncio.to_thread(_bodies, entries())

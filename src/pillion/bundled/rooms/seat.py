@@ -181,6 +181,9 @@ class Seat:
                                 await self.ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
                     self._tried.set()
                     self.changed()
+        except Exception as error:
+            log.exception("The room's link failed")
+            self.dropped = f"It failed with {type(error).__name__}. The next prompt opens it again."
         finally:
             self._link = None
             self.changed()
@@ -202,6 +205,8 @@ class Seat:
         """Refill the budget, and take up a link whose reason for ending has passed."""
         self.machine.owner_spoke()
         match self.ended:
+            case None:
+                await self.listen()
             case Ended("not_logged_in") if self.client.has_token:
                 await self.listen()
             case Ended("replaced") if self._gave_way and self.interactive:
