@@ -35,7 +35,7 @@ BODY = "The migration passes on staging. Could you check the index on orders bef
 class Server(NamedTuple):
     port: int
     pid: int
-    db: Path
+    db: Path | str
     token: str
 
 
@@ -45,13 +45,14 @@ class Member(NamedTuple):
 
 
 @contextlib.contextmanager
-def start(db: Path, *, bare: bool = False) -> Iterator[Server]:
+def start(db: Path | str, *, bare: bool = False) -> Iterator[Server]:
     env = {k: v for k, v in os.environ.items() if not k.startswith("PILLION_HUB_")}
     env["PILLION_HUB_SEND_BUCKET_SIZE"] = "1000000000"  # still charged and stored on each send
     hub = [sys.executable, "-m", "pillion", "hub", "--db", db]
     argv = [sys.executable, "-m", "bench.hub_bare", db] if bare else [*hub, "--port", "0"]
     token = "none" if bare else subprocess.check_output([*hub, "token", "ada"], text=True).strip()
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, env=env) as process:
+    quiet = subprocess.DEVNULL  # a new Hub prints its set-up link. A fault fails the benchmark
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=quiet, env=env) as process:
         try:
             yield Server(int(process.stdout.readline().split(b":")[-1]), process.pid, db, token)
         finally:
@@ -83,20 +84,21 @@ def send(http: Http, sender: Member, to: Member) -> Awaitable[bytes]:
     return http.call("send", sender.headers, id=new_id("m"), to=[to.address], body=BODY)
 
 
-async def sends_a_second(server: Server, members: list[Member]) -> float:
-    """Each member writes to the next one, as fast as it is answered."""
-    connections = [await Http.open(server.port) for _ in members]
+async def sends_a_second(nodes: list[Server], rooms: list[list[Member]], seconds=0.7) -> float:
+    """Each member writes to the next in its room as fast as it is answered, on nodes in turn."""
+    pairs = [(room[n], room[n - 1]) for room in rooms for n in range(len(room))]
+    connections = [await Http.open(nodes[n % len(nodes)].port) for n in range(len(pairs))]
     began = time.perf_counter()
 
-    async def keep_sending(http: Http, number: int) -> int:
+    async def keep_sending(http: Http, pair: tuple[Member, Member]) -> int:
         count = 0
-        while time.perf_counter() < began + 0.7:
-            await send(http, members[number], members[number - 1])
+        while time.perf_counter() < began + seconds:
+            await send(http, *pair)
             count += 1
         http.transport.close()
         return count
 
-    counts = await asyncio.gather(*map(keep_sending, connections, range(len(members))))
+    counts = await asyncio.gather(*map(keep_sending, connections, pairs))
     return sum(counts) / (time.perf_counter() - began)
 
 
@@ -129,8 +131,8 @@ def report(work: str, figures: str, ratio: float, target: str, met: bool) -> Non
 
 
 async def compare_sends(hub: Server, bare: Server) -> None:
-    members = await fill_room(hub, SENDERS)
-    ours, limit = await in_turns(*(partial(sends_a_second, each, members) for each in (hub, bare)))
+    rooms = [await fill_room(hub, SENDERS)]
+    ours, limit = await in_turns(*(partial(sends_a_second, [each], rooms) for each in (hub, bare)))
     figures, ratio = f"{ours:,.0f}/s, bare {limit:,.0f}/s", ours / limit
     report(f"Durable sends, {SENDERS} senders", figures, ratio, "0.5x or more", ratio >= 0.5)
 

@@ -63,6 +63,7 @@ class Postgres:
             self._server = subprocess.Popen(
                 [*argv, *(f"--{each}" for each in self._settings)], stderr=output, **self._as
             )
+        self.pid = self._server.pid
         while subprocess.run([self.bin / "pg_isready", "-qd", self.url()]).returncode:
             assert self._server.poll() is None, log.read_text()
             time.sleep(0.02)

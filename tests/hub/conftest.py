@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -56,13 +57,24 @@ async def session(stack):
 
 
 @pytest.fixture
-def start(stack, session, db, additions, caplog):
-    """`await start(**settings)`: a Hub, with ada's room holding ada/a, bob/b and cyd/c."""
+def node(stack, session, db, additions):
+    """`await node(**settings)`: a Hub on the test's database, in this process."""
 
-    async def start(**settings):
+    async def node(db=db, **settings):
         hub = await stack.enter_async_context(serve(db, Settings(additions=additions, **settings)))
         stack.push_async_callback(session.close)  # first, so that the Hub waits for no link
         stack.callback(STRICT.OPEN_LINKS.clear)
+        return hub
+
+    return node
+
+
+@pytest.fixture
+def start(node, session, caplog):
+    """`await start(**settings)`: a Hub, with ada's room holding ada/a, bob/b and cyd/c."""
+
+    async def start(**settings):
+        hub = await node(**settings)
         w = SimpleNamespace(hub=hub, nobody=STRICT.Caller(session, hub.url, {}))
 
         async def account(handle):
@@ -116,6 +128,28 @@ def command(stack, db):
         return process
 
     return command
+
+
+@pytest.fixture
+def served(command):
+    """`await served(**variables)`: a Hub in a process of its own, and its URL."""
+
+    async def served(**variables):
+        process = await command("--port", 0, PILLION_HUB_SEND_BUCKET_SIZE="1000000", **variables)
+        url = (await process.stdout.readline()).decode()
+        assert re.fullmatch(r"http://127\.0\.0\.1:\d+\n", url), await process.stderr.read()
+        return process, url.strip()
+
+    return served
+
+
+@pytest.fixture
+async def ada(served, admin, session, strict):
+    """An account on a Hub in a process of its own, which starts while the token is made."""
+    (process, url), token = await asyncio.gather(served(), admin("token", "ada"))
+    account = strict.Caller(session, url, {"Authorization": f"Bearer {token.strip()}"})
+    account.process = process
+    return account
 
 
 @pytest.fixture

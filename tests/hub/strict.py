@@ -124,6 +124,12 @@ class Caller:
         merged = {k: v for k, v in (self.headers | changed).items() if v is not None}
         return Caller(self.session, self.url, merged)
 
+    def at(self, url):
+        """The same caller, through another node."""
+        moved = Caller(self.session, url, self.headers)
+        moved.address = self.address
+        return moved
+
     @property
     def observer(self):
         return self.having(tandry_host=None, tandry_conversation=None)
@@ -171,6 +177,13 @@ class Caller:
     async def bodies(self, name, **fields):
         messages = (await self(name, **fields))["messages"]
         return [each["body"] for each in messages if each["kind"] == "text"]
+
+    async def everything(self):
+        messages, page = [], {"nextBefore": 2**53}
+        while page["nextBefore"]:
+            page = await self("history", before=page["nextBefore"])
+            messages[:0] = page["messages"]
+        return [each for each in messages if each["kind"] == "text"]
 
     async def sees(self, other):
         members = (await self("members"))["members"]

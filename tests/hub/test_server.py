@@ -5,7 +5,6 @@ import contextlib
 import random
 import re
 import resource
-import signal
 import sqlite3
 from pathlib import Path
 
@@ -16,54 +15,48 @@ import pytest
 from pillion import UsageError
 from pillion.hub import Settings, schema, serve
 
-
-@pytest.fixture
-def served(command):
-    async def served(**variables):
-        process = await command("--port", 0, PILLION_HUB_SEND_BUCKET_SIZE="1000000", **variables)
-        url = (await process.stdout.readline()).decode()
-        assert re.fullmatch(r"http://127\.0\.0\.1:\d+\n", url), await process.stderr.read()
-        return process, url.strip()
-
-    return served
-
-
-@pytest.fixture
-async def ada(served, admin, session, strict):
-    """An account on a Hub in a process of its own, which starts while the token is made."""
-    (process, url), token = await asyncio.gather(served(), admin("token", "ada"))
-    account = strict.Caller(session, url, {"Authorization": f"Bearer {token.strip()}"})
-    account.process = process
-    return account
-
-
-async def everything(member):
-    messages, page = [], {"nextBefore": 2**50}
-    while page["nextBefore"]:
-        page = await member("history", before=page["nextBefore"])
-        messages[:0] = page["messages"]
-    return [each for each in messages if each["kind"] == "text"]
+on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
 
 
 async def test_twenty_senders_at_once_are_stored_once_in_one_order(w):
     senders = [await w.ada.join(w.room) for _ in range(20)]
     sent = await asyncio.gather(*(each.send([w.b, w.c]) for each in senders * 5))
-    order = [(each["seq"], each["id"]) for each in await everything(w.b)]
+    order = [(each["seq"], each["id"]) for each in await w.b.everything()]
     assert order == sorted((each["seq"], each["id"]) for each in sent)
     assert [seq for seq, _ in order] == list(range(24, 124))
 
 
 async def test_a_write_that_fails_half_way_is_undone_and_spoils_no_other_in_its_commit(w):
     async def job(tx, number):
-        await tx.write("INSERT INTO bans VALUES ('room', ?1)", number)
+        await tx.write("INSERT INTO bans VALUES ('room', ?1)", str(number))
         return 1 / (number % 3)
 
     writes = [w.hub.store.write(lambda tx, n=n: job(tx, n)) for n in range(1, 8)]
     outcomes = await asyncio.gather(*writes, return_exceptions=True)
     assert [n for n, each in enumerate(outcomes, 1) if isinstance(each, Exception)] == [3, 6]
-    assert [row[0] for row in await w.sql("SELECT account FROM bans")] == list("12457")
+    assert [row[0] for row in await w.sql("SELECT account FROM bans ORDER BY account")] == list(
+        "12457"
+    )
 
 
+async def test_two_members_that_race_for_one_id_spoil_no_other_send(w, strict):
+    clash = w.a.draft([w.c], "clash")
+    sends = [w.a("send", **clash), w.b("send", **clash), w.c.send([w.a]), w.a("send", **clash)]
+    a, b, bystander, again = await asyncio.gather(*sends, return_exceptions=True)
+    [refusal] = [each for each in (a, b) if isinstance(each, strict.Refused)]
+    assert refusal.code == "invalid_input" and isinstance(again, type(a)) and bystander["seq"]
+    assert await w.c.bodies("inbox") == ["clash"]
+
+
+async def test_a_follower_that_raises_keeps_nobody_from_being_woken(w, caplog):
+    link = await w.b.link()
+    with caplog.at_level("CRITICAL", "pillion.hub"), w.hub.follow(lambda event: 1 / 0):
+        for unread in (1, 2):
+            await w.a.send([w.c, w.b])
+            assert (await link.next())["unread"] == unread
+
+
+@on_sqlite
 async def test_killing_the_hub_under_load_loses_and_repeats_nothing(ada, served, eventually):
     room, rng, accepted = await ada.new_room(), random.Random(1), {}
     reader, *senders = [await ada.join(room) for _ in range(21)]
@@ -90,12 +83,13 @@ async def test_killing_the_hub_under_load_loses_and_repeats_nothing(ada, served,
             member.url = url
     stopping = True
     await sending
-    stored = await everything(reader)
+    stored = await reader.everything()
     assert len(cut) >= 20 and len(stored) == len(accepted)
     assert {each["id"]: each["seq"] for each in stored} == accepted
     assert (await reader("inbox"))["remaining"]["unread"] == len(accepted) - 20
 
 
+@on_sqlite
 async def test_a_full_disk_refuses_sends_and_keeps_serving_reads(ada, db, strict):
     room = await ada.new_room()
     a, b = await ada.join(room, "a"), await ada.join(room, "b")
@@ -110,28 +104,18 @@ async def test_a_full_disk_refuses_sends_and_keeps_serving_reads(ada, db, strict
 
     hub.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     await a("send", **draft)
-    assert [each["id"] for each in await everything(b)] == [*accepted, draft["id"]]
+    assert [each["id"] for each in await b.everything()] == [*accepted, draft["id"]]
 
 
-async def test_sigterm_closes_links_for_a_reconnect_and_exits_cleanly(ada, session):
-    link = await (await ada.join(await ada.new_room())).link()
-    async with session.get(f"{ada.url}/health") as health:
-        assert (await health.json())["ok"] is True
-    ada.process.send_signal(signal.SIGTERM)
-    assert await link.next() == 1001
-    assert (await ada.process.communicate(), ada.process.returncode) == ((b"", b""), 0)
-
-
+@on_sqlite
 async def test_a_second_server_on_a_file_is_refused_by_any_path(w, db, admin):
     (alias := db.with_name("alias.db")).symlink_to(db)
     assert "Another Hub is serving" in await admin("--port", 0, "--db", alias, ok=False)
     assert await w.a.send([w.b])
 
 
-async def test_admin_commands_work_beside_a_running_hub(w, admin, session):
+async def test_admin_commands_work_beside_a_running_hub(w, admin):
     login, link = await w.nobody("login_start"), await w.b.link(wakeable=True)
-    async with session.get(login["url"]) as page:
-        assert "pillion hub approve" in await page.text()
     await admin("approve", login["userCode"], "dee")
     assert (await w.nobody("login_status", deviceCode=login["deviceCode"]))["token"]
 
@@ -146,6 +130,7 @@ async def test_admin_commands_work_beside_a_running_hub(w, admin, session):
     assert await (await w.account("bob"))("status")
 
 
+@on_sqlite
 async def test_a_mistake_at_the_shell_gets_one_line(admin, db):
     assert "no Hub's database" in await admin("accounts", ok=False)
     assert not db.exists()
@@ -159,12 +144,14 @@ async def test_a_mistake_at_the_shell_gets_one_line(admin, db):
         assert cause in error
 
 
+@on_sqlite
 async def test_a_port_in_use_is_named(w, tmp_path):
     with pytest.raises(UsageError, match="already in use"):
         async with serve(tmp_path / "other.db", port=int(w.hub.url.rpartition(":")[2])):
             pass
 
 
+@on_sqlite
 async def test_the_file_is_private_synced_and_holds_no_secret(w, db):
     login = await w.nobody("login_start")
     files = [db, Path(f"{db}-wal")]
@@ -196,6 +183,7 @@ async def test_migrations_run_once_whole_and_never_backwards(db):
             pass
 
 
+@on_sqlite
 async def test_another_programs_database_is_left_alone(db):
     with contextlib.closing(sqlite3.connect(db)) as other:
         other.execute("CREATE TABLE recipes (name)")

@@ -240,13 +240,7 @@ def run(main: Coroutine[Any, Any, None]) -> None:
             await task
 
     logging.basicConfig(format="%(asctime)s %(message)s")
-    if sys.platform != "win32":
-        import resource
-
-        # Each link is a file, and the usual soft limit is 1,024.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2**20)), hard))
+    eventloop.allow_many_connections()
     eventloop.run(until_stopped())
 
 

@@ -1,0 +1,111 @@
+"""Hub nodes on PostgreSQL beside pgbench, which does one insert in each transaction.
+
+The database, the nodes and the load share this machine's cores. Each figure is a median.
+"""
+
+import asyncio
+import json
+import re
+import runpy
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from bench.hub import (
+    BODY,
+    SENDERS,
+    Server,
+    fill_room,
+    in_turns,
+    notice_ms,
+    open_link,
+    report,
+    send,
+    sends_a_second,
+    start,
+)
+from bench.hub_load import Http
+
+SECONDS = 1
+TURNS = 100
+TABLE = "CREATE TABLE bare (seq BIGSERIAL PRIMARY KEY, recipient TEXT, body TEXT)"
+INSERT = f"INSERT INTO bare (recipient, body) VALUES ('ada/m1', '{BODY}')"
+
+
+async def inserts_a_second(postgres) -> float:
+    argv = [postgres.bin / "pgbench", "-n", "-f-", "-Mprepared", f"-c{SENDERS}", "-j2"]
+    argv += [f"-T{SECONDS}", postgres.url()]
+    done = await asyncio.to_thread(
+        subprocess.run, argv, input=INSERT, text=True, capture_output=True, check=True
+    )
+    return float(re.search(r"tps = ([\d.]+) \(without initial", done.stdout)[1])
+
+
+async def compare_sends(postgres, nodes: list[Server]) -> None:
+    one = [await fill_room(nodes[0], SENDERS)]
+    many = [await fill_room(nodes[0], 2) for _ in range(SENDERS // 2)]
+    cases = {
+        f"Sends, {count}, {layout}": partial(sends_a_second, these, rooms, SECONDS)
+        for count, these in (("one node", nodes[:1]), ("two nodes", nodes))
+        for layout, rooms in (("one room", one), (f"{len(many)} rooms", many))
+    }
+    limit, *rates = await in_turns(partial(inserts_a_second, postgres), *cases.values())
+    for work, rate in zip(cases, rates, strict=True):
+        figures, judged = f"{rate:,.0f}/s, pgbench {limit:,.0f}/s", "two" in work
+        target = "0.33x or more" if judged else "none"
+        report(work, figures, rate / limit, target, rate >= limit / 3 or not judged)
+
+
+async def compare_notices(nodes: list[Server]) -> None:
+    samplers = []
+    for node in nodes:
+        sender, receiver = await fill_room(node, 2)
+        http, link = await Http.open(nodes[0].port), await open_link(node, receiver)
+        samplers.append(partial(notice_ms, http, link, sender, receiver))
+    for where, ms in zip(("one node", "across nodes"), await in_turns(*samplers), strict=True):
+        report(f"Send to notify, {where}", f"{ms:.2f} ms", ms / 10, "10 ms or less", ms <= 10)
+
+
+async def show_costs(postgres, node: Server) -> None:
+    """What sizing starts from: a message that is sent, noticed, fetched and acknowledged."""
+    processes = psutil.Process(node.pid), psutil.Process(postgres.pid)
+    size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+
+    def spent() -> list[float]:
+        groups = ([each, *each.children()] for each in processes)
+        seconds = [sum(sum(each.cpu_times()[:4]) for each in group) for group in groups]
+        return [*seconds, int(postgres.sql(size))]
+
+    async def converse(sender, receiver, http: Http, link) -> None:
+        for _ in range(TURNS):
+            noticed = link.expect()
+            await send(http, sender, receiver)
+            await noticed
+            inbox = json.loads(await http.call("inbox", receiver.headers))["result"]
+            await http.call("read", receiver.headers, upTo=inbox["upTo"])
+
+    rooms = [await fill_room(node, 2) for _ in range(SENDERS)]
+    talks = [(*room, await Http.open(node.port), await open_link(node, room[1])) for room in rooms]
+    before = spent()
+    await asyncio.gather(*(converse(*talk) for talk in talks))
+    ours, theirs, size = ((b - a) / TURNS / SENDERS for a, b in zip(before, spent(), strict=True))
+    figures = f"CPU: node {ours * 1e3:.2f} ms, PostgreSQL {theirs * 1e3:.2f} ms"
+    print(f"{'One message, from send to read':38}{figures}; {size:.0f} bytes stored")
+
+
+def main() -> None:
+    running = runpy.run_path(str(Path(__file__).parents[1] / "tests/postgres.py"))["running"]
+    # /tmp is often in memory, where a sync costs nothing.
+    with running(settings=(), parent="/var/tmp") as postgres:
+        postgres.sql(TABLE)
+        with start(postgres.url()) as first, start(postgres.url()) as second:
+            uvloop.run(compare_sends(postgres, [first, second]))
+            uvloop.run(compare_notices([first, second]))
+            uvloop.run(show_costs(postgres, first))
+
+
+if __name__ == "__main__":
+    main()
