@@ -7,6 +7,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pillion.errors import UsageError
+from pillion.packages.sources import resolve
+
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
 
@@ -22,9 +25,11 @@ def is_daemon(source: str) -> bool:
     name = daemon_name(source)
     if handles.find(name):
         return True
-    # One that has stopped is better told so than taken for a package that does not exist.
-    here = Path(source).exists() or Path(f"{source}.py").exists()
-    return handles.state_dir(name).is_dir() and not here
+    try:
+        resolve(source, Path.cwd())
+    except UsageError:  # one that has stopped is better told so than said not to exist
+        return handles.state_dir(name).is_dir()
+    return False
 
 
 def mounting(daemon: str) -> Extension:

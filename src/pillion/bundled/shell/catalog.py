@@ -75,7 +75,7 @@ class Catalog:
         from pillion.operations.remote import discover, running
 
         mounts = ctx.mounts
-        refreshed = asyncio.gather(*(each.refresh() for each in mounts))
+        refreshed = asyncio.gather(*(each.refresh(grace=2) for each in mounts))
         others = {handle.name for handle in running()} - {each.name for each in mounts}
         found = await discover() if others else {}
         await refreshed
@@ -83,11 +83,12 @@ class Catalog:
         daemons = {
             name: Daemon(name, manifest, name in found) for name, manifest in self._seen.items()
         }
-        daemons |= {c.name: Daemon(c.name, c.manifest, c.problem is None, c) for c in mounts}
+        daemons |= {c.name: Daemon(c.name, c.manifest, c.reachable, c) for c in mounts}
         ordered, entries = [daemons[name] for name in sorted(daemons)], []
         for daemon in sorted(ordered, key=lambda each: each.connection is None):
             if daemon.connection:
-                entries += [Entry(daemon, tool.offer, tool) for tool in daemon.connection.tools]
+                tools = (tool for tool in daemon.connection.tools if tool.exposure != "hidden")
+                entries += [Entry(daemon, tool.offer, tool) for tool in tools]
             elif daemon.manifest:
                 entries += [Entry(daemon, offer) for offer in offers(daemon.manifest)]
         return View(ordered, entries)

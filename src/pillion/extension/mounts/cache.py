@@ -15,6 +15,7 @@ from pillion.operations.descriptor import Json
 from pillion.operations.receipts import fingerprint
 
 FORMAT = 1
+MAX_WANTED = 100
 
 
 def read(address: str) -> tuple[Json, list[str]] | None:
@@ -30,7 +31,9 @@ def read(address: str) -> tuple[Json, list[str]] | None:
 
 def write(address: str, manifest: Json, wanted: list[str]) -> None:
     """Whole or not at all. A session does as well without, so a failure is let pass."""
-    path = _path(address)
+    path, before = _path(address), read(address)
+    others = [each for each in before[1] if each not in wanted] if before else []
+    wanted = [*others, *wanted][-MAX_WANTED:]  # other sessions look operations up too
     data = {"format": FORMAT, "daemon": address, "wanted": wanted, "manifest": manifest}
     with contextlib.suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)

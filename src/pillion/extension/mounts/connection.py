@@ -21,7 +21,6 @@ PATIENCE = 1.0
 """Seconds that anything waits for a manifest. After that the last one serves until it comes."""
 FIRST_PATIENCE = 3.0
 """The same, when there is no last one."""
-MAX_WANTED = 100
 
 
 class Connection:
@@ -52,11 +51,15 @@ class Connection:
     def is_open(self) -> bool:
         return self._watching is not None
 
+    @property
+    def reachable(self) -> bool:
+        return self.problem is None and self.manifest is not None
+
     def recall(self) -> None:
         if self.manifest is None and (cached := cache.read(self.mount.address)):
             with contextlib.suppress(Failure):
                 self._adopt(cached[0])
-                self.wanted = cached[1][-MAX_WANTED:]
+                self.wanted = cached[1]
 
     def open(self) -> None:
         """Begin to fetch the manifest, and to listen for changes. Call it on the session's loop."""
@@ -78,10 +81,10 @@ class Connection:
         await asyncio.gather(*tasks, return_exceptions=True)
         await self.client.close()
 
-    async def refresh(self) -> None:
-        """Fetch the manifest again. It never raises, and waits for a second at most."""
+    async def refresh(self, grace: float = 0) -> None:
+        """Fetch the manifest again. It never raises, and waits `PATIENCE` and `grace` at most."""
         self.invalidate()
-        await self.settled()
+        await self.settled(grace)
 
     def invalidate(self) -> None:
         self._stale = True
@@ -101,7 +104,7 @@ class Connection:
         label = tool.offer.label
         if self.manifest and not tool.registered:
             self.wanted = [*(each for each in self.wanted if each != label), label]
-            cache.write(self.mount.address, self.manifest, self.wanted[-MAX_WANTED:])
+            cache.write(self.mount.address, self.manifest, self.wanted)
             self._changed()
 
     async def _fetch_until_fresh(self) -> None:
@@ -130,7 +133,7 @@ class Connection:
         first, self._fetched = not self._fetched, True
         if manifest != self.manifest:
             self._adopt(manifest)
-            cache.write(self.mount.address, manifest, self.wanted[-MAX_WANTED:])
+            cache.write(self.mount.address, manifest, self.wanted)
             if not first:  # the retry rules go by what that client knows of each operation
                 with contextlib.suppress(Failure):
                     await self.client.manifest()

@@ -7,7 +7,8 @@ keywords that every provider knows, each with a value of the right kind.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +18,7 @@ from pillion.operations.descriptor import Json
 from pillion.presentation.text import clean, clip
 
 MAX_BYTES = 16 * 1024
-MAX_NODES = 5000
+MAX_NODES = 1000
 """References can make a small schema stand for a huge one, so a walk stops after this many."""
 DETAIL = ((16, 1000), (6, 200), (3, 80), (2, 0))
 """Levels of nesting and bytes of each description, from the fullest rendering to the barest."""
@@ -121,22 +122,25 @@ def as_object(schema: Json) -> Json | None:
 
 class _Walk:
     def __init__(self, root: Json, depth: int, words: int) -> None:
-        self._root, self._depth, self._words, self._nodes = root, depth, words, 0
+        self._root, self._depth, self._words = root, depth, words
+        self._left = MAX_NODES
 
     def root(self) -> Json:
         return self._visit(self._root, self._depth, ())
 
     def _visit(self, schema: Any, depth: int, inside: tuple[int, ...]) -> Json:
-        self._nodes += 1
+        self._left -= 1
         if not isinstance(schema, dict):
             return {}
         out = self._types(schema)
-        if id(schema) not in inside and len(inside) < 64 and self._nodes < MAX_NODES:
-            inside = (*inside, id(schema))
+        if id(schema) not in inside and len(inside) < 64 and self._left > 0:
+            inside, spare = (*inside, id(schema)), self._left // 10
+            self._left -= spare  # so that one endless part leaves something for the others
             out |= self._scalars(schema)
             if depth > 1:
                 out |= self._members(schema, lambda each: self._visit(each, depth - 1, inside))
             out = self._combine(out, schema, lambda each: self._visit(each, depth, inside))
+            self._left += spare
         return _one_type(out, nullable=schema.get("nullable") is True)
 
     def _types(self, schema: Json) -> Json:
@@ -173,13 +177,14 @@ class _Walk:
     def _members(self, schema: Json, visit: Callable[[Any], Json]) -> Json:
         out: Json = {}
         named, extra = _object(schema.get("properties")), schema.get("additionalProperties")
-        whole = "patternProperties" not in schema and len(named) + self._nodes < MAX_NODES
-        if "properties" in schema:
-            out["properties"] = {k: visit(named[k]) for k in self._some(named) if len(k) <= 256}
         required = self._some(_list(schema.get("required")))
+        names = [name for name in self._some(named) if len(name) <= 256]
+        if "properties" in schema:
+            out["properties"] = {name: visit(named[name]) for name in names}
         if required := [each for each in required if isinstance(each, str) and len(each) <= 256]:
             out["required"] = list(dict.fromkeys(required))
-        if whole and len(properties(out)) == len(named) and isinstance(extra, dict | bool):
+        whole = "patternProperties" not in schema and len(names) == len(named)
+        if whole and isinstance(extra, dict | bool):
             out["additionalProperties"] = extra if isinstance(extra, bool) else visit(extra)
         first, rest = _list(schema.get("prefixItems")), schema.get("items")
         if isinstance(rest, list):  # a tuple, before draft 2020-12
@@ -192,14 +197,15 @@ class _Walk:
 
     def _combine(self, out: Json, schema: Json, visit: Callable[[Any], Json]) -> Json:
         choices = _list(schema.get("anyOf") or schema.get("oneOf"))
-        if choices and len(choices) + self._nodes < MAX_NODES:
-            out["anyOf"] = [visit(each) for each in choices]
+        if 0 < len(choices) < self._left:
+            members = _distinct(map(visit, choices))
+            out = _both(out, members[0] if len(members) == 1 else {"anyOf": members})
         parts = [target(schema["$ref"], self._root)] if "$ref" in schema else []
         parts += self._some(_list(schema.get("allOf")))
         return functools.reduce(_both, map(visit, parts), out)
 
-    def _some(self, many: Any) -> list[Any]:
-        return [each for each, _ in zip(many, range(MAX_NODES - self._nodes), strict=False)]
+    def _some(self, many: Iterable[Any]) -> list[Any]:
+        return list(itertools.islice(many, max(self._left, 0)))
 
 
 def _one_type(schema: Json, *, nullable: bool) -> Json:
@@ -241,8 +247,12 @@ def _both(first: Json, second: Json) -> Json:
     return out if required else _without(out, "required")
 
 
+def _distinct(schemas: Iterable[Json]) -> list[Json]:
+    return list({to_json(each): each for each in schemas}.values())
+
+
 def _either(schemas: list[Json]) -> Json:
-    distinct = list({to_json(each): each for each in schemas}.values())
+    distinct = _distinct(schemas)
     if len(distinct) == 1:
         return distinct[0]
     kind = distinct[0].get("type")

@@ -14,6 +14,9 @@ from pillion.extension.mounts import schemas
 from pillion.operations.arguments import MAX_ISSUES
 from pillion.operations.descriptor import Json
 
+MAX_VALUES = 20_000
+"""In a schema with its references written out. A larger one could take any time to apply."""
+
 _BEYOND_US = ("$dynamicRef", "$recursiveRef")
 
 
@@ -53,7 +56,7 @@ def _refuse(uri: str) -> NoReturn:
 def _tame(root: Json) -> bool:
     """Whether its references are pointers that do not multiply, in a dialect that we share."""
     pending: list[tuple[Any, tuple[int, ...]]] = [(root, ())]
-    for _ in range(4 * schemas.MAX_NODES):
+    for _ in range(MAX_VALUES):
         if not pending:
             return True
         node, inside = pending.pop()
@@ -67,7 +70,7 @@ def _tame(root: Json) -> bool:
                     pending.append((found, (*inside, id(found))))
             node = list(node.values())
         if isinstance(node, list):
-            if len(pending) + len(node) > 4 * schemas.MAX_NODES:
+            if len(pending) + len(node) > MAX_VALUES:
                 return False
             pending += [(each, inside) for each in node]
     return False
