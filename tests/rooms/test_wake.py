@@ -132,6 +132,12 @@ class Conversation(RuleBasedStateMachine):
         assert self.wakes <= BUDGET + self.faults + 1 and self.machine.spent <= BUDGET
         assert self.wakes <= (BUDGET + 1) * (len(RETRY_DELAYS) + 1)
         assert self.heard_after_sending <= BUDGET
+        assert self.faults or self.machine.spent == self.wakes
+
+    @invariant()
+    def it_knows_of_the_mail_that_the_conversation_lacks(self):
+        if not self.frames:
+            assert (self.machine.unread is not None) == (len(self.mail) > self.handed)
 
     @invariant()
     def a_spent_budget_is_shown(self):

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from pillion.cli import printable, say
+from pillion.cli.room_open import open_site
 from pillion.errors import Failure, UsageError
 from pillion.rooms import Client, Conversation, Message, Recipient, file_ref
 from pillion.rooms.local import LocalHub
@@ -33,6 +34,9 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 )
 def room(hub: str | None, conversation: str) -> None:
     """Sign in, create and join rooms, send and tail."""
+
+
+room.add_command(open_site)
 
 
 @contextlib.contextmanager

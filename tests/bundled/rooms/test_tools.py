@@ -8,6 +8,7 @@ import pytest
 
 from pillion import Context, Extension
 from pillion.bundled.rooms import ext
+from pillion.events import AgentBeforeSettleEvent, AgentStartEvent
 from pillion.rooms import transport
 from pillion.rooms.local import LocalHub
 from pillion.testing import Call, call
@@ -121,6 +122,25 @@ def test_two_inbox_calls_in_one_turn_give_different_mail(world, me, framed):
     assert "3 unread" in first.text and len(first.content) == 1
     assert [about["message"] for about, _ in framed(first.text) + framed(second.text)] == sent
     world.until_read()
+    assert "No unread mail." in me.call("tandry_inbox").text
+    again = framed(me.call("tandry_inbox", replay=True).text)
+    assert [(about["message"], about["repeat"]) for about, _ in again] == [
+        (id, "true") for id in sent[20:]
+    ]
+
+
+def test_in_another_host_it_claims_that_host_and_mentions_mail_before_a_run_ends(
+    world, bare, monkeypatch
+):
+    monkeypatch.setattr("pillion.extension.host.Host.name", "codex")
+    host = bare()
+    world.join(host)
+    assert world.until_state("online").host == "codex"
+    host.emit(AgentStartEvent())
+    world.peer.send("ada/me", "Before you stop.")
+    host.wait_for(lambda: "1 unread" in host.statuses["tandry"])
+    host.emit(AgentBeforeSettleEvent())
+    assert len(host.entries("tandry")) == 1
 
 
 def test_a_nested_call_reads_without_acknowledging(world, bare):

@@ -95,6 +95,8 @@ class Rooms(Extension):
     async def _sit(self, ctx: Context) -> AsyncIterator[Seat]:
         budget = _budget(self._wakes, ctx.flags.get("tandry-wakes"))
         async with contextlib.AsyncExitStack() as stack:
+            if ctx.host != "pi":  # older Pi lacks the event, and would warn of the handler
+                stack.callback(self.on("agent_before_settle", hooks.before_settle))
             client = self._client or await stack.enter_async_context(Client())
             seat = self._seat = Seat(ctx, client, self._conversation or ctx.session_id, budget)
             try:

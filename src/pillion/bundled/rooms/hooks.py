@@ -95,6 +95,12 @@ HOOKS: dict[events.EventName, Callable[[Seat, Any], Any]] = {
 }
 
 
+async def before_settle(event: events.AgentBeforeSettleEvent, ctx: Context) -> None:
+    """For hosts other than Pi, which cannot always be woken once they have stopped."""
+    if ctx.host != "pi" and (seat := ctx.resource) and (unread := seat.machine.notice()):
+        await ctx.send_message(NOTICE, notice_text(unread), deliver_as="followUp")
+
+
 async def handle(event: events.Event, ctx: Context) -> Any:
     if (seat := ctx.resource) is None:  # the lifespan failed, and has said why
         return None

@@ -52,6 +52,8 @@ class Mailbox:
         self._room = RESULT_BYTES
         self._shown: set[str] = set()
         """Messages past `_saved` of which the conversation may have seen something."""
+        self._last: tuple[list[Message], _Place] = ([], _Place())
+        """The latest batch that had mail, and where it began."""
         self._expired: list[str] = []
         self._reading = asyncio.Lock()
         self.reconciled = False
@@ -61,7 +63,7 @@ class Mailbox:
         async with self._reading:
             asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
             inbox = await self.peek(room)
-            texts, pieces, place = self._batch(frames, inbox.messages, room)
+            texts, pieces, place = self._batch(frames, inbox.messages, room, self._handed)
             remaining = summarize([m for m in inbox.messages if m.seq > place.seq], inbox.remaining)
             if reply and all(piece.id != reply.id for piece in pieces):
                 texts.append(frames.message(reply, room).text)
@@ -76,18 +78,26 @@ class Mailbox:
                 return "\n".join([*texts, "Mail stays unread until tandry_inbox is called itself."])
             if not self._unsaved:
                 self._file_size = _size(self._ctx.session_file)
+            if pieces:
+                self._last = inbox.messages[: len(pieces)], self._handed
             self._handed = place
             self._unsaved += pieces
             self._machine.hand_over(place.seq, remaining, asked_at)
             return "\n".join(filter(None, [*texts, self.take_expired()]))
 
+    def replay(self, frames: Frames) -> str:
+        """The last batch again, for a host that can lose a result unnoticed. It moves nothing."""
+        mail, start = self._last
+        texts, _, _ = self._batch(frames, mail, self._room + 500, start, repeat=True)
+        return "\n".join(texts) or "There is no batch to replay. See tandry_history."
+
     def _batch(
-        self, frames: Frames, mail: Sequence[Message], room: int
+        self, frames: Frames, mail: list[Message], room: int, place: _Place, repeat: bool = False
     ) -> tuple[list[str], list[_Piece], _Place]:
-        texts, pieces, place = list[str](), list[_Piece](), self._handed
+        texts, pieces = list[str](), list[_Piece]()
         for message in mail:
             start = place.offset if message.seq == place.seq + 1 else 0
-            part = frames.message(message, room, start, repeat=message.id in self._shown)
+            part = frames.message(message, room, start, repeat=repeat or message.id in self._shown)
             room -= byte_size(part.text) + 1
             if pieces and (part.rest or room < 0):
                 break

@@ -26,6 +26,7 @@ from pillion.rooms import (
     Unread,
     workspace_of,
 )
+from pillion.rooms.protocol import PUSH_HOSTS
 from pillion.rooms.wake import WakeMachine, notice_text
 
 if TYPE_CHECKING:
@@ -44,7 +45,9 @@ class Seat:
 
     def __init__(self, ctx: Context, client: Client, id: str, budget: int) -> None:
         self.ctx, self.client = ctx, client
-        self.conversation = client.conversation(id)
+        self.conversation = client.conversation(
+            id, host=ctx.host if ctx.host in PUSH_HOSTS else "pi"
+        )
         self.machine = WakeMachine(budget)
         self.mailbox = Mailbox(self.conversation, self.machine, ctx)
         self.agent: Agent | None = None
@@ -259,7 +262,8 @@ class Seat:
         if self.agent is None and not self.interactive:
             return f"It runs in {self.ctx.mode} mode, which nothing wakes."
         try:
-            self.ctx.model  # noqa: B018
+            if self.ctx.host == "pi":  # the others lend no model, though they have one
+                _ = self.ctx.model
         except UsageError:
             return "It has no model."
         return None
