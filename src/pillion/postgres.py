@@ -11,13 +11,16 @@ from pillion.errors import UsageError
 if TYPE_CHECKING:
     from asyncpg import Connection
 
+SCHEMES = ("postgresql://", "postgres://")
 CONNECT_SECONDS = 5
+# `to_regnamespace` asks a cache, which may date from before a lock was granted.
+HAS_SCHEMA = "SELECT 1 FROM pg_namespace WHERE nspname = $1"
 
 
 def is_url(db: str | os.PathLike[str]) -> bool:
     """Whether `--db` names PostgreSQL, and not a SQLite file."""
     text = os.fspath(db)
-    if text.lower().startswith(("postgresql://", "postgres://")):
+    if text.lower().startswith(SCHEMES):
         return True
     if text in ("", ":memory:") or re.search(r"://|\b(host|dbname|password)=", text):
         raise UsageError("Give --db a SQLite file's path, or a postgresql:// URL.")
@@ -29,7 +32,10 @@ def faults() -> tuple[type[Exception], ...]:
     try:
         import asyncpg
     except ImportError:
-        raise UsageError("PostgreSQL needs asyncpg. Run: pip install 'pillion[postgres]'") from None
+        raise UsageError(
+            "PostgreSQL needs asyncpg. Run: pip install 'pillion[postgres]', or for an extension "
+            "with an environment of its own, add asyncpg to its dependencies."
+        ) from None
     return OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError
 
 

@@ -13,6 +13,7 @@ from pillion.cli import options, say
 from pillion.errors import UsageError
 from pillion.hosts.pi.launch import become
 from pillion.packages import Entry, plan
+from pillion.postgres import SCHEMES
 
 SECONDS = click.FloatRange(0, 1e9)
 
@@ -44,6 +45,12 @@ SECONDS = click.FloatRange(0, 1e9)
     help="Record each call's outcome and duration.",
 )
 @click.option("--metrics-prefix", default="metrics", help="Names the metrics operations.")
+@click.option(
+    "--db",
+    envvar="PILLION_DB",
+    metavar="URL",
+    help="Keep receipts at this postgresql:// URL, so that a key runs once across replicas.",
+)
 @click.option("--idle", type=SECONDS, metavar="SECONDS", help="Exit after this long with no work.")
 @click.option(
     "--drain",
@@ -58,6 +65,7 @@ def serve(
     grants: tuple[str, ...],
     metrics: bool,
     metrics_prefix: str,
+    db: str | None,
     **settings: Any,
 ) -> None:
     """Serve the tools of SOURCE as a daemon, named after the extension.
@@ -66,6 +74,8 @@ def serve(
     """
     if not settings["host"].strip():  # as from an unset variable; it would mean every address
         raise UsageError("--host is empty. Name an address, or leave it out for loopback.")
+    if db is not None and not db.lower().startswith(SCHEMES):
+        raise UsageError("--db takes a postgresql:// URL. Leave it out to keep receipts in a file.")
     settings["grants"] = dict(map(_grant, grants))
     settings["metrics"] = metrics_prefix if metrics else None
     planned = plan([Entry(source, python)], Path.cwd(), say=say)
@@ -73,7 +83,9 @@ def serve(
         raise UsageError(planned.errors[source])
     [group] = planned.groups
     request = json.dumps({"targets": [target for _, target in group.members], **settings})
-    become([*group.command("pillion.cli.inside.serve"), request], dict(os.environ))
+    become(
+        [*group.command("pillion.cli.inside.serve"), request], os.environ | {"PILLION_DB": db or ""}
+    )
 
 
 def _grant(text: str) -> tuple[str, list[str]]:

@@ -21,6 +21,7 @@ from pillion.operations.invocation import Invocation
 
 MAX_RECEIPTS = 10_000
 MAX_BYTES = 10 * 1024 * 1024
+POLL_SECONDS = 0.05
 
 
 def fingerprint(*parts: object) -> str:
@@ -40,6 +41,8 @@ class Receipt:
     attempt: str = field(default_factory=lambda: os.urandom(8).hex())
     secrets: set[str] = field(default_factory=set)
     """What the output must not show a model. Only a store in memory need keep this."""
+    elsewhere: bool = False
+    """Another process that shares the store is running the call now."""
 
 
 class ReceiptStore(Protocol):
@@ -48,10 +51,7 @@ class ReceiptStore(Protocol):
     async def has(self, key: str) -> bool: ...
 
     async def claim(self, receipt: Receipt) -> Receipt | None:
-        """Store it, unless its key has an unexpired receipt: then return that one.
-
-        A store that several processes share waits here while another of them runs the call.
-        """
+        """Store it, unless its key has an unexpired receipt: then return that one."""
 
     async def settle(self, receipt: Receipt) -> None:
         """Store its outcome and its new expiry."""
@@ -97,6 +97,11 @@ class Receipts:
     async def _claim(self, receipt: Receipt, call: Invocation) -> Receipt | None:
         try:
             earlier = await self._store.claim(receipt)
+            while earlier and earlier.elsewhere and earlier.request == receipt.request:
+                call.waiting = False  # if this one is stopped, that one goes on
+                await asyncio.sleep(POLL_SECONDS)
+                earlier = await self._store.claim(receipt)
+                call.waiting = True
             if earlier is None and call.replay_only:
                 message = f"{call.name} did not run: the receipt that it was to replay is gone."
                 raise Failure("cancelled", message, category="cancelled", retryable=True)

@@ -29,6 +29,8 @@ def main(targets: list[str], allow: list[str], **settings: Any) -> int:
         with contextlib.suppress(BrokenPipeError):
             os.write(out, f"{url}\n".encode())
 
+    # Taken out, so that no program that a tool runs inherits its password.
+    settings["db"] = os.environ.pop("PILLION_DB", None)
     extensions = [each for target in targets for each in load(target)]
     try:
         serve(extensions, targets[0], Settings(allow=[*allow, *allowed_tools()], **settings), ready)

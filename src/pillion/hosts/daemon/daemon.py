@@ -16,7 +16,7 @@ from pillion.extension.api import Extension
 from pillion.extension.host import Host
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
-from pillion.hosts.daemon import receipts
+from pillion.hosts.daemon import receipts, shared_receipts
 from pillion.hosts.daemon.metrics import recording
 from pillion.operations import jobs, wire
 from pillion.operations.database import Database
@@ -56,11 +56,22 @@ class Daemon(Host):
         Runtime(extensions, self, allow)
 
     @contextlib.asynccontextmanager
-    async def running(self, state: Path, *, metrics: str | None = None) -> AsyncIterator[None]:
-        """Open the stores in `state`, then the lifespans. `metrics` turns those on, as a prefix."""
+    async def running(
+        self, state: Path, *, metrics: str | None = None, db: str | None = None
+    ) -> AsyncIterator[None]:
+        """Open the stores in `state`, then the lifespans. `metrics` turns those on, as a prefix.
+
+        With `db`, a postgresql:// URL, receipts are kept there.
+        """
         registry = self.registry
         async with contextlib.AsyncExitStack() as stack:
-            store = await stack.enter_async_context(receipts.on_disk(state / "receipts.db"))
+            store: receipts.SQLiteReceipts | shared_receipts.SharedReceipts
+            if db:
+                store = await stack.enter_async_context(
+                    shared_receipts.in_postgres(db, registry.name)
+                )
+            else:
+                store = await stack.enter_async_context(receipts.on_disk(state / "receipts.db"))
             registry.receipts, self._receipt_store = Receipts(store), store.id
             registry.gate = self._judge
             registry.observers.append(self._log)

@@ -38,6 +38,7 @@ class Settings:
     metrics: str | None = None
     idle: float | None = None
     drain: float = 10.0
+    db: str | None = field(default=None, repr=False)
 
 
 def serve(
@@ -70,7 +71,7 @@ async def _serve(
     host = "127.0.0.1" if settings.host == "localhost" else settings.host
     access = Access(tokens, [host, *settings.allow_hosts], public=not _is_loopback(host))
     async with (
-        daemon.running(instance.state, metrics=settings.metrics),
+        daemon.running(instance.state, metrics=settings.metrics, db=settings.db),
         Server(daemon, access).listening(host, settings.port) as port,
     ):
         stop, hurry = _on_signals()

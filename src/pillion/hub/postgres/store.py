@@ -198,7 +198,7 @@ async def open_store(url: str, *, create: bool = True) -> AsyncIterator[Postgres
     """Open the Hub's schema, creating and migrating it if need be. Nodes may do this at once."""
     async with _patiently(url) as connection:
         await connection.execute(_ALONE)
-        if not await connection.fetchval("SELECT to_regnamespace($1)", SCHEMA):
+        if not await connection.fetchval(postgres.HAS_SCHEMA, SCHEMA):
             if not create:
                 raise UsageError("That PostgreSQL database holds no Hub. Check --db.")
             await connection.execute(f"CREATE SCHEMA {SCHEMA}")
