@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in .venv and .tools, and touches nothing else.
+# Each target sets up what it needs, in .venv and .tools. Only Chromium is the system's.
 
 PI_LATEST := 1.11.0
 PI_OLDEST := 0.85.1
@@ -9,6 +9,10 @@ BIN := .venv/bin
 PI := .tools/pi-$(PI_LATEST)/node_modules/.bin
 PIS := $(PI)/pi .tools/pi-$(PI_OLDEST)/node_modules/.bin/pi
 TSC := .tools/typescript-$(TYPESCRIPT)/node_modules/.bin/tsc
+# What the MCP server is tested against.
+CLAUDE := .tools/claude-2.1.358/package.json
+CODEX := .tools/codex-0.177.4/package.json
+MCP := .tools/mcp-client-2.6.0/package.json .tools/mcp-conformance-0.1.16/package.json
 INSTALL := $(BIN)/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt
 # `env` finds npm on the PATH below, which older makes do not use for their own look-up.
 NPM := env npm install --loglevel=error --no-audit --no-fund --ignore-scripts --save-exact
@@ -17,12 +21,12 @@ export PATH := $(CURDIR)/.tools/node/bin:$(PATH):$(CURDIR)/.tools/tmux/bin
 # Every test starts Python afresh, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live lint bench constraints node tmux
+.PHONY: demo test test-live lint bench constraints node tmux postgres chromium
 
 demo: .venv/.base
 	@$(BIN)/pillion demo $(ARGS)
 
-test: .venv/.dev $(PIS) | node tmux
+test: .venv/.dev $(PIS) $(CLAUDE) $(CODEX) $(MCP) | node tmux postgres chromium
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
 test-live: .venv/.dev $(PIS) | node
@@ -36,7 +40,7 @@ lint: .venv/.dev $(PI)/pi $(TSC) | node
 	$(BIN)/lint-imports
 	$(TSC) --project scripts/tsconfig.json
 
-bench: .venv/.bench $(PI)/pi | node
+bench: .venv/.bench $(PI)/pi | node postgres
 	$(BIN)/python -m bench $(ARGS)
 
 # Run this after changing the dependencies. ARGS=--upgrade moves the pins forward.
@@ -63,5 +67,18 @@ $(BIN)/uv:
 .tools/typescript-%/node_modules/.bin/tsc: | node
 	$(NPM) --prefix .tools/typescript-$* typescript@$*
 
-node tmux:
+.tools/claude-%/package.json: | node
+	$(NPM) --prefix $(@D) @anthropic-ai/claude-code@$*
+
+.tools/codex-%/package.json: | node
+	$(NPM) --prefix $(@D) @openai/codex@$*
+
+.tools/mcp-client-%/package.json: | node
+	$(NPM) --prefix $(@D) @modelcontextprotocol/client@$*
+
+.tools/mcp-conformance-%/package.json: | node
+	$(NPM) --prefix $(@D) @modelcontextprotocol/conformance@$*
+
+# The tests and benchmarks start PostgreSQL themselves, in a scratch directory.
+node tmux postgres chromium:
 	@scripts/provide $@
