@@ -173,7 +173,8 @@ class Host:
         ]
 
     async def set_active_tools(self, names: list[str]) -> None:
-        self._chosen = {name: name in names for name in self.runtime.tools}
+        tools = self.runtime.tools.items()  # one that is withdrawn keeps its state for its return
+        self._chosen |= {name: name in names for name, tool in tools if tool.usable}
 
     async def execute_tool(
         self,
