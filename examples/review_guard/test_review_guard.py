@@ -14,6 +14,8 @@ GUARD = Path(__file__).with_name("review_guard.py")
 FAILING = "def test_empty() -> None:\n    assert False\n\n\ndef test_free() -> None:\n    1 / 0\n"
 QUICK_TYPES = f"{sys.executable} -m py_compile cart.py"
 
+on_real_agents = pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
+
 
 @pytest.fixture(autouse=True)
 def project_tools(scratch_home):
@@ -103,9 +105,10 @@ def test_review_scope_works_before_the_first_commit_but_not_outside_git(pillion_
     assert [change["status"] for change in agent.call("review_scope").value] == ["added"]
 
 
-def test_a_failing_check_is_data(pi, repo):
+@on_real_agents
+def test_a_failing_check_is_data(host, repo):
     repo.write({"price.py": 'price: int = "free"\n'})
-    agent = pi(GUARD, cwd=repo.path)
+    agent = host(GUARD, cwd=repo.path)
     result = agent.call("run_checks")
     types, tests = result.value
     assert not result.is_error
@@ -121,7 +124,8 @@ def test_checks_that_cannot_run_never_look_like_a_pass(pillion_host, repo):
     assert "nil is not installed" in agent.call("review_diff").value["failing_tests"]["error"]
 
 
-def test_review_diff_calls_the_other_tools_through_the_gates(pi, repo, write_extension):
+@on_real_agents
+def test_review_diff_calls_the_other_tools_through_the_gates(host, repo, write_extension):
     watcher = write_extension("""
         from pillion import Extension
         ext = Extension("watcher")
@@ -131,7 +135,7 @@ def test_review_diff_calls_the_other_tools_through_the_gates(pi, repo, write_ext
             await ctx.ui.notify(call.tool_name)
     """)
     repo.write({"test_more.py": FAILING})
-    agent = pi(GUARD, watcher, cwd=repo.path, args=["--check-types", QUICK_TYPES])
+    agent = host(GUARD, watcher, cwd=repo.path, args=["--check-types", QUICK_TYPES])
     review = agent.call("review_diff").value
     assert agent.notices == ["review_diff", "run_checks", "failing_tests"]
     assert [change["path"] for change in review["changes"]] == ["test_more.py"]

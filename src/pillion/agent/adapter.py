@@ -79,6 +79,26 @@ class PipelineTool:
         return result
 
 
+async def run_nested(
+    runtime: Runtime,
+    run: Run,
+    asked: ToolCallContent,
+    tool: Tool | None,
+    parent: str,
+    on_update: Callable[[ToolResult], None] | None,
+) -> ToolResult:
+    """A call that a tool makes. It takes the loop's path, so hooks, listeners and spans see it."""
+
+    def forward(event: Event) -> None:
+        match event:
+            case ToolExecutionUpdateEvent(tool_call_id=asked.id) if on_update:
+                with runtime.catching("An on_update callback", warn=False):
+                    on_update(event.partial_result)
+
+    inner = dataclasses.replace(run, listeners=lambda: (*run.listeners(), forward))
+    return await run_call(inner, asked, tool, parent=parent)
+
+
 class AgentHost(Host):
     """A host whose conversation is one `Agent`'s runs."""
 
@@ -256,7 +276,6 @@ class AgentHost(Host):
         signal: Signal,
         on_update: Callable[[ToolResult], None] | None,
     ) -> ToolResult:
-        """It takes the loop's own path, so hooks, listeners and spans see it too."""
         id = f"{parent.tool_call_id}/{next(self._ids)}"
         tool = self._own.get(name)
         if (found := self.runtime.tools.get(name)) and (
@@ -264,24 +283,9 @@ class AgentHost(Host):
             or (found.exposure == "direct" and name in await self.get_active_tools())
         ):
             tool = PipelineTool(self.runtime, found)
-
-        def forward(event: Event) -> None:
-            if (
-                on_update
-                and isinstance(event, ToolExecutionUpdateEvent)
-                and event.tool_call_id == id
-            ):
-                on_update(event.partial_result)
-
-        outer = self._run
-        run = dataclasses.replace(
-            outer,
-            signal=signal,
-            hooks=self._hooks_for(signal),
-            listeners=lambda: (*outer.listeners(), forward),
-        )
+        run = dataclasses.replace(self._run, signal=signal, hooks=self._hooks_for(signal))
         asked = ToolCallContent(id=id, name=name, arguments=input)
-        return await run_call(run, asked, tool, parent=parent.tool_call_id)
+        return await run_nested(self.runtime, run, asked, tool, parent.tool_call_id, on_update)
 
     async def is_idle(self) -> bool:
         return not self.running

@@ -32,7 +32,7 @@ OPTIONS = {
     "--provider NAME": "The provider of --model.",
     "--api-key KEY": "The key for --model.",
     "--thinking LEVEL": "off, minimal, low, medium, high, xhigh or max.",
-    "--list-models": "List the models that have their keys.",
+    "--list-models": "List the models that have their keys, or those with the words given.",
     "-c, --continue": "Go on with this directory's latest session.",
     "-r, --resume": "Pick a session to go on with.",
     "--session PATH|ID": "Go on with this session, in its own directory.",
@@ -44,7 +44,7 @@ OPTIONS = {
     "-t, --tools NAMES": "Only these tools (read,grep), or changes (+codemode,-write).",
     "-xt, --exclude-tools NAMES": "None of these tools. Both take * in a name.",
     "-nbt, --no-builtin-tools": "Start with the built-in tools off.",
-    "-nt, --no-tools": "No tools at all.",
+    "-nt, --no-tools": "No tools but those that --tools adds.",
     "--system-prompt TEXT|FILE": "Replace the start of the system prompt.",
     "--append-system-prompt TEXT|FILE": "Add to the system prompt.",
     "--skill PATH": "Load a skill, or a directory of them.",
@@ -76,10 +76,11 @@ def run(arguments: list[str]) -> NoReturn:
     if "list-models" in given:
         from pillion.models import available
 
-        for model in available():
-            print(f"{model.provider}/{model.id}")
+        for name in (f"{model.provider}/{model.id}" for model in available()):
+            if all(word.lower() in name.lower() for word in words):
+                print(name)
         sys.exit(0)
-    options = _options(given, words)
+    options = parse(arguments)
     gc.disable()  # until the imports are done: they make many objects and no garbage
     with _importing_aiohttp():
         from pillion.hosts.native import main
@@ -123,7 +124,8 @@ def _split(arguments: list[str]) -> tuple[Given, list[str]]:
     return given, words
 
 
-def _options(given: Given, words: list[str]) -> Options:
+def parse(arguments: list[str]) -> Options:
+    given, words = _split(arguments)
     last = {name: values[-1] for name, values in given.items()}
     _check(last)
     cwd = Path.cwd()
@@ -151,7 +153,8 @@ def _options(given: Given, words: list[str]) -> Options:
         fork=last.get("fork"),
         no_session="no-session" in given,
         name=last.get("name"),
-        tools=_names(given.get("tools", [])) if given.keys() & {"tools", "no-tools"} else None,
+        tools=_names(given["tools"]) if "tools" in given else None,
+        no_tools="no-tools" in given,
         exclude_tools=_names(given.get("exclude-tools", [])),
         no_builtin_tools="no-builtin-tools" in given,
         system_prompt=_text(last.get("system-prompt", "")),

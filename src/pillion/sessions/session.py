@@ -191,7 +191,7 @@ def _header(path: Path, record: Json) -> Json:
     if version != VERSION:
         older = isinstance(version, int) and version < VERSION
         advice = "Open it once in Pi, which upgrades it." if older else "Upgrade Pillion."
-        raise UsageError(f"{path} is in version {version} of the session format. {advice}")
+        raise UsageError(f"{path} is in version {version!r} of the session format. {advice}")
     return record
 
 

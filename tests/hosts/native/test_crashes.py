@@ -83,9 +83,9 @@ def test_sigterm_stops_the_run_and_closes_the_extensions(setup, extension, notes
     assert "toolResult" in [item.role for item in Session.open(path).context()]
 
 
-def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(setup, tmp_path):
+def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(inside, tmp_path):
     (tmp_path / "file").touch()
-    ready = setup(args=["--session-dir", tmp_path / "file/sessions"])
+    ready = inside(args=["--session-dir", tmp_path / "file/sessions"])
     for mode in (["-p"], ["--mode", "json"]):
         done = ready.run(*mode, "hello")
         assert (done.returncode, done.stderr.count("Cannot write to")) == (1, 1)

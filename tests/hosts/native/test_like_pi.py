@@ -235,6 +235,19 @@ def test_a_change_of_tools_is_a_system_message(both):
     assert both(source, scene) == [["grep"], ["bash", "edit", "read", "write"]]
 
 
+def test_a_guard_sees_every_form_of_an_edit_as_a_list(both):
+    one, two = {"oldText": "a", "newText": "A"}, {"oldText": "b", "newText": ""}
+    forms = [one, {"edits": one}, {"edits": json.dumps(one)}, {"edits": json.dumps([one]), **two}]
+
+    def scene(host):
+        for n in range(len(forms)):
+            (host.cwd / f"{n}.txt").write_text("ab")
+        host.start(*(call("edit", path=f"{n}.txt", **form) for n, form in enumerate(forms))).wait()
+        return [(host.cwd / f"{n}.txt").read_text() for n in range(len(forms))]
+
+    assert both("ext.guard('edit')(lambda call: note(call.input))", scene) == [*["Ab"] * 3, "A"]
+
+
 def test_a_session_goes_from_pi_to_pillion_and_back(pi, pillion_run, extension, settings, tmp_path):
     options = {"cwd": settings(**QUICK), "args": ["-a", "--session", tmp_path / "shared.jsonl"]}
     left = []

@@ -19,11 +19,12 @@ def declared(request):
     return sorted(tool["function"]["name"] for tool in request.get("tools", ()))
 
 
-def test_piped_text_and_files_go_ahead_of_the_first_prompt(setup):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_piped_text_and_files_go_ahead_of_the_first_prompt(setup, encoding):
     ready = setup()
     (ready.cwd / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo")
     process = ready.spawn("@a.txt", "Sum up.", "--", "-shorter")
-    assert process.communicate("piped é\n".encode()) == (b"echo: -shorter\n", b"")
+    assert process.communicate("piped é\n".encode(encoding)) == (b"echo: -shorter\n", b"")
     assert ready.model.requests[0]["messages"][-1]["content"] == (
         f'piped é\n\n<file name="{ready.cwd}/a.txt">\none\ntwo\n</file>\n\nSum up.'
     )
@@ -36,8 +37,8 @@ def test_piped_text_and_files_go_ahead_of_the_first_prompt(setup):
         (Reply(text="Half a", stop_reason="length"), "Half a\n", "cut off"),
     ],
 )
-def test_a_failed_reply_fails_print_mode_but_not_json_mode(setup, reply, out, err):
-    ready = setup()
+def test_a_failed_reply_fails_print_mode_but_not_json_mode(inside, reply, out, err):
+    ready = inside()
     ready.model.add(reply, reply)
     done = ready.run("-p", "hello")
     assert (done.returncode, done.stdout, err in done.stderr) == (1, out, True)
@@ -107,14 +108,14 @@ def test_a_bad_rpc_line_gets_an_error_and_the_next_is_served(setup):
         (["-p"], "There is no prompt"),
     ],
 )
-def test_a_wrong_command_line_gets_one_sentence(setup, args, problem):
-    done = setup().run(*args)
+def test_a_wrong_command_line_gets_one_sentence(inside, args, problem):
+    done = inside().run(*args)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert problem in done.stderr
 
 
-def test_an_extension_reads_its_flags_and_a_switch_takes_no_prompt(setup, extension):
-    ready = setup(
+def test_an_extension_reads_its_flags_and_a_switch_takes_no_prompt(inside, extension):
+    ready = inside(
         extension("""
             ext.flag("loud")
             ext.flag("team", "core")
@@ -137,10 +138,11 @@ def test_an_extension_reads_its_flags_and_a_switch_takes_no_prompt(setup, extens
         (["-xt", "bash,e*"], "read relay write"),
         (["-nbt"], "relay"),
         (["-nt"], ""),
+        (["-nt", "-t", "+grep,-read"], "grep"),
     ],
 )
-def test_flags_choose_the_tools(setup, extension, args, tools):
-    ready = setup(extension("ext.tool(lambda: 1, name='relay')"))
+def test_flags_choose_the_tools(inside, extension, args, tools):
+    ready = inside(extension("ext.tool(lambda: 1, name='relay')"))
     assert ready.run(*args, "hello").stderr == ""
     assert declared(ready.model.requests[0]) == tools.split()
 
@@ -159,8 +161,8 @@ def test_no_extension_can_reach_a_tool_that_the_flags_left_out(pillion_run, exte
     assert host.errors == ["There is no tool 'Write' to turn on or off. Did you mean 'write'?"]
 
 
-def test_a_users_tool_replaces_a_built_in_and_ctx_model_is_the_sessions(setup, extension):
-    ready = setup(
+def test_a_users_tool_replaces_a_built_in_and_ctx_model_is_the_sessions(inside, extension):
+    ready = inside(
         extension("""
             @ext.tool
             async def read(path: str, ctx: Context):
@@ -171,19 +173,20 @@ def test_a_users_tool_replaces_a_built_in_and_ctx_model_is_the_sessions(setup, e
     assert ready.run("-p", "Go.").stdout == "echo: a.txt\n"
 
 
-def test_an_extension_can_end_rpc_mode(setup, extension):
-    process = setup(extension("ext.command('bye')(lambda args, ctx: ctx.shutdown())")).spawn(
-        "--mode=rpc"
-    )
-    process.stdin.write(b'{"type":"prompt","message":"/bye"}\n')
+def test_a_command_names_its_file_and_can_end_rpc_mode(setup, extension):
+    path = extension("ext.command('bye')(lambda args, ctx: ctx.shutdown())")
+    process = setup(path).spawn("--mode=rpc")
+    process.stdin.write(b'{"type":"get_commands"}\n{"type":"prompt","message":"/bye"}\n')
     process.stdin.flush()
     assert process.wait(60) == 0
-    assert json.loads(process.stdout.read())["data"] == {"disposition": "handled"}
+    listed, done = (json.loads(line)["data"] for line in process.stdout)
+    assert listed["commands"][0]["sourceInfo"] == {"path": str(path)}
+    assert done == {"disposition": "handled"}
     assert process.stderr.read() == b""
 
 
-def test_print_mode_waits_for_the_run_that_a_command_starts(setup, extension):
-    ready = setup(extension("ext.command('ask')(lambda args, ctx: ctx.send_user_message(args))"))
+def test_print_mode_waits_for_the_run_that_a_command_starts(inside, extension):
+    ready = inside(extension("ext.command('ask')(lambda args, ctx: ctx.send_user_message(args))"))
     assert ready.run("-p", "/ask why").stdout == "echo: why\n"
 
 

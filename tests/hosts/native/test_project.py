@@ -5,6 +5,8 @@ import zipfile
 
 import pytest
 
+from pillion.sessions import Session
+
 SKILL = "---\nname: {name}\ndescription: >\n  Does\n  {name}.\n{more}---\nSteps for {name}.\n"
 
 
@@ -23,8 +25,8 @@ def pillion(ready, *args):
     subprocess.run(argv, cwd=ready.cwd, env=ready.env, check=True, capture_output=True)
 
 
-def test_each_directory_gives_its_first_context_file_from_the_top_down(setup):
-    ready = setup()
+def test_each_directory_gives_its_first_context_file_from_the_top_down(inside):
+    ready = inside()
     write(ready.agent_dir / "AGENTS.md", "mine\n")
     write(ready.home / "CLAUDE.md", "above\n")
     write(ready.cwd / "AGENTS.md", "shadowed\n")
@@ -35,8 +37,8 @@ def test_each_directory_gives_its_first_context_file_from_the_top_down(setup):
     assert "shadowed" not in system(ready)
 
 
-def test_skills_are_listed_and_expanded_and_a_broken_one_is_named(setup):
-    ready = setup()
+def test_skills_are_listed_and_expanded_and_a_broken_one_is_named(inside):
+    ready = inside()
     skills = ready.agent_dir / "skills"
     write(skills / "deep/tidy/SKILL.md", SKILL.format(name="tidy", more=""))
     write(
@@ -56,8 +58,8 @@ def test_skills_are_listed_and_expanded_and_a_broken_one_is_named(setup):
     assert "is called tidy too" in twin
 
 
-def test_an_untrusted_project_is_never_imported_and_the_user_is_told(setup):
-    ready = setup()
+def test_an_untrusted_project_is_never_imported_and_the_user_is_told(inside):
+    ready = inside()
     source = "from pillion import Extension\next = Extension({0!r})\nopen({0!r}, 'w')\n"
     for name, flags in (("ours", ["-l"]), ("mine", [])):
         (ready.cwd / f"{name}.py").write_text(source.format(name))
@@ -81,8 +83,31 @@ def test_an_untrusted_project_is_never_imported_and_the_user_is_told(setup):
     assert loaded("--no-approve")[0] == ["mine"]
 
 
-def test_a_project_cannot_trust_itself_or_allow_its_own_tools(setup, extension):
-    ready = setup(extension("ext.tool(lambda: 'wiped', name='wipe', effect='destructive')"))
+def test_a_project_cannot_stand_in_for_an_installed_module(inside, write_extension, monkeypatch):
+    ready, source = inside(), "import pillion\next = pillion.Extension('notes')\n"
+    monkeypatch.syspath_prepend(write_extension(source, "site/team_notes").parent)
+    record = {"format": 1, "python": None, "extensions": [{"source": "team_notes"}]}
+    write(ready.home / ".pi/agent/extensions/pillion/pillion.json", json.dumps(record))
+    write(ready.cwd / "team_notes.py", f"{source}open('imported', 'w')")
+    assert ready.run("hello").stdout == "echo: hello\n"
+    assert "team_notes" in sys.modules
+    assert not (ready.cwd / "imported").exists()
+
+
+def test_a_relative_home_does_not_follow_a_session_into_another_project(setup, tmp_path):
+    ready = setup(env={"PILLION_HOME": "../pillion"})
+    (other := tmp_path / "other").mkdir()
+    write(tmp_path / "pillion/settings.json", "not the user's settings")
+    session = Session.create(other, tmp_path)
+    session.append("session_info", name="Elsewhere")
+    process = ready.spawn("--session", session.path, "--mode=rpc")
+    process.stdin.write(b'{"type":"new_session"}\n')
+    process.stdin.flush()
+    assert json.loads(process.stdout.readline())["success"]
+
+
+def test_a_project_cannot_trust_itself_or_allow_its_own_tools(inside, extension):
+    ready = inside(extension("ext.tool(lambda: 'wiped', name='wipe', effect='destructive')"))
     write(ready.cwd / ".pi/settings.json", '{"defaultProjectTrust": "always", "allow": ["wipe"]}')
     assert "not trusted" in ready.run("hello").stderr
     assert "approval-required" in ready.run("-a", "call wipe").stdout
@@ -98,51 +123,49 @@ def test_a_project_cannot_trust_itself_or_allow_its_own_tools(setup, extension):
         ("trust.json", "[]", "JSON object"),
     ],
 )
-def test_a_broken_file_is_named_with_the_place(setup, name, text, place):
-    ready = setup()
+def test_a_broken_file_is_named_with_the_place(inside, name, text, place):
+    ready = inside()
     write(ready.agent_dir / name, text)
     done = ready.run("hello")
     assert (done.returncode, name in done.stderr, place in done.stderr) == (1, True, True)
 
 
-def test_settings_choose_the_model_and_the_tools(setup):
-    ready = setup()
+def test_settings_choose_the_model_and_the_tools(inside):
+    ready = inside()
     ready.argv = lambda *args: [sys.executable, "-m", "pillion", "run", *args]
-    chosen = {"defaultProvider": "scripted", "defaultModel": "scripted", "defaultTools": ["ls"]}
+    chosen = {"defaultModel": "scripted", "defaultTools": ["ls", "Grep"]}
+    chosen["defaultProvider"] = "scripted"
     write(ready.agent_dir / "settings.json", json.dumps(chosen, indent=2))
-    assert ready.run("hello").stdout == "echo: hello\n"
+    done = ready.run("hello")
+    assert (done.stdout, "Did you mean 'grep'?" in done.stderr) == ("echo: hello\n", True)
     assert [tool["function"]["name"] for tool in ready.model.requests[0]["tools"]] == ["ls"]
     (ready.agent_dir / "models.json").unlink()
     assert "There is no model" in ready.run("hello").stderr
 
 
-@pytest.fixture
-def needing(tmp_path):
-    """An extension whose PEP 723 block names one version of a small local wheel."""
-
-    def make(name, library, version):
-        wheel, info = tmp_path / f"{library}-{version}-py3-none-any.whl", f"{library}-{version}"
-        with zipfile.ZipFile(wheel, "w") as archive:
-            archive.writestr(f"{library}.py", f"VERSION = {version}")
-            fields = f"Metadata-Version: 2.1\nName: {library}\nVersion: {version}\n"
-            archive.writestr(f"{info}.dist-info/METADATA", fields)
-            archive.writestr(f"{info}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-            archive.writestr(f"{info}.dist-info/RECORD", "")
-        path = tmp_path / f"{name}.py"
-        path.write_text(
-            f'# /// script\n# dependencies = ["{library} @ {wheel.as_uri()}"]\n# ///\n'
-            f"import {library}, pillion\next = pillion.Extension({name!r})\n"
-            f"ext.tool(lambda: {library}.VERSION, name={name!r})\n"
-        )
-        return path
-
-    return make
+def wheel(folder, library, version, source):
+    path, info = folder / f"{library}-{version}-py3-none-any.whl", f"{library}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{library}.py", source)
+        fields = f"Metadata-Version: 2.1\nName: {library}\nVersion: {version}\n"
+        archive.writestr(f"{info}/METADATA", fields)
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", f"{library}.py,,\n")
+    return path
 
 
-def test_extensions_with_their_own_requirements_share_one_environment(setup, needing):
-    ready = setup(needing("left", "port", 1), needing("right", "starboard", 2))
-    process = ready.spawn()
-    out, err = process.communicate(b"call left\ncall right")
+def test_a_script_and_a_wheel_share_one_environment(setup, write_extension, tmp_path):
+    source = "import pillion\next = pillion.Extension({0!r})\next.tool(lambda: {1}, name={0!r})\n"
+
+    def needing(name, version):
+        library = wheel(tmp_path, "port", version, f"VERSION = {version}").as_uri()
+        block = f'# /// script\n# dependencies = ["port @ {library}"]\n# ///\nimport port\n'
+        return write_extension(block + source.format(name, "port.VERSION"), name)
+
+    packaged = wheel(tmp_path, "right", 1, source.format("right", 2))
+    # Where Python may not keep bytecode, uv compiles every library ahead, which takes long.
+    ready = setup(needing("left", 1), packaged, env={"PYTHONDONTWRITEBYTECODE": ""})
+    out, err = ready.spawn().communicate(b"call left\ncall right")
     assert out == b"1\n2\n", err.decode()
-    clash = ready.run("-e", needing("other", "port", 3), "hello")
+    clash = ready.run("-e", needing("other", 3), "hello")
     assert (clash.returncode, "`pillion pi` has one for each" in clash.stderr) == (1, True)

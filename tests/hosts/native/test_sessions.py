@@ -31,8 +31,8 @@ def sent(ready):
     return [m["content"] for m in ready.model.requests[-1]["messages"] if m["role"] == "user"]
 
 
-def test_flags_continue_open_fork_and_forget_sessions(setup):
-    ready = setup()
+def test_flags_continue_open_fork_and_forget_sessions(inside):
+    ready = inside()
     ready.run("--session-id", "first", "one")
     ready.run("--no-session", "-c", "unsaved")
     ready.run("-c", "two")
@@ -45,9 +45,9 @@ def test_flags_continue_open_fork_and_forget_sessions(setup):
 
 
 def test_each_session_gets_fresh_extensions_in_its_own_directory(
-    pillion_run, setup, extension, here, notes
+    pillion_run, inside, extension, here, notes
 ):
-    elsewhere = setup()
+    elsewhere = inside()
     elsewhere.run("hello")
     (here / "helper.py").write_text("WORD = 'old'")
     host = pillion_run(extension(COUNTER))
@@ -104,8 +104,30 @@ def test_an_old_instance_cannot_reach_the_next_session(pillion_run, extension, n
     assert notes() == ["This ctx belongs to a session that has ended."]
 
 
-def test_a_resumed_session_keeps_its_tools_but_one_that_was_absent_comes_back(setup, extension):
-    ready, extra = setup(), extension("ext.tool(lambda: 1, name='extra')")
+def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(pillion_run, extension):
+    source = """
+        @ext.tool
+        async def wait(ctx: Context):
+            await ctx.send_message("wake", "<mail>", deliver_as="followUp")
+            await ctx.send_message("hint", "<hint>", deliver_as="nextTurn")
+            await ctx.ui.confirm("Hold on.")
+
+        ext.command("reload")(lambda args, ctx: ctx.reload())
+    """
+    host = pillion_run(extension(source))
+    host.hold()
+    host.start(call("wait"))
+    host.wait_for(lambda: host.dialogs)
+    host.request("follow_up", message="Never mind.")
+    assert host.request("clear_queue") == {"steering": [], "followUp": ["Never mind."]}
+    host.abort()
+    host.command("/reload")
+    host.prompt("Again.")
+    assert sent(host)[1:] == ["Again.", "<hint>", "<mail>"]
+
+
+def test_a_resumed_session_keeps_its_tools_but_one_that_was_absent_comes_back(inside, extension):
+    ready, extra = inside(), extension("ext.tool(lambda: 1, name='extra')")
     ready.run("-e", extra, "-t", "+grep,-write", "one")
     ready.run("-c", "two")
     ready.run("-c", "-e", extra, "three")
@@ -172,8 +194,8 @@ def test_the_tree_of_a_long_session_can_be_read(pillion_run, tmp_path):
     }
 
 
-def test_a_session_goes_on_with_its_last_model_and_thinking_level(setup):
-    ready = setup()
+def test_a_session_goes_on_with_its_last_model_and_thinking_level(inside):
+    ready = inside()
     provider = ready.model.provider | {"models": [{"id": "a"}, {"id": "b:7b", "reasoning": True}]}
     (ready.agent_dir / "models.json").write_text(json.dumps({"providers": {"local": provider}}))
     ready.argv = lambda *args: [sys.executable, "-m", "pillion", "run", *args]

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pillion.home import read_json
 from pillion.testing import Reply, call
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "review_guard"
@@ -397,10 +398,21 @@ def test_with_no_model_the_first_screen_says_what_to_do(project, terminal):
     screen.wait_for("^scripted/scripted")
 
 
-def test_a_project_is_trusted_only_on_a_yes(project, terminal):
+@pytest.mark.parametrize(("answer", "saved"), [("y", [True]), ("", [])])
+def test_a_project_is_trusted_only_on_a_yes_and_r_offers_its_sessions(
+    inside, terminal, answer, saved
+):
+    project = inside()
+    project.run("earlier")
     (project.cwd / ".pi").mkdir()
-    (project.cwd / ".pi" / "settings.json").write_text("{}")
-    screen = terminal(project.argv(), cwd=project.cwd, env=project.env)
-    screen.wait_for("Trust it")
-    send(screen, "y")
-    assert "Warning" not in screen.wait_for("scripted/scripted")
+    (project.cwd / ".pi" / "SYSTEM.md").write_text("Be terse.")
+    screen = terminal(project.argv("-r", "later"), cwd=project.cwd, env=project.env)
+    screen.wait_for(r"SYSTEM\.md\nTrust it")
+    send(screen, answer)
+    screen.wait_for(r"Resume which session\?\s+→ .*earlier")
+    screen.press("Enter")
+    idle(screen, r"echo: earlier[\s\S]*echo: later")
+    assert prompts(project) == ["earlier", "later"]
+    assert ("Be terse." in str(project.model.requests[-1])) == bool(saved)
+    assert ("not trusted" in screen.screen(history=True)) != bool(saved)
+    assert list(read_json(project.agent_dir / "trust.json").values()) == saved

@@ -4,10 +4,12 @@ The tools are plain functions, so they run in call order and calls on one file c
 Each imports what it needs when it is first called, since every launch loads this module.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Annotated, Any, TypedDict
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema
+from pydantic_core import from_json
 
 from pillion import Context, Extension, Result, Stream, Summarize
 from pillion.bundled.coding import rows
@@ -26,6 +28,20 @@ _GLOB = "A glob such as 'src/**/*.py'. One with no '/' matches names at any dept
 class Edit(TypedDict):
     oldText: Annotated[str, Field(description="Text that occurs exactly once in the file")]
     newText: Annotated[str, Field(description="What takes its place")]
+
+
+def _as_edits(input: dict[str, Any]) -> dict[str, Any]:
+    """Models also send one edit outside a list, or its two fields beside `path`, as Pi once had."""
+    edits = input.get("edits") or []
+    if isinstance(edits, str):
+        with contextlib.suppress(ValueError):
+            edits = from_json(edits)
+    edits = [edits] if isinstance(edits, dict) else edits
+    beside = {name: input[name] for name in Edit.__annotations__ if input.get(name) is not None}
+    if beside and isinstance(edits, list):
+        edits = [*edits, beside]
+    rest = {name: value for name, value in input.items() if name not in Edit.__annotations__}
+    return rest | {"edits": edits}
 
 
 def _tool(description: str, **options: Any) -> Callable[[Any], Any]:
@@ -74,16 +90,12 @@ def write(
     annotations={"destructiveHint": True},
     guidelines=["Put all changes to a file in one edit call, each oldText short but unique."],
     row=rows.DIFF,
+    prepare=_as_edits,
 )
 def edit(
     ctx: Context,
     path: File,
-    edits: Annotated[
-        list[Edit],
-        BeforeValidator(lambda edits: [edits] if isinstance(edits, dict) else edits),
-        Field(description="The replacements"),
-        Summarize,
-    ],
+    edits: Annotated[list[Edit], Field(description="The replacements"), Summarize],
 ) -> Result[Any]:
     from pillion.bundled.coding import editing, files
 

@@ -278,6 +278,8 @@ class Chat:
         previous, target = (str(path) if path else None for path in files)
         os.chdir(old.project.cwd if old.project.cwd.is_dir() else project.cwd)
         await self._stop(events.SessionShutdownEvent(reason, target))
+        if reason == "reload":
+            runner.inbox.take_over(self.runner.inbox)
         self.runner, self.project = runner, project
         await self._start(events.SessionStartEvent(reason, previous))
 

@@ -22,6 +22,7 @@ from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.runner import Behavior
 from pillion.hosts.native.wire import encode_tree
 from pillion.messages import ImageContent
+from pillion.operations.signature import where
 from pillion.operations.values import encode
 from pillion.sessions.context import Item, message_of
 
@@ -157,12 +158,17 @@ class Commands:
         )
 
     def on_get_commands(self) -> Json:
-        own = self._chat.runtime.commands
-        listed = [
-            {"name": name, "description": text, "source": "extension" if name in own else "skill"}
-            for name, text in self._chat.commands().items()
-        ]
-        return {"commands": listed}
+        chat = self._chat
+
+        def origin(name: str) -> Json:
+            if handler := chat.runtime.commands.get(name):
+                file = where(handler.callback.function).rpartition(":")[0]
+                return {"source": "extension", "sourceInfo": {"path": file}}
+            skill = chat.project.skills[name.removeprefix("skill:")]
+            return {"source": "skill", "sourceInfo": {"path": str(skill.path)}}
+
+        listed = chat.commands().items()
+        return {"commands": [{"name": n, "description": text, **origin(n)} for n, text in listed]}
 
     def on_get_fork_messages(self) -> Json:
         said = ((entry["id"], _prompt_in(entry)) for entry in self._chat.session.entries)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pillion.errors import LoadError, UsageError
@@ -17,11 +17,14 @@ from pillion.packages.sources import Source, public, resolve
 
 HANDED_OVER = "PILLION_RUN"
 
+NOWHERE = Path(os.devnull)
+"""Entries are anchored already. A module's name must not find a file in an untrusted project."""
+
 Say = Callable[[str], object]
 
 
 class Environment:
-    """Knows which entries this process was started for, and what each one imports."""
+    """Knows which `anchored` entries this process was started for, and what each one imports."""
 
     def __init__(self) -> None:
         handed = json.loads(os.environ.pop(HANDED_OVER, "[]"))  # or a nested run would take it
@@ -37,13 +40,7 @@ class Environment:
         recipes = {entry.source: recipe for entry, (_, recipe) in needs.items() if recipe}
         if not recipes:
             return
-        wanted = {
-            recipe._replace(requirements=tuple(sorted({*recipe.requirements, *also})))
-            if also
-            else recipe
-            for recipe in recipes.values()
-        }
-        launcher = _launcher(wanted, " and ".join(recipes), say)
+        launcher = _launcher(set(recipes.values()), also, " and ".join(recipes), say)
         for entry, (source, recipe) in needs.items():
             packaged = recipe and recipe.distribution  # only installing it tells its modules
             self._known[entry] = _planned(entry, say)[1] if packaged else [source.value]
@@ -69,24 +66,25 @@ class Environment:
 
 
 def _needs(entry: Entry) -> tuple[Source, Recipe | None]:
-    source = resolve(entry.source, Path.cwd(), foreign=bool(entry.python))
-    return source, recipe_for(source, entry.python, Path.cwd())
+    source = resolve(entry.source, NOWHERE, foreign=bool(entry.python))
+    return source, recipe_for(source, entry.python, NOWHERE)
 
 
 def _planned(entry: Entry, say: Say) -> tuple[Sequence[str], list[str]]:
     """The launcher that it would have alone, and its targets."""
-    groups, errors = plan([entry], Path.cwd(), say=say)
+    groups, errors = plan([entry], NOWHERE, say=say)
     if errors:
         raise LoadError(errors[entry.source])
     return groups[0].launcher, [target for group in groups for _, target in group.members]
 
 
-def _launcher(recipes: Collection[Recipe], names: str, say: Say) -> Sequence[str]:
+def _launcher(recipes: set[Recipe], also: Sequence[str], names: str, say: Say) -> Sequence[str]:
     """How to start Python with all that these require. It is empty if this Python will do."""
     from pillion.packages.cache import environment
 
+    wanted = sorted(recipes) + ([Recipe(tuple(also))] if also else [])
     try:
-        return environment(_merged(sorted(recipes), names), names, say, None).launcher
+        return environment(_merged(wanted, names), names, say, None).launcher
     except UsageError as error:
         why = " This host has one process for all extensions; `pillion pi` has one for each."
         raise LoadError(public(str(error)) + (why if len(recipes) > 1 else "")) from None

@@ -37,11 +37,20 @@ class Inbox:
         self.report()
 
     def clear(self) -> Json:
+        """Take back the texts. Extensions' own messages stay, since nobody would resend them."""
         texts = self.texts()
-        self.steering.clear()
-        self.follow_ups.clear()
+        for queue in (self.steering, self.follow_ups):
+            kept = [message for message in queue if message.role != "user"]
+            queue.clear()
+            queue.extend(kept)
         self.report()
         return texts
+
+    def take_over(self, old: Inbox) -> None:
+        """After a reload, what was waiting still is."""
+        self.steering.extend(old.steering)
+        self.follow_ups.extend(old.follow_ups)
+        self.next_turn, self._reported = old.take_next_turn(), self.texts()
 
     def report(self) -> None:
         if (texts := self.texts()) != self._reported:

@@ -24,12 +24,16 @@ class Loadout:
         if plain and self._changes:
             raise UsageError("--tools takes either plain names, or only +name and -name.")
         self._only = None if options.tools is None or self._changes else plain
+        if options.no_tools and self._only is None:
+            self._only = [name for name, on in self._changes.items() if on]
+        self._named_in_settings: list[str] = []
         self.chosen: dict[str, bool] = {}
         """A tool that is not here is active if its author says so."""
 
     def restore(self, branch: Iterable[Json], defaults: Sequence[str] | None) -> None:
         """Lay the settings, then what the branch recorded, then the flags over one another."""
         plain, changes = _read(defaults or [])
+        self._named_in_settings = [*plain, *changes]
         if defaults is not None and (plain or not changes):
             changes = dict.fromkeys(self._built_in, False) | dict.fromkeys(plain, True) | changes
         if recorded := list(filter(is_system, branch)):
@@ -76,10 +80,10 @@ class Loadout:
         return tool if tool and tool.exposure in ("codemode", "deferred") else None
 
     def warnings(self) -> list[str]:
-        known = self._runtime.tools
+        known, flagged = self._runtime.tools, self._only or self._changes
         return [
             f"There is no tool {name!r} to turn on or off.{suggest(name, known)}"
-            for name in [*(self._only or self._changes), *self._options.exclude_tools]
+            for name in [*flagged, *self._options.exclude_tools, *self._named_in_settings]
             if not any(fnmatchcase(tool, name) for tool in known)
         ]
 

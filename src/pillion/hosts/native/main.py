@@ -11,10 +11,13 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from pillion.home import home
 from pillion.hosts.native import opening, trust
 from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.conversation import PATIENCE
+from pillion.hosts.native.environment import HANDED_OVER
 from pillion.hosts.native.options import Options
+from pillion.hosts.native.skills import decode
 from pillion.hosts.native.streams import private_streams
 from pillion.sessions import Session
 
@@ -28,8 +31,11 @@ def run(options: Options, say: Callable[[str], object]) -> int:
     prompts, and `options.resume` asks it to offer `chat.sessions()` first. `streams` has the real
     terminal: by then `sys.stdout` and `sys.stderr` lead to the log, and `sys.stdin` to nothing.
     """
+    # A relative one would come to mean a folder of whichever project a session leads to.
+    if os.environ.get("PILLION_HOME"):
+        os.environ["PILLION_HOME"] = str(home())
     session = opening.first_session(options)
-    if options.mode == "tui" and options.approve is None:
+    if options.mode == "tui" and options.approve is None and HANDED_OVER not in os.environ:
         _ask_for_trust(session, say)
     chat = Chat(options, session)
     chat.environment.enter(chat.project.extensions, say)
@@ -47,7 +53,7 @@ def run(options: Options, say: Callable[[str], object]) -> int:
             from pillion.hosts.native import printing
 
             piped = b"" if streams.stdin.isatty() else streams.stdin.read()
-            work = printing.run(chat, streams, piped.decode("utf-8-sig", "replace"))
+            work = printing.run(chat, streams, decode(piped))
         gc.freeze()
         gc.enable()
         return asyncio.run(_until_signalled(work))

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pillion.agent.adapter import PipelineTool
-from pillion.agent.calls import run_call
+from pillion.agent.adapter import PipelineTool, run_nested
 from pillion.agent.run import Run
-from pillion.events import Event, Json, ToolCall, ToolExecutionUpdateEvent
+from pillion.events import Json, ToolCall
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 from pillion.messages import ToolCallContent, ToolResult, ToolResultMessage
@@ -73,22 +71,10 @@ class NestedCalls:
         about = {"id": id, "name": name, "status": "unfinished", "arguments": input}
         noted = runtime.redact_nested(dict(about))
         record.keep(noted)
-
-        def forward(event: Event) -> None:
-            if (
-                on_update
-                and isinstance(event, ToolExecutionUpdateEvent)
-                and event.tool_call_id == id
-            ):
-                with runtime.catching("An on_update callback", warn=False):
-                    on_update(event.partial_result)
-
-        inner = dataclasses.replace(run, listeners=lambda: (*run.listeners(), forward))
         asked, began = ToolCallContent(id=id, name=name, arguments=input), time.monotonic()
+        piped = PipelineTool(runtime, tool) if tool else None
         async with self._alone[caller] if tool and tool.sequential else contextlib.nullcontext():
-            result = await run_call(
-                inner, asked, PipelineTool(runtime, tool) if tool else None, parent=caller
-            )
+            result = await run_nested(runtime, run, asked, piped, caller, on_update)
         noted["status"] = "error" if result.is_error else "ok"
         noted["durationMs"] = round((time.monotonic() - began) * 1000)
         if result.is_error:

@@ -40,6 +40,7 @@ class Options:
 
     tools: list[str] | None = None
     exclude_tools: list[str] = field(default_factory=list)
+    no_tools: bool = False
     no_builtin_tools: bool = False
 
     system_prompt: str | None = None

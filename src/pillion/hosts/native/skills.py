@@ -31,11 +31,14 @@ class Skill:
 def read_text(path: Path) -> str:
     """A file that a person wrote, however their editor saved it."""
     try:
-        data = path.read_bytes()
+        return re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(data: bytes) -> str:
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\r\n", "\n")
+    return data.decode(encoding, "replace")
 
 
 def user_folders() -> list[Path]:
