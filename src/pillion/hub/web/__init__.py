@@ -1,4 +1,4 @@
-"""The Hub's website."""
+"""The Hub's website. Its pages call the Hub's own operations, which hold the rules."""
 
 from __future__ import annotations
 
@@ -12,3 +12,11 @@ if TYPE_CHECKING:
 
 def attach(app: web.Application, hub: Hub) -> None:
     """Add the website's routes to a Hub that is about to start."""
+    from pillion.hub.web import account, entry, live, messages, oidc, people, rooms, routing, visit
+
+    oidc.check(hub.settings)
+    app[visit.HUB] = hub
+    live.attach(app)
+    for part in (entry, oidc, account, people, rooms, messages, live):
+        app.add_routes(part.routes)
+    app.router.add_get("/static/{name}", routing.static)

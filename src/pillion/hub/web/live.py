@@ -1,0 +1,101 @@
+"""The socket that tells a room's page to fetch itself again. It never carries a message."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from aiohttp import WSCloseCode, WSMsgType, web
+
+from pillion.errors import Failure
+from pillion.hub.store import Changed, Deleted, Event, Missed, Posted, Revoked
+from pillion.hub.web.routing import ROOM, Routes
+from pillion.hub.web.visit import Visit
+from pillion.rooms.protocol import failure
+
+routes = Routes()
+
+
+class Watcher:
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._account = visit, visit.me.account
+        self.ws = web.WebSocketResponse(
+            timeout=1,
+            heartbeat=visit.hub.settings.link_ping_seconds,
+            compress=False,
+            max_msg_size=1024,
+        )
+        # Flags and no queue, so a slow browser is owed one frame however much has happened.
+        self._woken, self._changed = asyncio.Event(), True
+
+    def hear(self, event: Event) -> None:
+        here = self._visit.room
+        match event:
+            case Posted(room, readers) if room == here and (
+                not readers or self._account in readers
+            ):
+                self._changed = True
+            case Changed(room) | Deleted(room) if room == here:
+                self._changed = True
+            case Missed():
+                self._changed = True
+            case Revoked():
+                pass
+            case _:
+                return
+        self._woken.set()
+
+    async def tell(self) -> None:
+        try:
+            while True:
+                self._woken.clear()
+                changed, self._changed = self._changed, False
+                await _require_access(self._visit)
+                if changed:
+                    await self.ws.send_str("changed")
+                await self._woken.wait()
+        except Failure as error:
+            code = WSCloseCode.TRY_AGAIN_LATER if error.retryable else WSCloseCode.POLICY_VIOLATION
+            await asyncio.shield(self.ws.close(code=code))
+        except OSError:
+            pass
+
+
+_WATCHERS = web.AppKey("watchers", set[Watcher])
+
+
+def attach(app: web.Application) -> None:
+    async def close(_: web.Application) -> None:
+        going = [each.ws.close(code=WSCloseCode.GOING_AWAY, drain=False) for each in app[_WATCHERS]]
+        await asyncio.gather(*going)
+
+    app[_WATCHERS] = set()
+    app.on_shutdown.append(close)
+
+
+@routes.get(f"{ROOM}/live")
+async def live(visit: Visit) -> web.StreamResponse:
+    visit.require_own_origin()
+    await _require_access(visit)
+    watcher, watchers = Watcher(visit), visit.request.app[_WATCHERS]
+    if not (ws := watcher.ws).can_prepare(visit.request):
+        raise failure("invalid_input", "This needs a WebSocket upgrade.")
+    try:
+        await ws.prepare(visit.request)
+    except ConnectionError:
+        raise failure("unavailable", "The connection closed.") from None
+    with visit.hub.follow(watcher.hear), contextlib.suppress(OSError):
+        watchers.add(watcher)
+        telling = asyncio.create_task(watcher.tell())
+        try:
+            async for message in ws:
+                if message.type is WSMsgType.TEXT:
+                    await ws.send_str("pong")
+        finally:
+            watchers.discard(watcher)
+            telling.cancel()
+    return ws
+
+
+async def _require_access(visit: Visit) -> None:
+    await visit.call("history", before=0, view="room")  # the cheapest that an observer can ask

@@ -1,0 +1,186 @@
+"""A room's page: its messages, searches and threads, and the composer."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from typing import Any
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from pillion.errors import Failure
+from pillion.hub.call import WEBSITE, digest
+from pillion.hub.web import rooms
+from pillion.hub.web.routing import ROOM, Routes, wants_json
+from pillion.hub.web.visit import Visit
+from pillion.rooms.protocol import (
+    EVERYONE,
+    HISTORY_PAGE,
+    MESSAGE_ID,
+    Inbox,
+    Message,
+    Page,
+    failure,
+)
+
+routes = Routes()
+
+MOST_PAGES = 10
+"""Of the Hub's pages, how many one of ours reads: for a long watch, a search or a thread."""
+MOST_BYTES = 2**20
+
+
+@routes.get(ROOM)
+async def room_page(visit: Visit) -> web.Response:
+    query, before = visit.query["q"].strip(), visit.query.number("before")
+    view = visit.query["view"] if visit.query["view"] in ("room", "correspondence") else None
+    # A page that is being watched keeps its oldest message, so it grows and has no gap.
+    oldest = visit.query.number("oldest")
+    messages: list[Message] = []
+    cursor = before
+    for _ in range(MOST_PAGES):
+        found = await visit.call(
+            "search" if query else "history", query=query, view=view, before=cursor
+        )
+        page = Page.model_validate(found)
+        messages, cursor = page.messages + messages, page.next_before
+        enough = messages and (oldest is None or messages[0].seq <= oldest)
+        if enough or cursor is None or sum(each.size for each in messages) > MOST_BYTES:
+            break
+    if len(kept := [each for each in messages if each.seq >= (oldest or 0)]) < len(messages):
+        messages, cursor = kept, oldest
+
+    def link(before: int | None) -> str:
+        given = {"q": query, "view": view, "before": before}
+        kept = urlencode({name: value for name, value in given.items() if value})
+        return f"{visit.root}/rooms/{visit.room}?{kept}".rstrip("?")
+
+    return await _show(
+        *(visit, messages),
+        view="search" if query else view or "all",
+        query=query,
+        again=link(before),
+        earlier=cursor and link(cursor),
+        elsewhere=bool(query or before),
+    )
+
+
+@routes.get(ROOM + "/threads/{id:" + MESSAGE_ID + "}")
+async def thread_page(visit: Visit) -> web.Response:
+    thread = await _thread(visit, visit.request.match_info["id"])
+    found, cut = {each.seq: each for each in thread}, len(thread) == HISTORY_PAGE
+    for _ in range(MOST_PAGES):
+        if thread[0].reply_to is None:
+            break
+        try:
+            thread = await _thread(visit, thread[0].reply_to)
+        except Failure as error:
+            if error.code != "no_such_message":
+                raise
+            break  # it has expired, or is a DM from before this account was brought in
+        found |= {each.seq: each for each in thread}
+        cut |= len(thread) == HISTORY_PAGE
+    messages = [found[seq] for seq in sorted(found)]
+    # What is written under a thread answers it, so that a private one stays private.
+    visit.query.setdefault("reply", messages[-1].id)
+    return await _show(
+        visit, messages, view="thread", again=visit.root + visit.request.path, cut=cut
+    )
+
+
+async def _thread(visit: Visit, id: str) -> list[Message]:
+    return Page.model_validate(await visit.call("thread", id=id)).messages
+
+
+async def _show(visit: Visit, messages: list[Message], **values: Any) -> web.Response:
+    room, members = await rooms.look(visit)
+    mine = next((each.address for each in members if each.owned and each.host == WEBSITE), None)
+    by_id, wanted = (
+        {each.id: each for each in messages},
+        visit.form["reply"] or visit.query["reply"],
+    )
+    read_to = unread_at = None
+    if mine:
+        # The read position is one number, so it stops short of mail that the page does not show.
+        inbox = Inbox.model_validate(await visit.call("inbox", as_member=True, peek=True))
+        for message in inbox.messages:
+            if message.id not in by_id:
+                unread_at = message.seq + HISTORY_PAGE
+                break
+            read_to = message.seq
+    usual = {"query": "", "earlier": None, "elsewhere": False, "cut": False}
+    return await visit.page(
+        "room.html",
+        **usual | values,
+        room=room,
+        members=members,
+        mine=mine,
+        messages=messages,
+        by_id=by_id,
+        read_to=read_to,
+        unread_at=unread_at,
+        answered=_answered,
+        draft=visit.form["draft"] or secrets.token_hex(16),
+        reply=by_id.get(wanted) or ((await _thread(visit, wanted))[0] if wanted else None),
+    )
+
+
+def _answered(message: Message) -> list[str]:
+    return [message.sender, *message.to] if message.visibility == "dm" else [message.sender]
+
+
+@routes.post(f"{ROOM}/send", form=room_page)
+async def send(visit: Visit) -> web.Response:
+    form = visit.form
+    if not form["body"].strip():
+        raise failure("invalid_input", "The message is empty.")
+    original = (await _thread(visit, form["reply"]))[0] if form["reply"] else None
+    to, private = await _audience(visit, original)
+    # The same draft gives the same id, so it is stored once however often it is submitted.
+    parts = [visit.me.account, *(form[name] for name in ("draft", "reply", "private", "body"))]
+    id = "m_" + digest("\0".join(parts)).hex()[:26]
+    # The protocol has no private reply to a public message, so that starts a DM of its own.
+    reply_to = original.id if original and private == (original.visibility == "dm") else None
+    message: dict[str, Any] = {"id": id, "to": to, "body": form["body"], "dm": private}
+    await visit.call("enter")
+    try:
+        await visit.call("send", as_member=True, **message, replyTo=reply_to)
+    except Failure as error:
+        if error.code == "no_such_member":
+            error.recovery = "If that is not meant as a mention, put it in backticks."
+        if error.code != "no_such_message" or not private:
+            raise
+        # The DM was for one of this person's agents, and only they can reply to it.
+        await visit.call("send", as_member=True, **message)
+    if wants_json(visit):
+        return web.json_response({"draft": secrets.token_hex(16)})
+    return visit.redirect(f"/rooms/{visit.room}")
+
+
+async def _audience(visit: Visit, original: Message | None) -> tuple[list[str] | str, bool]:
+    """Who is told, and whether only they may read it."""
+    from pillion.hub.web.markdown import mentions
+
+    present = {each["address"] for each in (await visit.call("members"))["members"]}
+    to = [each for each in _answered(original) if each in present] if original else []
+    if original and original.visibility == "dm":
+        return to, True  # to name someone in a private talk is not to let them in
+    to = list(dict.fromkeys(to + await asyncio.to_thread(mentions, visit.form["body"])))
+    private = bool(visit.form["private"])
+    if private and (not to or "room" in to):
+        recovery = "Mention each by address, and not @room."
+        raise failure("invalid_input", "A private message needs recipients.", recovery=recovery)
+    return EVERYONE if "room" in to else to, private
+
+
+@routes.post(f"{ROOM}/read")
+async def read(visit: Visit) -> web.Response:
+    await visit.call("read", as_member=True, upTo=visit.form.number("up_to"))
+    return web.json_response({}) if wants_json(visit) else visit.redirect(f"/rooms/{visit.room}")
+
+
+@routes.post(f"{ROOM}/erase", form=room_page)
+async def erase(visit: Visit) -> web.Response:
+    await visit.call("delete_message", id=visit.form["id"])
+    return visit.redirect(f"/rooms/{visit.room}")

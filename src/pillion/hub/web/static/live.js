@@ -1,0 +1,92 @@
+// The socket only says that the room has changed. The page is then fetched again, so the server
+// alone decides what may be read, and a dropped socket needs no replay.
+import { post, showLocalTimes } from "./site.js";
+
+const connection = document.getElementById("connection");
+const ENDED = 1008;
+let socket, failures = 0, stale = false, fetching = false;
+
+function connect() {
+  const mine = (socket = new WebSocket(new URL(connection.dataset.socket, location).href.replace("http", "ws")));
+  let heard = true;
+  // A browser hides the server's pings, so it takes one of our own to notice a dead connection.
+  const pinging = setInterval(() => {
+    if (!heard) return drop({});
+    heard = false;
+    if (mine.readyState === WebSocket.OPEN) mine.send("ping");
+  }, 20_000);
+  function drop({ code }) {
+    clearInterval(pinging);
+    mine.onclose = mine.onmessage = null;
+    mine.close();
+    if (code === ENDED) return location.assign(connection.dataset.page);
+    connection.hidden = false;
+    if (failures) refresh(); // A refused socket does not say why, and the session may have ended.
+    setTimeout(connect, Math.min(15_000, 250 * 2 ** failures++) * (0.75 + Math.random() / 2));
+  }
+  mine.onclose = drop;
+  mine.onmessage = ({ data }) => {
+    heard = true;
+    if (data === "changed") refresh();
+  };
+}
+
+async function refresh() {
+  stale = true;
+  if (fetching || document.hidden) return;
+  fetching = true;
+  try {
+    while (stale) {
+      stale = false;
+      const began = performance.now();
+      await update();
+      // The slower the Hub answers, the less a busy room asks of it.
+      await new Promise((done) => setTimeout(done, Math.min(5000, 100 + 2 * (performance.now() - began))));
+    }
+  } catch {
+    socket.close(); // The next one starts with "changed".
+  } finally {
+    fetching = false;
+  }
+}
+
+async function update() {
+  const url = new URL(connection.dataset.page, location);
+  const oldest = document.getElementById("messages")?.dataset.oldest;
+  if (oldest) url.searchParams.set("oldest", oldest);
+  const response = await fetch(url, { signal: AbortSignal.timeout(20_000) });
+  if (response.status >= 500) throw new Error("The Hub is unavailable.");
+  if (!response.ok || response.redirected) return location.assign(connection.dataset.page);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  showLocalTimes(page);
+  for (const fresh of page.querySelectorAll("[data-live]")) patch(document.getElementById(fresh.id), fresh);
+  document.title = page.title;
+  connection.hidden = socket.readyState === WebSocket.OPEN;
+  if (connection.hidden) failures = 0;
+  const seen = document.querySelector("[data-when-seen]");
+  if (seen && !document.hidden) await post(seen);
+}
+
+// Change only what differs, so that focus, selection, scrolling and typing survive.
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id || !old.attributes) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  // A list's items are matched by id, and other children by position.
+  const keyed = Boolean(fresh.querySelector(":scope > li[id]"));
+  const wanted = [...(keyed ? fresh.children : fresh.childNodes)];
+  if (keyed) {
+    const ids = new Set(wanted.map((item) => item.id));
+    for (const node of [...old.childNodes]) if (!ids.has(node.id)) node.remove();
+  }
+  wanted.forEach((node, index) => {
+    const there = old.childNodes[index] ?? null;
+    if (there && (!keyed || there.id === node.id)) patch(there, node);
+    else old.insertBefore(node, there);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+}
+
+document.addEventListener("visibilitychange", refresh);
+connect();
