@@ -126,6 +126,35 @@ def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(pill
     assert sent(host)[1:] == ["Again.", "<hint>", "<mail>"]
 
 
+def test_a_handlers_invalid_entries_are_reported_and_the_run_goes_on(inside, extension):
+    source = """
+        bad = [
+            {"type": "custom", "customType": "a", "data": object()},
+            {"type": "custom_message", "customType": "a", "content": [1]},
+            {"type": "context_edit", "targetId": "nowhere", "replacement": None},
+            {"type": "compaction", "summary": "All gone.", "firstKeptEntryId": "nowhere"},
+        ]
+        ext.on("turn_end", lambda: {"entries": bad})
+    """
+    ready = inside(extension(source))
+    done = ready.run("one", "two")
+    assert (done.returncode, done.stderr.count("is not valid")) == (0, 8)
+    assert sent(ready) == ["one", "two"]
+
+
+def test_a_call_that_is_left_over_from_the_last_prompt_is_refused(inside, extension):
+    source = """
+        kept = []
+        ext.tool(lambda ctx: kept.append(ctx), name="linger")
+
+        @ext.on("before_agent_start")
+        async def late(event, ctx):
+            for old in kept:
+                await ctx.ui.notify((await old.execute_tool("bash", {"command": "true"})).text)
+    """
+    assert "bash did not run" in inside(extension(source)).run("call linger", "next").stderr
+
+
 def test_a_resumed_session_keeps_its_tools_but_one_that_was_absent_comes_back(inside, extension):
     ready, extra = inside(), extension("ext.tool(lambda: 1, name='extra')")
     ready.run("-e", extra, "-t", "+grep,-write", "one")

@@ -6,6 +6,9 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, cast
 
+from pydantic import ValidationError
+from pydantic_core import from_json
+
 from pillion.abort import Signal
 from pillion.agent.calls import unanswered
 from pillion.errors import UsageError
@@ -28,6 +31,7 @@ from pillion.hosts.native.project import Project
 from pillion.hosts.native.settings import Settings
 from pillion.messages import CustomMessage, Message, ToolResultMessage
 from pillion.models.protocol import Model, ThinkingLevel
+from pillion.operations.values import NotJson, encode
 from pillion.presentation.text import clean
 from pillion.sessions import Session, compaction, usage
 from pillion.sessions.context import selection
@@ -187,26 +191,27 @@ class Conversation:
     def commit(self, drafts: Iterable[Json]) -> None:
         """Store the entries that `turn_end` or `agent_before_settle` handlers proposed."""
         for draft in drafts:
-            match draft:
-                case {"type": "custom", "customType": str(kind)}:
-                    entry = self.store("custom", customType=kind, data=draft.get("data"))
-                case {"type": "custom_message", "customType": str(), "content": str() | list()}:
-                    fields = {key: value for key, value in draft.items() if key != "type"}
-                    entry = self.store_message(CustomMessage.model_validate(fields))
-                case {
-                    "type": "context_edit",
-                    "targetId": str(id),
-                    "replacement": None | dict(),
-                } if id in self.session.by_id:
-                    entry = self.store(
-                        "context_edit", targetId=id, replacement=draft["replacement"]
-                    )
-                case {"type": "compaction", "summary": str(text)}:
-                    summary = compaction.Summary(text, draft.get("details"), from_extension=True)
-                    entry = compaction.commit(self.session, summary, draft.get("firstKeptEntryId"))
-                case _:
-                    self.warn(
-                        f"A handler's {draft.get('type')!r} entry is not valid, so not stored."
-                    )
-                    continue
-            self.report("entry_appended", entry=entry)
+            try:
+                entry = self._store_draft(from_json(encode(draft)))
+            except (NotJson, ValidationError):
+                entry = None
+            if entry:
+                self.report("entry_appended", entry=entry)
+            else:
+                self.warn(f"A handler's {draft.get('type')!r} entry is not valid, so not stored.")
+
+    def _store_draft(self, draft: Json) -> Json | None:
+        known, kept = self.session.by_id, draft.get("firstKeptEntryId")
+        match draft:
+            case {"type": "custom", "customType": str(kind)}:
+                return self.store("custom", customType=kind, data=draft.get("data"))
+            case {"type": "custom_message", "customType": str(), "content": str() | list()}:
+                fields = {key: value for key, value in draft.items() if key != "type"}
+                return self.store_message(CustomMessage.model_validate(fields))
+            case {"type": "context_edit", "targetId": str(id), "replacement": None | dict() as new}:
+                if id in known:
+                    return self.store("context_edit", targetId=id, replacement=new)
+            case {"type": "compaction", "summary": str(text)} if not kept or str(kept) in known:
+                summary = compaction.Summary(text, draft.get("details"), from_extension=True)
+                return compaction.commit(self.session, summary, kept)
+        return None

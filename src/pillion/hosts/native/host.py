@@ -125,9 +125,9 @@ class NativeHost(Host):
         signal: Signal,
         on_update: Callable[[ToolResult], None] | None,
     ) -> ToolResult:
-        if not (turns := self.runner.turns):
-            return refused(f"{name} did not run, because the run that called for it has ended.")
-        return await turns.call_nested(parent, name, input, signal, on_update)
+        turns = self.runner.turns
+        result = await turns.call_nested(parent, name, input, signal, on_update) if turns else None
+        return result or refused(f"{name} did not run: the run that called for it has ended.")
 
     # The session
 

@@ -53,6 +53,7 @@ class Turns:
         self._talk, self._inbox, self._recovery, self._signal = talk, inbox, recovery, signal
         self._runtime = talk.runtime
         self._nested = NestedCalls(self._runtime)
+        self._loop: Run | None = None
         self._sections: dict[str, str] = {}
         self._forced: str | None = None
         """A handler's own system prompt. It holds for these runs, and is not stored."""
@@ -182,7 +183,10 @@ class Turns:
         input: Json,
         signal: Signal,
         on_update: Callable[[ToolResult], None] | None,
-    ) -> ToolResult:
+    ) -> ToolResult | None:
+        """None if the loop has not begun, so the caller is left over from an earlier prompt."""
+        if self._loop is None:
+            return None
         run = dataclasses.replace(self._loop, signal=signal, hooks=self._hooks(signal))
         tool = self._talk.loadout.callable(name)
         return await self._nested.run(run, parent, name, input, tool, on_update)
