@@ -30,7 +30,7 @@ def operation(number):
     return run
 
 for number in range({count}):
-    name, about = f"records.op{{number}}", f"Work on record kind {{number}}. " + "It says more. " * 12
+    name, about = f"records.op{{number}}", f"Work on record kind {{number}}. " + "And more. " * 16
     ext.tool(operation(number), name=name, description=about, effect="read")
 """
 BILLING = """

@@ -22,7 +22,8 @@ BILLING = """
     @ext.tool(name="invoices.get", effect="read", permissions=["billing:read"])
     def get(number: int, ctx: Context, copies: int = 1) -> dict:
         "Fetch an invoice."
-        return {"number": number, "session": ctx.caller.session_id, "root": str(ctx.caller.project_root)}
+        session, root, _ = ctx.caller
+        return {"number": number, "session": session, "root": str(root)}
 
     @ext.tool(effect="read")
     def account(word: SecretStr) -> Result[Account]:

@@ -157,6 +157,14 @@ def test_no_reference_is_fetched_or_multiplied(pillion_host, foreign):
     assert not [path for path in demo.paths if "schema" in path]
 
 
+def test_a_daemons_pattern_for_its_own_keys_cannot_hang_redaction(pillion_host, foreign):
+    demo, ext = foreign(), Extension("client")
+    demo.add("slow", outputSchema={"patternProperties": {"^(a|a)+$": {"writeOnly": True}}})
+    demo.replies["slow"] = 200, {"output": {"a" * 80 + "!": "s3cret"}}
+    ext.mount(demo.url, token="ordinary")
+    assert "s3cret" not in pillion_host(ext).call("slow").text
+
+
 NAMES = st.sampled_from(["a", "b", "$x", "x", "", "é", "type", "items", "properties", "$ref"])
 SCALARS = st.sampled_from([None, True, False, 0, 1, 2.5, -1, 10**30, "", "a", "5", "string", "("])
 VALUES = st.recursive(

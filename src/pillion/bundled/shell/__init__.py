@@ -52,7 +52,7 @@ async def tools_list(
     namespace: Annotated[Word | None, Field(description="tasks, for tasks.*")] = None,
     verbosity: Annotated[Literal["low", "high"], Field(description="high: parameters")] = "low",
     limit: Annotated[int, Field(ge=1, le=100)] = 50,
-    maxBytes: Annotated[int, Field(ge=1024, le=search.MAX_BYTES)] = 16_384,
+    maxBytes: Annotated[int, Field(ge=256, le=search.MAX_BYTES)] = 16_384,
     cursor: Word | None = None,
 ) -> str:
     shell: Shell = ctx.resource
