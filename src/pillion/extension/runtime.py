@@ -255,9 +255,14 @@ class Runtime:
 
     def normalize(self, name: str, input: Json) -> Json:
         """The input as one of our tools would get it. Other tools' input is left as it is."""
-        if tool := self.tools.get(name):
-            return tool.signature.normalize(read_input(tool.descriptor, input))
-        return input
+        if not (tool := self.tools.get(name)):
+            return input
+        normal = tool.signature.normalize(read_input(tool.descriptor, input))
+        if tool.extension not in self._replaceable:
+            return normal
+        # Pi fills in no defaults for its built-ins, and one guard must fit both hosts.
+        given = tool.signature.decode(input)
+        return {key: value for key, value in normal.items() if given.get(key) is not None}
 
     def spellings(self, names: Iterable[str]) -> set[str]:
         """The tool names that a guard means by `names`, which may be operations' names."""
