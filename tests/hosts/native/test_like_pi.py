@@ -48,6 +48,13 @@ def stored(host):
     return [(e["type"], e.get("message", {}).get("role"), e.get("customType")) for e in entries]
 
 
+def fields(host):
+    records = [e.get("assistantMessageEvent", e) for e in host.events]
+    named = {r["type"]: r.keys() - {"durationMs", "timestamp"} for r in records}
+    asked = ("get_state", "get_session_stats", "get_tree", "get_fork_messages")
+    return named | {name: set(host.request(name)) for name in asked}
+
+
 @pytest.fixture
 def both(pi, pillion_run, extension, settings, here, notes):
     """Play a scene on each host. Their events, entries and handlers' notes must be the same."""
@@ -68,30 +75,18 @@ def both(pi, pillion_run, extension, settings, here, notes):
     return compare
 
 
-def test_a_run_with_nested_calls_has_pis_events_in_pis_order(both):
+def test_a_run_with_nested_calls_has_pis_events_fields_and_order(both):
     def scene(host):
         host.model.add(call("outer"), Reply(thinking="Hm.", text="Done."))
         assert host.prompt("Go.") == "Done."
         result = next(e["message"] for e in host.entries() if "nestedCalls" in e.get("message", ()))
         calls = result["nestedCalls"]["calls"]
-        return [(c["id"][-2:], c["name"], c["status"], c["arguments"]) for c in calls]
+        return [(c["id"][-2:], c["name"], c["status"], c["arguments"]) for c in calls], fields(host)
 
-    assert both(SPY, scene) == [
+    assert both(SPY, scene)[0] == [
         ("/1", "missing", "error", {}),
         ("/2", "inner", "ok", {"password": "[REDACTED]"}),
     ]
-
-
-def test_records_have_pis_fields(both):
-    def scene(host):
-        host.model.add(call("inner"), "Done.")
-        host.prompt("Go.")
-        records = [e.get("assistantMessageEvent", e) for e in host.events]
-        fields = {r["type"]: r.keys() - {"durationMs", "timestamp"} for r in records}
-        asked = ("get_state", "get_session_stats", "get_tree", "get_fork_messages")
-        return fields | {name: set(host.request(name)) for name in asked}
-
-    both(SPY, scene)
 
 
 def test_a_passing_fault_is_retried_and_hidden_and_a_lasting_one_is_given_up(both):
@@ -235,17 +230,23 @@ def test_a_change_of_tools_is_a_system_message(both):
     assert both(source, scene) == [["grep"], ["bash", "edit", "read", "write"]]
 
 
-def test_a_guard_sees_every_form_of_an_edit_as_a_list(both):
+def test_a_guard_sees_edits_as_a_list_and_no_defaults(both):
     one, two = {"oldText": "a", "newText": "A"}, {"oldText": "b", "newText": ""}
     forms = [one, {"edits": one}, {"edits": json.dumps(one)}, {"edits": json.dumps([one]), **two}]
 
     def scene(host):
         for n in range(len(forms)):
             (host.cwd / f"{n}.txt").write_text("ab")
-        host.start(*(call("edit", path=f"{n}.txt", **form) for n, form in enumerate(forms))).wait()
+        edits = [call("edit", path=f"{n}.txt", **form) for n, form in enumerate(forms)]
+        others = [call("bash", command="true"), call("read", path="0.txt", limit="1", offset=None)]
+        host.start(*edits, *others).wait()
         return [(host.cwd / f"{n}.txt").read_text() for n in range(len(forms))]
 
-    assert both("ext.guard('edit')(lambda call: note(call.input))", scene) == [*["Ab"] * 3, "A"]
+    source = """
+        ext.guard(lambda call: note(call.input))
+        ext.guard("bash")(lambda: Block("Its updates depend on timing."))
+    """
+    assert both(source, scene) == ["Ab", "Ab", "Ab", "A"]
 
 
 def test_a_session_goes_from_pi_to_pillion_and_back(pi, pillion_run, extension, settings, tmp_path):
