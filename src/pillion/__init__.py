@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pillion.lazy import on_first_use
 
 if TYPE_CHECKING:
     from pillion.agent import Agent, ask, step
@@ -44,28 +45,30 @@ __all__ = [
     "step",
 ]
 
-# Names load on first use, so that the command line and Pi's worker pay only for what they need.
 _MODULES = {
-    "agent": ("Agent", "ask", "step"),
-    "errors": ("Failure", "PillionError", "StepFailed", "Unsupported", "UsageError"),
-    "events": ("Block", "ToolCall"),
-    "extension.api": ("Extension",),
-    "extension.context": ("Context",),
-    "extension.host": ("ToolInfo",),
-    "extension.tool": ("Result", "Row"),
-    "messages": ("ToolResult",),
-    "operations.values": ("Image", "Omit", "Reveal", "Stream", "Summarize"),
-    "presentation.choices": ("Choice",),
+    "Agent": "agent",
+    "Block": "events",
+    "Choice": "presentation.choices",
+    "Context": "extension.context",
+    "Extension": "extension.api",
+    "Failure": "errors",
+    "Image": "operations.values",
+    "Omit": "operations.values",
+    "PillionError": "errors",
+    "Result": "extension.tool",
+    "Reveal": "operations.values",
+    "Row": "extension.tool",
+    "StepFailed": "errors",
+    "Stream": "operations.values",
+    "Summarize": "operations.values",
+    "ToolCall": "events",
+    "ToolInfo": "extension.host",
+    "ToolResult": "messages",
+    "Unsupported": "errors",
+    "UsageError": "errors",
+    "ask": "agent",
+    "step": "agent",
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _MODULES.items():
-            if name in names:
-                globals()[name] = getattr(import_module(f"pillion.{module}"), name)
-                return globals()[name]
-        raise AttributeError(f"module 'pillion' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = on_first_use(__name__, _MODULES)
