@@ -4,6 +4,7 @@ The database, the nodes and the load share this machine's cores. Each figure is 
 """
 
 import asyncio
+import contextlib
 import json
 import re
 import runpy
@@ -19,6 +20,7 @@ from bench.hub import (
     SENDERS,
     Server,
     fill_room,
+    in_a_ring,
     in_turns,
     notice_ms,
     open_link,
@@ -30,7 +32,7 @@ from bench.hub import (
 from bench.hub_load import Http
 
 SECONDS = 1
-TURNS = 100
+TURNS = 60
 TABLE = "CREATE TABLE bare (seq BIGSERIAL PRIMARY KEY, recipient TEXT, body TEXT)"
 INSERT = f"INSERT INTO bare (recipient, body) VALUES ('ada/m1', '{BODY}')"
 
@@ -45,12 +47,12 @@ async def inserts_a_second(postgres) -> float:
 
 
 async def compare_sends(postgres, nodes: list[Server]) -> None:
-    one = [await fill_room(nodes[0], SENDERS)]
-    many = [await fill_room(nodes[0], 2) for _ in range(SENDERS // 2)]
+    one = in_a_ring(await fill_room(nodes[0], SENDERS))
+    many = [await fill_room(nodes[0], 2) for _ in range(SENDERS)]
     cases = {
-        f"Sends, {count}, {layout}": partial(sends_a_second, these, rooms, SECONDS)
+        f"Sends, {count}, {layout}": partial(sends_a_second, these, pairs, SECONDS)
         for count, these in (("one node", nodes[:1]), ("two nodes", nodes))
-        for layout, rooms in (("one room", one), (f"{len(many)} rooms", many))
+        for layout, pairs in (("one room", one), (f"{len(many)} rooms", many))
     }
     limit, *rates = await in_turns(partial(inserts_a_second, postgres), *cases.values())
     for work, rate in zip(cases, rates, strict=True):
@@ -64,28 +66,35 @@ async def compare_notices(nodes: list[Server]) -> None:
     for node in nodes:
         sender, receiver = await fill_room(node, 2)
         http, link = await Http.open(nodes[0].port), await open_link(node, receiver)
-        samplers.append(partial(notice_ms, http, link, sender, receiver))
+        samplers.append(partial(notice_ms, http, link, sender, receiver, 40))
     for where, ms in zip(("one node", "across nodes"), await in_turns(*samplers), strict=True):
         report(f"Send to notify, {where}", f"{ms:.2f} ms", ms / 10, "10 ms or less", ms <= 10)
 
 
+def cpu_seconds(pid: int) -> float:
+    seconds = 0.0
+    for process in (parent := psutil.Process(pid), *parent.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
 async def show_costs(postgres, node: Server) -> None:
-    """What sizing starts from: a message that is sent, noticed, fetched and acknowledged."""
-    processes = psutil.Process(node.pid), psutil.Process(postgres.pid)
+    """What sizing starts from: a send, its notice, inbox and read, and two changes of state."""
     size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
 
     def spent() -> list[float]:
-        groups = ([each, *each.children()] for each in processes)
-        seconds = [sum(sum(each.cpu_times()[:4]) for each in group) for group in groups]
-        return [*seconds, int(postgres.sql(size))]
+        return [cpu_seconds(node.pid), cpu_seconds(postgres.pid), int(postgres.sql(size))]
 
     async def converse(sender, receiver, http: Http, link) -> None:
         for _ in range(TURNS):
             noticed = link.expect()
             await send(http, sender, receiver)
             await noticed
+            link.say(busy=True)
             inbox = json.loads(await http.call("inbox", receiver.headers))["result"]
             await http.call("read", receiver.headers, upTo=inbox["upTo"])
+            link.say(busy=False)
 
     rooms = [await fill_room(node, 2) for _ in range(SENDERS)]
     talks = [(*room, await Http.open(node.port), await open_link(node, room[1])) for room in rooms]

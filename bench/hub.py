@@ -84,13 +84,16 @@ def send(http: Http, sender: Member, to: Member) -> Awaitable[bytes]:
     return http.call("send", sender.headers, id=new_id("m"), to=[to.address], body=BODY)
 
 
-async def sends_a_second(nodes: list[Server], rooms: list[list[Member]], seconds=0.7) -> float:
-    """Each member writes to the next in its room as fast as it is answered, on nodes in turn."""
-    pairs = [(room[n], room[n - 1]) for room in rooms for n in range(len(room))]
+def in_a_ring(members: list[Member]) -> list[list[Member]]:
+    return [[members[n], members[n - 1]] for n in range(len(members))]
+
+
+async def sends_a_second(nodes: list[Server], pairs: list[list[Member]], seconds=0.7) -> float:
+    """The first of each pair writes to the second as fast as it is answered. Nodes share them."""
     connections = [await Http.open(nodes[n % len(nodes)].port) for n in range(len(pairs))]
     began = time.perf_counter()
 
-    async def keep_sending(http: Http, pair: tuple[Member, Member]) -> int:
+    async def keep_sending(http: Http, pair: list[Member]) -> int:
         count = 0
         while time.perf_counter() < began + seconds:
             await send(http, *pair)
@@ -102,9 +105,9 @@ async def sends_a_second(nodes: list[Server], rooms: list[list[Member]], seconds
     return sum(counts) / (time.perf_counter() - began)
 
 
-async def notice_ms(http: Http, link: Link, sender: Member, receiver: Member) -> float:
+async def notice_ms(http: Http, link: Link, sender: Member, receiver: Member, count=150) -> float:
     times = []
-    for _ in range(150):
+    for _ in range(count):
         noticed, began = link.expect(), time.perf_counter()
         await send(http, sender, receiver)
         times.append(await noticed - began)
@@ -131,8 +134,8 @@ def report(work: str, figures: str, ratio: float, target: str, met: bool) -> Non
 
 
 async def compare_sends(hub: Server, bare: Server) -> None:
-    rooms = [await fill_room(hub, SENDERS)]
-    ours, limit = await in_turns(*(partial(sends_a_second, [each], rooms) for each in (hub, bare)))
+    pairs = in_a_ring(await fill_room(hub, SENDERS))
+    ours, limit = await in_turns(*(partial(sends_a_second, [each], pairs) for each in (hub, bare)))
     figures, ratio = f"{ours:,.0f}/s, bare {limit:,.0f}/s", ours / limit
     report(f"Durable sends, {SENDERS} senders", figures, ratio, "0.5x or more", ratio >= 0.5)
 

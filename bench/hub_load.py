@@ -55,7 +55,10 @@ class Link(Connection):
             "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n".encode()
         )
         await self.expect()
-        self._write(0x81, b'{"t":"state","wakeable":true}')
+        self.say(busy=False)
+
+    def say(self, *, busy: bool) -> None:
+        self._write(0x81, json.dumps({"t": "state", "wakeable": True, "busy": busy}).encode())
 
     def data_received(self, data: bytes) -> None:
         if b"\x89\x00" in data:

@@ -24,7 +24,8 @@ _DEVICE = """
     WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
 _MEMBER = """
     SELECT m.id, m.room, d.account, m.allowance, m.allowance_at, d.expires_at, d.id AS device,
-        m.address, m.host, m.conversation, m.read_seq, m.earlier_read_seq
+        m.address, m.host, m.conversation, m.read_seq, m.earlier_read_seq,
+        EXISTS (SELECT 1 FROM messages WHERE room = ?3 AND id = ?6) AS known
     FROM devices d LEFT JOIN members m ON m.room = ?3 AND m.account = d.account AND m.host = ?4
         AND m.conversation = ?5 AND m.left_at IS NULL
     WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
@@ -84,10 +85,13 @@ class Call:
             raise failure("handle_required", "This account has no handle yet.")
         return device
 
-    async def member(self) -> Row:
-        """The present member that the calling conversation backs."""
+    async def member(self, message: str | None = None) -> Row:
+        """The present member that the calling conversation backs.
+
+        Its `known` says whether the room has that `message`, which spares each send a query.
+        """
         room, host, conversation = self.claims[1:4]
-        member = await self._authenticate(_MEMBER, room, host, conversation)
+        member = await self._authenticate(_MEMBER, room, host, conversation, message)
         if member["id"] is not None:
             return member
         self._room()

@@ -16,8 +16,8 @@ EXPIRED_LISTED = 50
 
 async def send(call: Call, given: inputs.Send) -> Json:
     """Other members' sends may run between its statements, so it rewrites nothing of theirs."""
-    tx, me = call.tx, await call.member()
-    if known := await history.find(tx, me["room"], given.id):
+    tx, me = call.tx, await call.member(given.id)
+    if me["known"] and (known := await history.find(tx, me["room"], given.id)):
         if known["sender"] != me["id"]:
             raise failure("invalid_input", "Another member has used that message id.")
         told = await roster.by_id(tx, ids := known["recipients"].split())

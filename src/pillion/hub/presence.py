@@ -8,6 +8,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from pillion.hub.settings import Settings
 from pillion.hub.store import Changed, Replaced, Row, Store, Tx
 from pillion.rooms.protocol import PULL_HOSTS
@@ -22,6 +24,9 @@ class State(NamedTuple):
     wakeable: bool = False
     busy: bool = False
     reason: str | None = None
+
+
+_UNLINKED = State()
 
 
 class Link(NamedTuple):
@@ -49,7 +54,7 @@ class Presence:
             online = recent and member["left_at"] is None
             shown.update(tier="pull", wakeable=False, lastActiveAt=active_at)
         else:
-            online, busy, reason = json.loads(state) if (state := member["state"]) else State()
+            online, busy, reason = from_json(state) if (state := member["state"]) else _UNLINKED
             active_at = now if online else active_at
             # Early clients require `wakeable`.
             shown.update(tier="push", wakeable=online, busy=busy, lastActiveAt=active_at)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -241,6 +242,9 @@ def run(main: Coroutine[Any, Any, None]) -> None:
 
     logging.basicConfig(format="%(asctime)s %(message)s")
     eventloop.allow_many_connections()
+    # Requests that wait for a commit outlive the collector's usual interval.
+    gc.freeze()
+    gc.set_threshold(20_000)
     eventloop.run(until_stopped())
 
 
