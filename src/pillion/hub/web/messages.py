@@ -83,7 +83,8 @@ async def thread_page(visit: Visit) -> web.Response:
         cut |= len(thread) == HISTORY_PAGE
     messages = [found[seq] for seq in sorted(found)]
     # What is written under a thread answers it, so that a private one stays private.
-    visit.query.setdefault("reply", messages[-1].id)
+    others = [each for each in messages if not (each.owned and each.from_host == WEBSITE)]
+    visit.query.setdefault("reply", (others or messages)[-1].id)
     return await _show(
         visit, messages, view="thread", again=visit.root + visit.request.path, cut=cut
     )

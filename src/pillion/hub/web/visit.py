@@ -205,7 +205,7 @@ class Visit:
     def redirect(self, path: str, /, **query: str) -> web.Response:
         """Go to a page of this site. Anything else goes to the list of rooms."""
         path = path if _is_local_path(path) and len(path) < 4096 else "/rooms"
-        location = self.root + path + (f"?{urlencode(query)}" if query else "")
+        location = self.root + path + (f"?{urlencode(query, errors='replace')}" if query else "")
         return web.Response(status=303, headers={"Location": location})
 
     async def leave(self, url: str) -> web.Response:
