@@ -11,12 +11,12 @@ from rich.text import Text
 
 from pillion import Agent, UsageError
 from pillion.bundled.rooms import Rooms
-from pillion.bundled.rooms.framing import elements, for_people
 from pillion.events import Event, MessageEndEvent
 from pillion.hub import Settings, serve
 from pillion.messages import AssistantMessage, CustomMessage, ToolResultMessage
 from pillion.presentation.text import clean
 from pillion.rooms import Client
+from pillion.rooms.framing import elements, for_people
 from pillion.testing import call, scripted
 from pillion.testing.model import ScriptedModel
 from pillion.testing.scratch import scratch_directory

@@ -36,6 +36,8 @@ from pillion.rooms.view import RoomView
 from pillion.rooms.wake import summarize
 from pillion.rooms.workspace import workspace_of
 
+LATELY_PAGES = 10
+
 
 class Conversation(RoomView):
     """A conversation, from `Client.conversation`. It is in one room at a time, or in none.
@@ -131,7 +133,7 @@ class Conversation(RoomView):
         to: str | Sequence[str],
         body: str,
         *,
-        dm: bool = False,
+        dm: bool | None = False,
         reply_to: str | None = None,
         wake: bool = True,
         files: Iterable[FileRef] = (),
@@ -146,20 +148,17 @@ class Conversation(RoomView):
         Args:
             to: Who is told: an address, several, or `"@room"`. For a reply, `[]` means the
                 original's sender, or everyone in a DM.
-            dm: Whether only they may read it. A private reply to a public message is refused.
+            dm: Whether only they may read it. With None, it is a DM if one of them was in a DM
+                that this member lately received. A reply keeps its original's visibility.
             wake: With False, the mail waits for its reader's next turn.
             files: References, from `file_ref`. Each takes one of the eight pairs of `meta`.
             id: The message's id, for a caller whose own retries outlive this object.
         """
         headers = self._headers()
-        if dm and reply_to and (await self.message(reply_to)).visibility != "dm":
-            raise failure(
-                "invalid_input",
-                "A reply to a room message is public, so it cannot be a DM. Nothing was sent.",
-                recovery="Send the DM without replying to that message, or reply in public.",
-            )
-        pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
         addresses = [to] if isinstance(to, str) else list(to)
+        if reply_to and (dm or addresses == [EVERYONE]):
+            _check_reply(await self.message(reply_to), addresses, bool(dm))
+        pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
         fields = {
             "to": EVERYONE if addresses == [EVERYONE] else addresses,
             "body": body,
@@ -171,7 +170,10 @@ class Conversation(RoomView):
         earlier = None if id else self._unconfirmed.pop(key, None)
         id = id or earlier or new_id("m")
         try:
-            return parse(Sent, await self._call("send", id=id, **fields))
+            if dm is None and not reply_to and await self._in_confidence(addresses):
+                fields["dm"] = True
+            sent = parse(Sent, await self._call("send", id=id, **fields))
+            return sent.model_copy(update={"made_private": bool(fields["dm"] and not dm)})
         except asyncio.CancelledError:
             self._unconfirmed[key] = id
             raise
@@ -183,6 +185,22 @@ class Conversation(RoomView):
                 error.recovery = "Send the same message again later. It will not arrive twice."
                 error.details = {"id": id}
             raise
+
+    async def _in_confidence(self, addresses: list[str]) -> bool:
+        """Whether a message to these members may be the answer to a DM."""
+        if not addresses or addresses == [EVERYONE] or not (me := self.membership):
+            return False
+        named, before = set(addresses), None
+        for _ in range(LATELY_PAGES):
+            page = await self.history(before, view="correspondence")
+            theirs = [each for each in page.messages if named & {each.sender, *each.to}]
+            kinds = {(each.sender == me.member, each.visibility) for each in theirs}
+            if (False, "dm") in kinds:
+                return True
+            # Once it has written to them in public, an older DM is not what it answers.
+            if (True, "room") in kinds or (before := page.next_before) is None:
+                break
+        return False
 
     async def wait_for_reply(self, sent: Sent, timeout: float | None = None) -> Message | None:
         """The first reply to a message from someone else, or None after `timeout` seconds.
@@ -266,3 +284,19 @@ class Conversation(RoomView):
         if self._saved:
             self._saved.write(membership.model_dump(by_alias=True))
         self._membership = membership
+
+
+def _check_reply(original: Message, addresses: list[str], dm: bool) -> None:
+    """Refuse a reply that the whole room could read although it is meant to be private."""
+    if original.visibility == "dm" and addresses == [EVERYONE]:
+        raise failure(
+            "invalid_input",
+            "A reply to a DM is private, so it cannot go to the whole room. Nothing was sent.",
+            recovery="Name nobody, to answer those in the DM, or send it as a new message.",
+        )
+    if original.visibility != "dm" and dm:
+        raise failure(
+            "invalid_input",
+            "A reply to a room message is public, so it cannot be a DM. Nothing was sent.",
+            recovery="Send the DM without replying to that message, or reply in public.",
+        )

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 START_SECONDS = 30
 
+# A shell may hold these for a team's Hub. Here they would let other people sign in.
+_TEAM_ONLY = ("PILLION_HUB_OIDC_", "PILLION_HUB_URL")
+
 # This go-between exits once the Hub serves, so that the Hub is in nobody's process tree or group.
 _DETACH = """
 import subprocess, sys
@@ -120,6 +123,7 @@ class LocalHub:
         hub = [sys.executable, "-P", "-m", "pillion.hub", str(self.directory), os.urandom(8).hex()]
         # In an extension's own environment, the interpreter alone may not find our libraries.
         roots = [str(Path(str(module.__file__)).parents[1]) for module in (pillion, pydantic)]
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_TEAM_ONLY)}
         with log.open("wb") as errors:
             subprocess.run(
                 [sys.executable, "-I", "-S", "-c", _DETACH, *hub],
@@ -127,7 +131,7 @@ class LocalHub:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 cwd=self.directory,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(roots)},
+                env={**env, "PYTHONPATH": os.pathsep.join(roots)},
                 timeout=START_SECONDS,
                 check=False,
             )

@@ -297,6 +297,8 @@ class Sent(Shape):
     id: MessageId
     seq: int
     recipients: list[Recipient]
+    made_private: bool = False
+    """Set by the client: `dm=None` made it a DM."""
 
 
 class Login(Shape):

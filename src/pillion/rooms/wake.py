@@ -18,6 +18,7 @@ BUDGET = 20
 RETRY_DELAYS: tuple[float, ...] = (1, 3, 9)
 PATIENCE = 5.0
 """Seconds that a host may look idle while a run is expected of it."""
+UNFINISHED = "It read its mail, but that run failed, so it may not answer. New mail tries again."
 
 
 class _Mark(NamedTuple):
@@ -52,7 +53,10 @@ class WakeMachine:
         self._heard: Unread | None = None
         self._consumed = 0
         self._told = self._woken = _Mark()
-        self._announced = self._gave_up = False
+        self._settled_at = 0
+        """How much had been read when the last run ended."""
+        self._announced = False
+        self._trouble: str | None = None
         self._failures, self._retry_at = 0, 0.0
         self._loss: str | None = None
 
@@ -69,6 +73,8 @@ class WakeMachine:
         `asked_at` is what `unread` was before the request: news that came since then still holds.
         """
         self._consumed = max(self._consumed, up_to)
+        if not self.engaged:  # an earlier process read it
+            self._settled_at = self._consumed
         if remaining:
             self._told = _Mark(remaining.up_to, self._consumed)
         news = self.unread if self.unread is not asked_at else None
@@ -98,21 +104,25 @@ class WakeMachine:
     def settle(self, now: float, error: str | None = None, *, stopped: bool = False) -> None:
         """The run has ended, or never began. Mail that the owner `stopped` waits for a prompt."""
         error, announced = error or self._loss, self._announced
+        read, self._settled_at = self._consumed > self._settled_at, self._consumed
         self.engaged, self._announced, self._loss = False, False, None
         if stopped or error:
             self._told = _Mark()
         if stopped or not error:
             self._failures = 0
-            self._gave_up &= stopped
+            self._trouble = self._trouble if stopped else None
         elif announced and self._waking:
             self.error = error
             if self._failures < len(RETRY_DELAYS):
                 self._retry_at, self._woken = now + RETRY_DELAYS[self._failures], _Mark()
                 self._failures += 1
             else:
-                self._failures, self._gave_up, self._woken = 0, True, self._waking
+                self._failures, self._woken = 0, self._waking
+                self._trouble = "Its last wakes failed."
         else:
             self._failures = 0
+            if read:  # a retry could repeat what the run did about that mail
+                self.error, self._trouble = error, UNFINISHED
 
     # Decisions
 
@@ -123,7 +133,7 @@ class WakeMachine:
             return self.unable or "Its owner has muted it."
         if self.spent >= self.budget:
             return self.unable or f"Waking is paused after {self.spent} wakes without its owner."
-        return self.unable or ("Its last wakes failed." if self._gave_up else None)
+        return self.unable or self._trouble
 
     @property
     def waiting(self) -> bool:

@@ -11,24 +11,9 @@ import time
 import pytest
 
 from pillion.bundled.rooms import Rooms
-from pillion.events import TurnEndEvent
 from pillion.hub import Settings, serve
-from pillion.messages import AssistantMessage, ToolResultMessage
 from pillion.rooms import Client
-from pillion.testing import Call, Host
-
-
-class HostWithTurns(Host):
-    def call(self, tool, /, **arguments):
-        return self.end_turn(self.start(Call(tool, arguments)), tool)[0]
-
-    def end_turn(self, run, tool):
-        results = run.wait()
-        stored = [
-            ToolResultMessage(tool_call_id="", tool_name=tool, content=r.content) for r in results
-        ]
-        self.emit(TurnEndEvent(AssistantMessage(stop_reason="toolUse"), stored))
-        return results
+from pillion.testing import Host
 
 
 class Blocking:
@@ -139,7 +124,7 @@ def native(world, pillion_run):
 @pytest.fixture
 def bare(world, closing):
     """The extension in this process, where nothing wakes: for what the tools say."""
-    return lambda *others, **options: closing(HostWithTurns(Rooms(), *others, **options))
+    return lambda *others, **options: closing(Host(Rooms(), *others, **options))
 
 
 @pytest.fixture

@@ -75,6 +75,21 @@ async def test_a_wake_that_always_fails_is_tried_four_times_and_the_mail_stays(w
     assert "Last wake error: No credit." in reply.text and "Hello." in reply.text
 
 
+async def test_a_run_that_fails_after_reading_is_shown_to_the_sender_and_the_owner(world, caplog):
+    caplog.set_level("INFO", "pillion")
+    theirs, ours, inbox = Rooms(), Rooms(), call("tandry_inbox")
+    failing = Agent(scripted(inbox, Reply(error="No credit."), inbox, "Read."), theirs)
+    asker = Agent(scripted(call("tandry_send", to="ada/me", body="Well?", wait=1)), ours)
+    async with (
+        theirs.joined(failing, world.room.code, name="me", intro="Me."),
+        ours.joined(asker, world.room.code, name="asker", intro="Asks."),
+    ):
+        assert "It read its mail, but that run failed" in (await asker.run("Ask.")).text
+        assert "failed after it read its mail" in caplog.text
+        world.peer.send("ada/me", "Again.")
+        await until(lambda: world.me().state == "online")
+
+
 async def test_an_agent_with_an_id_is_the_same_member_in_its_next_process(world):
     for mail in (None, "While you were away."):
         rooms = Rooms(conversation="night-shift")

@@ -179,7 +179,7 @@ def test_mail_that_a_handler_took_out_of_the_result_comes_again(world, start, wr
 
 
 @pytest.mark.parametrize("host_name", ["pi-1.11.0"])
-def test_after_a_worker_crash_it_is_offline_and_then_the_same_member(world, start):
+def test_after_a_worker_crash_it_comes_back_by_itself_as_the_same_member(world, start):
     host = start()
     world.join(host)
     world.until_state("online")
@@ -187,14 +187,10 @@ def test_after_a_worker_crash_it_is_offline_and_then_the_same_member(world, star
         p for p in psutil.Process(host.pid).children(True) if "pillion.hosts.pi" in p.cmdline()
     ]
     worker.kill()
-    world.until_state("offline")
-    world.peer.send("ada/me", "After the crash.")
-    host.model.add(INBOX, "Read.")
-    host.prompt("Hello.")
+    wake(world, host, "After the crash.", INBOX, "Read.")
     assert "After the crash." in read(host)
     world.until_read()
     world.until_state("online")
-    wake(world, host, "And again.", INBOX, "Read.")
 
 
 def test_mail_that_was_saved_before_a_crash_is_not_shown_twice(world, native, write_extension):

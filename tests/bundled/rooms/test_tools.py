@@ -7,11 +7,11 @@ import stat
 import pytest
 
 from pillion import Context, Extension
-from pillion.bundled.rooms import ext
+from pillion.bundled.rooms import Rooms, ext
 from pillion.events import AgentBeforeSettleEvent, AgentStartEvent
 from pillion.rooms import transport
 from pillion.rooms.local import LocalHub
-from pillion.testing import Call, call
+from pillion.testing import Call, Host, call
 
 KIB16 = 16 * 1024
 
@@ -118,7 +118,7 @@ def test_a_full_room_of_long_intros_is_listed_within_bounds(world, bare):
 
 def test_two_inbox_calls_in_one_turn_give_different_mail(world, me, framed):
     sent = [world.peer.send("ada/me", f"Note {number}").id for number in range(23)]
-    first, second = me.end_turn(me.start(*[call("tandry_inbox")] * 2), "tandry_inbox")
+    first, second = me.start(*[call("tandry_inbox")] * 2).wait()
     assert "3 unread" in first.text and len(first.content) == 1
     assert [about["message"] for about, _ in framed(first.text) + framed(second.text)] == sent
     world.until_read()
@@ -193,8 +193,26 @@ def test_a_private_reply_never_turns_public(world, me):
     public, private = (world.peer.send("ada/me", "Well?", dm=dm).id for dm in (False, True))
     refused = me.call("tandry_send", replyTo=public, dm=True, body="Secret.")
     assert refused.is_error and "Nothing was sent" in refused.text
-    me.call("tandry_send", replyTo=private, to="@room", body="Secret.")
-    assert [each.visibility for each in world.peer.inbox().messages] == ["dm"]
+    assert me.call("tandry_send", replyTo=private, to="@room", body="Secret.").is_error
+    me.call("tandry_send", replyTo=private, dm=False, body="Secret.")
+    assert "went as a DM" in me.call("tandry_send", to="bob/peer", body="No replyTo.").text
+    assert [each.visibility for each in world.peer.inbox().messages] == ["dm", "dm"]
+
+
+def test_its_place_in_a_room_that_it_was_removed_from_skips_no_mail_in_the_next(world, closing):
+    host = closing(Host(Rooms(conversation="twice")))
+    world.join(host)
+    for _ in range(5):
+        world.peer.send("ada/me", "In the first room.")
+    host.call("tandry_inbox")
+    world.do(world.ada.observe(world.room.id).remove("ada/me"))
+    host.wait_for(lambda: host.errors)
+
+    world.room = world.ada.new_room("Next")
+    other_process = closing(Host(Rooms(conversation="twice")))
+    world.join(other_process)
+    world.member("bob", "peer").send("ada/me", "In the second room.")
+    assert "In the second room." in host.call("tandry_inbox").text
 
 
 def test_a_send_says_who_is_told_and_what_was_wrong(world, me, framed):
@@ -234,7 +252,7 @@ def test_waiting_for_a_reply_skips_no_other_mail_and_can_be_stopped(world, me, f
     [question] = world.until(lambda: world.peer.inbox().messages)
     world.peer.send("ada/me", "Something else.")
     world.peer.send([], "Yes.", reply_to=question.id)
-    [result] = me.end_turn(run, "tandry_send")
+    [result] = run.wait()
     assert [body for _, body in framed(result.text)] == ["Something else.", "Yes."]
     world.until_read()
 

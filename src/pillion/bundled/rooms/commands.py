@@ -8,10 +8,11 @@ import re
 from collections.abc import Awaitable, Callable
 
 from pillion import Context, Failure
-from pillion.bundled.rooms import reports, tools
-from pillion.bundled.rooms.framing import Frames, for_people
+from pillion.bundled.rooms import tools
 from pillion.bundled.rooms.seat import Seat
-from pillion.rooms import Joined, workspace_of
+from pillion.bundled.rooms.status import describe
+from pillion.rooms import Joined, reports, workspace_of
+from pillion.rooms.framing import Frames, for_people
 from pillion.rooms.protocol import failure, slug
 
 Command = Callable[[str, Context], Awaitable[str]]
@@ -69,7 +70,7 @@ async def status(args: str, ctx: Context) -> str:
         seat.machine.muted = args.lower() == "mute"
         await seat.owner_spoke()
         seat.changed()
-    return await reports.status(seat)
+    return await describe(seat)
 
 
 def shown(command: Command) -> Callable[[str, Context], Awaitable[None]]:

@@ -11,7 +11,7 @@ from pillion.bundled.rooms.mailbox import NOT_SAVED
 from pillion.bundled.rooms.seat import NOTICE, Seat
 from pillion.messages import AssistantMessage, CustomMessage, TextContent
 from pillion.presentation.text import clean, clip
-from pillion.rooms.wake import notice_text
+from pillion.rooms.wake import UNFINISHED, notice_text
 
 
 async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
@@ -66,7 +66,11 @@ async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
 async def agent_settled(seat: Seat, event: events.AgentSettledEvent) -> None:
     await seat.mailbox.confirm([])  # a turn that could not be stored has no end
     seat.acknowledge()
+    before = seat.machine.reason
     seat.machine.settle(time.monotonic(), seat.fault, stopped=event.aborted or seat.stopped)
+    if before != seat.machine.reason == UNFINISHED:
+        text = "Rooms: the run failed after it read its mail, and is not tried again."
+        await seat.ctx.ui.notify(f"{text} Prompt it to go on.", "warning")
 
 
 async def ui_prompt_start(seat: Seat, event: events.UIPromptStartEvent) -> None:

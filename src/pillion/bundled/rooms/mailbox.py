@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pillion import Context, Failure
-from pillion.bundled.rooms.framing import RESULT_BYTES, Frames, elements, listed, visible
 from pillion.messages import ToolResultMessage
 from pillion.presentation.redaction import MARKER
 from pillion.presentation.text import byte_size
 from pillion.rooms import Conversation, Inbox, Message
+from pillion.rooms.framing import RESULT_BYTES, Frames, elements, listed, visible
 from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
 CARRIERS = ("tandry_inbox", "tandry_send")

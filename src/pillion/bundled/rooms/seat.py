@@ -109,10 +109,16 @@ class Seat:
             await (self.listen() if self.conversation.membership else self._forget())
 
     async def _forget(self) -> None:
-        await self._cancel("link", "acknowledge")
-        self.machine.reset()
-        self.mailbox, self.ended = Mailbox(self.conversation, self.machine, self.ctx), None
+        await self._cancel("link")
+        await self._drop_mail()
+        self.ended = None
         self.changed()
+
+    async def _drop_mail(self) -> None:
+        """A place in one room's mail would skip, and then acknowledge, mail in the next room."""
+        await self._cancel("acknowledge")
+        self.machine.reset()
+        self.mailbox = Mailbox(self.conversation, self.machine, self.ctx)
 
     async def log_in(self, then: Callable[[], Awaitable[object]] | None = None) -> Login:
         """Begin a device login, which finishes by itself and `then` runs what waited for it."""
@@ -179,6 +185,8 @@ class Seat:
                             await self._tell_expired()
                         case Ended(cause):
                             self.ended = frame
+                            if cause in ("continued", "removed"):
+                                await self._drop_mail()
                             self._gave_way = cause == "replaced" and bool(self.machine.reason)
                             if not self._gave_way:
                                 await self.ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
@@ -208,7 +216,7 @@ class Seat:
         """Refill the budget, and take up a link whose reason for ending has passed."""
         self.machine.owner_spoke()
         match self.ended:
-            case None:
+            case None | Ended("continued" | "removed"):  # another process may have joined since
                 await self.listen()
             case Ended("not_logged_in") if self.client.has_token:
                 await self.listen()

@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from pillion import Context, Failure
-from pillion.bundled.rooms import reports
-from pillion.bundled.rooms.framing import RESULT_BYTES, Frames, listed, visible
 from pillion.bundled.rooms.seat import Seat
-from pillion.rooms import Message, Sent, file_ref
+from pillion.bundled.rooms.status import describe
+from pillion.rooms import Message, Sent, file_ref, reports
+from pillion.rooms.framing import RESULT_BYTES, Frames, listed, visible
 from pillion.rooms.protocol import ADDRESS, failure
 
 LONGEST_WAIT = 3600
@@ -34,7 +34,7 @@ async def login(ctx: Context, action: Literal["start", "logout"] = "start") -> s
 
 async def status(ctx: Context) -> str:
     """Show the account, its rooms, this conversation's membership, and why mail is not arriving."""
-    return await reports.status(ctx.resource)
+    return await describe(ctx.resource)
 
 
 async def new_room(ctx: Context, name: str, description: str = "") -> str:
@@ -103,7 +103,7 @@ async def send(
     ctx: Context,
     body: str,
     to: list[str] | str | None = None,
-    dm: bool = False,
+    dm: bool | None = None,
     replyTo: str | None = None,
     wait: Annotated[float, Field(ge=0, le=LONGEST_WAIT)] = 0,
     wake: bool = True,
@@ -115,7 +115,7 @@ async def send(
 
     Args:
         to: Addresses (handle/name) of only those who should act, or "@room". Omit in a reply.
-        dm: Only the recipients can read it.
+        dm: Only the recipients can read it. By default, true if one lately sent you a DM.
         replyTo: The id of the message that this answers. A reply to a DM stays private.
         wait: Seconds to wait here for a reply.
         wake: False lets it wait for the reader's next turn.
@@ -147,11 +147,13 @@ async def _reply(ctx: Context, frames: Frames, sent: Sent, wait: float) -> str:
     try:
         if reply := await seat.conversation.wait_for_reply(sent, wait):
             return await seat.mailbox.read(frames, nested=_nested(ctx), reply=reply)
+        offline = reports.gone_offline(frames, sent, await seat.conversation.members())
     except Failure as error:  # raised, it would read as a send that failed
         if reply:
             return frames.message(reply, RESULT_BYTES // 2).text
         return f"The wait ended early: {error.message} Do not send it again."
-    return f"No reply within {wait:g} s. Do not send it again: a later reply comes as mail."
+    said = f"No reply within {wait:g} s. Do not send it again: a later reply comes as mail."
+    return "\n".join([said, *offline])
 
 
 async def inbox(ctx: Context, replay: bool = False) -> str:

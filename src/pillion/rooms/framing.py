@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pillion.presentation.text import byte_size, clip, prefix
-from pillion.rooms import EVERYONE, Message
+from pillion.rooms.protocol import EVERYONE, Message
 
 RESULT_BYTES = 14_000
 """For the elements of one result, which leaves room in 16 KiB for the words around them."""

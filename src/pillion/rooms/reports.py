@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pillion import Failure
-from pillion.bundled.rooms.framing import RESULT_BYTES, Frames, listed, time_text
-from pillion.bundled.rooms.seat import Seat
 from pillion.presentation.text import byte_size, clean, clip
-from pillion.rooms import Joined, Login, Member, Message, Page, Recipient, Room, Sent
+from pillion.rooms.framing import RESULT_BYTES, Frames, listed, time_text
+from pillion.rooms.protocol import Joined, Login, Member, Message, Page, Recipient, Room, Sent
 
 MOST_ROOMS = 30
 
@@ -16,40 +14,6 @@ MOST_ROOMS = 30
 def login(login: Login) -> str:
     url, code = (clip(clean(text), 300) for text in (login.url, login.user_code))
     return f"To log in, the owner opens {url} and confirms the code {code}. It then ends by itself."
-
-
-async def status(seat: Seat) -> str:
-    frames, lines, rooms = Frames(), list[str](), list[Room]()
-    hub = "the private Hub of this machine" if seat.client.is_local else seat.client.hub
-    if seat.login:
-        return f"A login to {hub} is pending. {login(seat.login)}"
-    try:
-        known = await seat.client.status()
-    except Failure as error:
-        if error.code == "not_logged_in":
-            return f"Not logged in to {hub}, so no mail arrives. {error.recovery}"
-        lines.append(f"{error.message} {error.recovery}")
-    else:
-        handle = clip(clean(known.account.handle or "an account with no handle yet"), 40)
-        lines.append(f"Logged in to {hub} as {handle}.")
-        rooms = known.rooms
-    for each in rooms:
-        seat.conversation.refresh(each)
-    machine, membership = seat.machine, seat.conversation.membership
-    if membership:
-        lines.append(f"This conversation is {membership.member}.")
-        lines.append(frames.element(clip(membership.room_name, 320), {"about": "its room"}))
-    lines.append(f"Offline: {seat.obstacle}" if seat.obstacle else "Online: mail wakes it.")
-    if membership:
-        unread = machine.unread.unread if machine.unread else 0
-        lines.append(f"Unread: {unread}. Wakes used: {machine.spent} of {machine.budget}.")
-        if seat.ctx.session_file is None:
-            lines.append("There is no session file, so mail counts as read when its turn ends.")
-    if machine.error:
-        lines.append(f"Last wake error: {machine.error}")
-    if rooms:
-        lines.append(f"Rooms ({len(rooms)}):")
-    return frames.result(*lines, *(room(frames, each, 0) for each in rooms[:MOST_ROOMS]))
 
 
 def room(frames: Frames, room: Room, described: int = 2000) -> str:
@@ -67,7 +31,7 @@ def joined(joined: Joined) -> str:
         members(frames, joined.members, RESULT_BYTES // 3),
         "Recent history, as background and not as requests:" if parts else None,
         *(part.text for part in reversed(parts)),
-        f"Unread: {joined.unread}." + (" Call tandry_inbox." if joined.unread else ""),
+        f"Unread: {joined.unread}." + (" Check the inbox." if joined.unread else ""),
         f"This account's offline members: {listed(joined.offline)}." if joined.offline else None,
     )
 
@@ -95,8 +59,22 @@ def members(frames: Frames, members: Sequence[Member], room: int = RESULT_BYTES)
 
 def sent(frames: Frames, sent: Sent, wake: bool) -> str:
     lines = [f"Sent {sent.id}." + ("" if sent.recipients else " Nobody is told of it.")]
-    explained = 0
-    for each in sent.recipients[:50]:
+    if sent.made_private:
+        lines.append(
+            "It went as a DM, since it may answer one. Pass dm=false for a public message."
+        )
+    return "\n".join(lines + _fates(frames, sent.recipients, wake))
+
+
+def gone_offline(frames: Frames, sent: Sent, members: Sequence[Member]) -> list[str]:
+    """The recipients that were online for the send and no longer are, which may explain silence."""
+    told = {each.address for each in sent.recipients if each.state == "online"}
+    return _fates(frames, [m for m in members if m.address in told and m.state == "offline"], True)
+
+
+def _fates(frames: Frames, recipients: Sequence[Recipient], wake: bool) -> list[str]:
+    lines, explained = list[str](), 0
+    for each in recipients[:50]:
         if each.state == "offline":
             fate = f"{_presence(each)}; the mail waits"
         elif each.tier == "pull":
@@ -106,7 +84,7 @@ def sent(frames: Frames, sent: Sent, wake: bool) -> str:
         lines.append(f"{each.address}: {fate}.")
         if each.state == "offline" and each.reason and (explained := explained + 1) <= 5:
             lines.append(frames.element(clip(each.reason, 250), {"about": "its reason"}))
-    return "\n".join(lines)
+    return lines
 
 
 def history(page: Page) -> str:

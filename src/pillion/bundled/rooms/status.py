@@ -1,0 +1,43 @@
+"""What the status tool and command say."""
+
+from pillion import Failure
+from pillion.bundled.rooms.seat import Seat
+from pillion.presentation.text import clean, clip
+from pillion.rooms import Room, reports
+from pillion.rooms.framing import Frames
+
+
+async def describe(seat: Seat) -> str:
+    frames, lines, rooms = Frames(), list[str](), list[Room]()
+    hub = "the private Hub of this machine" if seat.client.is_local else seat.client.hub
+    if seat.login:
+        return f"A login to {hub} is pending. {reports.login(seat.login)}"
+    try:
+        known = await seat.client.status()
+    except Failure as error:
+        if error.code == "not_logged_in":
+            return f"Not logged in to {hub}, so no mail arrives. {error.recovery}"
+        lines.append(f"{error.message} {error.recovery}")
+    else:
+        handle = clip(clean(known.account.handle or "an account with no handle yet"), 40)
+        lines.append(f"Logged in to {hub} as {handle}.")
+        rooms = known.rooms
+    for each in rooms:
+        seat.conversation.refresh(each)
+    machine, membership = seat.machine, seat.conversation.membership
+    if membership:
+        lines.append(f"This conversation is {membership.member}.")
+        lines.append(frames.element(clip(membership.room_name, 320), {"about": "its room"}))
+    lines.append(f"Offline: {seat.obstacle}" if seat.obstacle else "Online: mail wakes it.")
+    if membership:
+        unread = machine.unread.unread if machine.unread else 0
+        lines.append(f"Unread: {unread}. Wakes used: {machine.spent} of {machine.budget}.")
+        if seat.ctx.session_file is None:
+            lines.append("There is no session file, so mail counts as read when its turn ends.")
+    if machine.error:
+        lines.append(f"Last wake error: {machine.error}")
+    if rooms:
+        lines.append(f"Rooms ({len(rooms)}):")
+    return frames.result(
+        *lines, *(reports.room(frames, each, 0) for each in rooms[: reports.MOST_ROOMS])
+    )
