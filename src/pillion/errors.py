@@ -97,3 +97,8 @@ class StepFailed(PillionError):
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+def how_to_install(extra: str) -> str:
+    """By path, since the name `pillion` on a package index may be a stranger's."""
+    return f"In Pillion's source directory, run: pip install '.[{extra}]'"

@@ -6,7 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -33,7 +33,7 @@ def faults() -> tuple[type[Exception], ...]:
         import asyncpg
     except ImportError:
         raise UsageError(
-            "PostgreSQL needs asyncpg. Run: pip install 'pillion[postgres]', or for an extension "
+            f"PostgreSQL needs asyncpg. {how_to_install('postgres')}. For an extension "
             "with an environment of its own, add asyncpg to its dependencies."
         ) from None
     return OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError

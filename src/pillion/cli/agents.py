@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from pillion.cli.survey import Findings, survey
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.hosts.mcp.agents import installed, settings, tools
 from pillion.hosts.mcp.agents.installed import HOOK, Installed
 from pillion.hosts.mcp.agents.tools import EVERY, TITLES, Agent
@@ -41,7 +41,7 @@ def folder(agent: Agent, *, local: bool) -> Path:
 
 def require_extra() -> None:
     if not all(map(importlib.util.find_spec, ("mcp", "tomlkit", "uvicorn"))):
-        raise UsageError("This needs the MCP extra. Run `pip install 'pillion[mcp]'`.")
+        raise UsageError(f"This needs the MCP extra. {how_to_install('mcp')}")
 
 
 def write(agent: Agent, record: Record) -> list[str]:

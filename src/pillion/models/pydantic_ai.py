@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
 from typing import Any, cast
 
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.messages import Content
 from pillion.models.adapter import Adapter
 from pillion.models.call import Call
@@ -17,7 +17,6 @@ from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, explain, explain_body
 from pillion.models.history import Said, clean, images_of, split
 from pillion.models.reply import Block, Reply
-from pillion.models.vendors import INSTALL
 from pillion.operations.values import well_formed
 
 try:
@@ -27,7 +26,9 @@ try:
     from pydantic_ai.settings import ModelSettings
     from pydantic_ai.tools import ToolDefinition
 except ImportError as missing:
-    raise UsageError(f"This model needs pydantic-ai ({missing}): {INSTALL}.") from None
+    raise UsageError(
+        f"This model needs pydantic-ai ({missing}). {how_to_install('providers')}"
+    ) from None
 
 # What a provider may want back with a part. As JSON, they are a block's signature.
 _KEPT = ("id", "signature", "provider_name", "provider_details")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from pillion import models
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.models import catalog
 from pillion.models.config import Config, ProviderEntry
 from pillion.models.protocol import Model
@@ -130,14 +130,15 @@ def _merge(settings: dict[str, Any], layer: Mapping[str, Any]) -> None:
 def _from_pydantic_ai(
     config: Config, provider: str, model_id: str, given: Mapping[str, Any]
 ) -> Model:
-    from pillion.models.vendors import INSTALL, for_provider
+    from pillion.models.vendors import for_provider
 
     if found := for_provider(provider, model_id, given):
         return found
     raise UsageError(
         f"There is no provider {provider!r}. "
         f"{_choices(provider, [*config.providers, *catalog.PROVIDERS])}"
-        f"Add your own in {config.path}. For pydantic-ai's providers, {INSTALL}."
+        f"Add your own in {config.path}. pydantic-ai's providers need an extra. "
+        + how_to_install("providers")
     )
 
 

@@ -9,10 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.models.protocol import Model
-
-INSTALL = "run pip install '.[providers]' in Pillion's source directory"
 
 # Pi's name for an API: pydantic-ai's name, its extra, and the argument for the base URL.
 _APIS = {
@@ -32,7 +30,7 @@ def for_api(api: str, model_id: str, settings: Mapping[str, Any]) -> Model:
         import_module(f"pydantic_ai.models.{extra}")
     except ImportError:
         raise UsageError(
-            f"{settings['provider']} needs the providers extra: {INSTALL}, "
+            f"{settings['provider']} needs the providers extra. {how_to_install('providers')}, "
             f"or pip install 'pydantic-ai-slim[{extra}]'."
         ) from None
     return _adapter(name, model_id, settings, url_argument)

@@ -247,7 +247,7 @@ async def test_it_runs_in_an_agent(ext):
 def test_a_missing_extra_names_its_install_command(run, monkeypatch):
     monkeypatch.delitem(sys.modules, SCRIPT, raising=False)
     monkeypatch.setitem(sys.modules, "pydantic_monty", None)
-    assert "pip install 'pillion[codemode]'" in run("1")
+    assert "pip install '.[codemode]'" in run("1")
 
 
 def test_the_example_in_the_docs_runs(host, run):

@@ -94,5 +94,5 @@ def test_env_maps_names_or_finds_them(monkeypatch):
 def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "keyring", None)
     assert Keyring().list() == []
-    with pytest.raises(UsageError, match=r"pip install 'pillion\[secrets\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[secrets\]'"):
         Keyring().store("a", VALUE)

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pillion import Context, Extension, Failure, Stream
+from pillion.errors import how_to_install
 from pillion.events import BeforeAgentStartEvent
 
 ext = Extension("codemode", description="Let the model script its tool calls.")
@@ -31,7 +32,7 @@ async def codemode(
         raise Failure(
             "missing-extra",
             f"codemode needs the package {error.name}.",
-            recovery="Ask the user to run: pip install 'pillion[codemode]'",
+            recovery=f"Tell the user. {how_to_install('codemode')}",
             category="unavailable",
         ) from None
     return await Script(ctx).run(code)

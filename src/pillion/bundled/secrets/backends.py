@@ -17,6 +17,7 @@ from urllib.parse import quote
 from pydantic import SecretStr
 
 from pillion import PillionError, UsageError
+from pillion.errors import how_to_install
 from pillion.home import home
 from pillion.presentation.names import is_secret_variable
 
@@ -68,7 +69,7 @@ def from_extra(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        message = f"{error.name} is not installed. Run: pip install 'pillion[secrets]'"
+        message = f"{error.name} is not installed. {how_to_install('secrets')}"
         raise UsageError(message) from None
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.hub.call import digest
 from pillion.hub.settings import Settings
 from pillion.hub.store import Tx
@@ -26,7 +26,7 @@ def check(settings: Settings) -> None:
     if bool(settings.oidc_issuer) != bool(settings.oidc_client_id):
         raise UsageError("Set both PILLION_HUB_OIDC_ISSUER and PILLION_HUB_OIDC_CLIENT_ID.")
     if settings.oidc_issuer and not all(map(importlib.util.find_spec, ("authlib", "httpx2"))):
-        raise UsageError("Single sign-on needs an extra. Install `pillion[oidc]`.")
+        raise UsageError(f"Single sign-on needs an extra. {how_to_install('oidc')}")
 
 
 @routes.post("/oidc/start", who="anyone")
