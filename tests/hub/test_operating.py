@@ -125,6 +125,15 @@ async def test_a_backup_that_is_served_as_it_is_reuses_no_seq_either(w, node, ad
     assert (await w.a.at(hub.url).send([w.b]))["seq"] > lost["seq"]
 
 
+@on_sqlite
+async def test_the_commands_restore_and_skip_ahead(w, node, admin, postgres, closing, tmp_path):
+    await admin("backup", file := tmp_path / "backup.db")
+    await admin("restore", file, "--db", url := closing(postgres.database()))
+    restored = await w.a.at((await node(url)).url).send([w.b])
+    await admin("skip-ahead")
+    assert 4 < restored["seq"] < (await w.a.send([w.b]))["seq"]
+
+
 async def test_no_backup_or_restore_overwrites_anything(w, db, tmp_path):
     await transfer.backup(db, file := tmp_path / "backup.db")
     with pytest.raises(UsageError, match="exists"):

@@ -1,18 +1,18 @@
 """Running jobs side by side in one transaction, so that they share their round trips.
 
 Each job runs up to its next statement. Those that have reached the same statement send it
-together. So a hundred sends take as many round trips as one.
+together. So a hundred sends take as many round trips as one. A job's changes to different tables
+travel as one statement, too.
 """
 
 from __future__ import annotations
 
-import functools
-import re
 import types
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pillion.hub.batches import Work
+from pillion.hub.postgres import dialect
 from pillion.hub.store import Event, Job, NeedsWrite, Row
 
 if TYPE_CHECKING:
@@ -29,19 +29,29 @@ class Run:
         self.outcome: Any = None
         self.wrote = self.raised = False
         self._job, self._writable = job, writable
+        self._held: dict[str, str] = {}  # changes that are not sent yet, by their table
+        self._parameters: Parameters = ()
 
     async def all(self, sql: str, *parameters: Any) -> list[Row]:
-        return await _ask(sql, parameters)
+        if self._held:
+            await self._send_held()
+        return await _ask(sql, parameters, True)
 
     async def one(self, sql: str, *parameters: Any) -> Row | None:
-        rows = await _ask(sql, parameters)
+        rows = await self.all(sql, *parameters)
         return rows[0] if rows else None
 
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
         if not self._writable:
             raise NeedsWrite
-        self.wrote = True
-        return await _ask(sql, parameters)
+        self.wrote, table = True, dialect.sole_table(sql)
+        if self._held and (table is None or table in self._held):
+            await self._send_held()
+        if table is None:
+            return await _ask(sql, parameters, dialect.returns(sql))
+        self._held[table] = sql
+        self._parameters += parameters
+        return await self._send_held() if dialect.returns(sql) else []
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
@@ -49,13 +59,20 @@ class Run:
     async def main(self) -> None:
         try:
             self.outcome = await self._job(self)
+            if self._held:
+                await self._send_held()
         except Exception as error:
             self.outcome, self.raised, self.events = error, True, []
 
+    async def _send_held(self) -> list[Row]:
+        sql, parameters = dialect.joined(tuple(self._held.values())), self._parameters
+        self._held, self._parameters = {}, ()
+        return await _ask(sql, parameters, dialect.returns(sql))
+
 
 @types.coroutine
-def _ask(sql: str, parameters: Parameters) -> Generator[Any, list[Row], list[Row]]:
-    return (yield sql, parameters)
+def _ask(sql: str, parameters: Parameters, rows: bool) -> Generator[Any, list[Row], list[Row]]:
+    return (yield (sql, rows), parameters)
 
 
 def rounds(batch: Sequence[Work]) -> list[list[int]]:
@@ -82,48 +99,32 @@ async def together(connection: Connection[Any], runs: Sequence[Run]) -> None:
     """Run these to their ends. A statement that fails raises here, and not in its job."""
     ready: list[tuple[Any, list[Row] | None]] = [(run.main(), None) for run in runs]
     while ready:
-        asked: dict[str, list[tuple[Any, Parameters]]] = {}
+        asked: dict[tuple[str, bool], list[tuple[Any, Parameters]]] = {}
         for coroutine, rows in ready:
             try:
-                sql, parameters = coroutine.send(rows)
+                statement, parameters = coroutine.send(rows)
             except StopIteration:
                 continue
-            asked.setdefault(sql, []).append((coroutine, parameters))
+            asked.setdefault(statement, []).append((coroutine, parameters))
         ready = []
-        for sql, group in asked.items():
+        for statement, group in asked.items():
             coroutines, parameters = zip(*group, strict=True)
-            ready += zip(coroutines, await _execute(connection, sql, parameters), strict=True)
+            ready += zip(
+                coroutines, await _execute(connection, *statement, parameters), strict=True
+            )
 
 
 async def _execute(
-    connection: Connection[Any], sql: str, each: Sequence[Parameters]
+    connection: Connection[Any], sql: str, rows: bool, each: Sequence[Parameters]
 ) -> list[list[Row]]:
     """The rows for each set of parameters."""
     if len(each) == 1:
-        return [await connection.fetch(_dialect(sql), *each[0])]
+        return [await connection.fetch(dialect.native(sql), *each[0])]
     answers: list[list[Row]] = [[] for _ in each]
-    if numbered := _numbered(sql, len(each[0])):
+    if rows:
         arguments = [(*parameters, number) for number, parameters in enumerate(each)]
-        for row in await connection.fetchmany(numbered, arguments):
+        for row in await connection.fetchmany(dialect.numbered(sql, len(each[0])), arguments):
             answers[row[-1]].append(row)
     else:
-        await connection.executemany(_dialect(sql), each)
+        await connection.executemany(dialect.native(sql), each)
     return answers
-
-
-@functools.lru_cache(1024)
-def _dialect(sql: str) -> str:
-    if re.search(r"\b(CREATE|ALTER) TABLE\b", sql):  # text sorts by its bytes, as in SQLite
-        return re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql).replace("WITHOUT ROWID", "")
-    return re.sub(r"\?(?=\d)", "$", sql)
-
-
-@functools.lru_cache(1024)
-def _numbered(sql: str, parameters: int) -> str | None:
-    """The statement with a last column that says whose row it is. None, if it gives no rows."""
-    sql, number = _dialect(sql), f"${parameters + 1}::int AS asker"
-    if re.search(r"\bRETURNING\b", sql, re.I):
-        return f"{sql}, {number}"
-    if re.match(r"\s*(SELECT|WITH)\b", sql, re.I):
-        return f"SELECT *, {number} FROM ({sql}) AS query"
-    return None
