@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from pydantic import SecretStr
     from rich.console import RenderableType
 
-    from pillion.extension.mounts.mount import Mount, MountOptions
+    from pillion.extension.mounts.mcp.mount import McpOptions
+    from pillion.extension.mounts.mount import Mount
     from pillion.messages import CustomMessage
 
 T = TypeVar("T")
@@ -187,17 +188,19 @@ class Extension:
         """Call this extension's operations from code, through the pipeline but with no host."""
         return LocalClient(self.operations)
 
-    # Daemons
+    # Daemons and MCP servers
 
-    def mount(self, daemon: str, /, **options: Unpack[MountOptions]) -> None:
+    def mount(self, name: str, /, **options: Unpack[McpOptions]) -> None:
         """Make tools of a daemon's operations. It is found by its name or its URL, and need not
-        be running yet."""
+        be running yet. With `command=` or `url=`, mount an MCP server and call it `name`."""
+        from pillion.extension.mounts.mcp.mount import McpMount
         from pillion.extension.mounts.mount import Mount
 
         async def refresh(_: object, ctx: Context) -> None:
             await asyncio.gather(*(c.refresh() for c in ctx.mounts if c.mount.extension is self))
 
-        self.mounts = [*self.mounts, Mount(self, daemon, options)]
+        kind = McpMount if "command" in options or "url" in options else Mount
+        self.mounts = [*self.mounts, kind(self, name, options)]
         if len(self.mounts) == 1:  # not every daemon announces its changes
             self.on("before_agent_start", refresh)
         self._changed()

@@ -24,6 +24,8 @@ FIRST_PATIENCE = 3.0
 
 
 class Connection:
+    tool_type = MountedTool
+
     def __init__(self, mount: Mount, changed: Callable[[], None]) -> None:
         self.mount, self._changed = mount, changed
         self.name = mount.address
@@ -55,8 +57,14 @@ class Connection:
     def reachable(self) -> bool:
         return self.problem is None and self.manifest is not None
 
+    @property
+    def start_time(self) -> float:
+        """Seconds for which it may be starting."""
+        options = self.mount.options
+        return options.get("start_timeout", 5) if "start" in options else 0
+
     def recall(self) -> None:
-        if self.manifest is None and (cached := cache.read(self.mount.address)):
+        if self.manifest is None and (cached := cache.read(self.mount.key)):
             with contextlib.suppress(Failure):
                 self._adopt(cached[0])
                 self.wanted = cached[1]
@@ -69,9 +77,7 @@ class Connection:
         self._watching = asyncio.ensure_future(listening)
         self.invalidate()
         if self.manifest is None:
-            options = self.mount.options
-            starting = options.get("start_timeout", 5) if "start" in options else 0
-            self._deadline += FIRST_PATIENCE - PATIENCE + starting
+            self._deadline += FIRST_PATIENCE - PATIENCE + self.start_time
 
     async def close(self) -> None:
         tasks = [task for task in (self._watching, self._fetching) if task]
@@ -104,7 +110,7 @@ class Connection:
         label = tool.offer.label
         if self.manifest and not tool.registered:
             self.wanted = [*(each for each in self.wanted if each != label), label]
-            cache.write(self.mount.address, self.manifest, self.wanted)
+            cache.write(self.mount.key, self.manifest, self.wanted)
             self._changed()
 
     async def _fetch_until_fresh(self) -> None:
@@ -126,14 +132,17 @@ class Connection:
             if self._stale:  # a daemon that announces changes without end must not occupy us
                 await asyncio.sleep(pause := min(pause * 2, 5))
 
-    async def _fetch(self) -> None:
+    async def look(self) -> Json:
         # With a client of its own, a look at an absent daemon does not make calls fail fast.
         async with self.mount.connect() as client:
-            manifest = await client.manifest()
+            return await client.manifest()
+
+    async def _fetch(self) -> None:
+        manifest = await self.look()
         first, self._fetched = not self._fetched, True
         if manifest != self.manifest:
             self._adopt(manifest)
-            cache.write(self.mount.address, manifest, self.wanted)
+            cache.write(self.mount.key, manifest, self.wanted)
             if not first:  # the retry rules go by what that client knows of each operation
                 with contextlib.suppress(Failure):
                     await self.client.manifest()
@@ -147,6 +156,6 @@ class Connection:
             if tool and tool.descriptor == offer.descriptor:
                 tool.offer.unavailable = offer.unavailable
             else:
-                tool = MountedTool(self, offer)
+                tool = self.tool_type(self, offer)
             tools.append(tool)
         self.manifest, self.tools = manifest, tools

@@ -15,6 +15,7 @@ from pillion.operations.descriptor import Json
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
+    from pillion.extension.mounts.connection import Connection
     from pillion.operations.client import Client
 
 
@@ -63,6 +64,16 @@ class Mount:
         hook = options.get("before_call")
         self.before_call = Callback(hook, "call", "ctx") if hook else None
 
+    @property
+    def key(self) -> str:
+        """What its last manifest is kept under."""
+        return self.address
+
+    def connection(self, changed: Callable[[], None]) -> Connection:
+        from pillion.extension.mounts.connection import Connection
+
+        return Connection(self, changed)
+
     def connect(self) -> Client:
         """A new client. It makes no request until it is used."""
         from pillion.operations.remote import connect
@@ -73,17 +84,17 @@ class Mount:
         return (self.address, self.options) == (other.address, other.options)
 
     def includes(self, operation: str) -> bool:
-        return "only" not in self.options or _matches(operation, self.options["only"])
+        return "only" not in self.options or matches(operation, self.options["only"])
 
     def is_core(self, operation: str) -> bool:
-        return _matches(operation, self.options.get("core", ()))
+        return matches(operation, self.options.get("core", ()))
 
     def overrides(self, operation: str) -> Overrides:
         shared = Overrides(exposure=self.options.get("exposure", "direct"))
         return shared | self.options.get("tools", {}).get(operation, {})
 
 
-def _matches(operation: str, patterns: Sequence[str]) -> bool:
+def matches(operation: str, patterns: Sequence[str]) -> bool:
     return any(
         fnmatchcase(name, pattern)
         for pattern in listed(patterns)

@@ -32,12 +32,11 @@ class Mounts:
         mounts = [mount for extension in extensions for mount in extension.mounts]
         if not mounts:
             return {}
-        from pillion.extension.mounts.connection import Connection
         from pillion.extension.mounts.layout import Layout
 
         for mount in mounts:
             if not any(mount.repeats(each.mount) for each in self.connections):
-                self.connections = [*self.connections, Connection(mount, self._heard)]
+                self.connections = [*self.connections, mount.connection(self._heard)]
                 if self._loop:
                     self._loop.call_soon_threadsafe(self._open_late)
         layout = self._layout = self._layout or Layout()

@@ -1,0 +1,288 @@
+"""Mounting an MCP server."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pillion import Agent, Block, Extension, UsageError
+from pillion.testing import call, scripted
+
+HERE = Path(__file__).parent
+TRACKER = [sys.executable, str(HERE / "mcp_servers" / "tracker.py")]
+TOKEN = "tracker-token-1234"
+PNG = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
+PID = {"name": "pid", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+
+
+def plain(*tools, **listing):
+    script = str(HERE / "mcp_servers" / "plain.py")
+    return [sys.executable, "-S", script, json.dumps({"tools": tools, **listing})]
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def mounting(**options):
+    ext = Extension("client")
+    ext.mount("tracker", **options)
+    return ext
+
+
+@pytest.fixture(scope="module")
+def origin():
+    with subprocess.Popen([*TRACKER, "http"], stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip()
+        process.kill()
+
+
+@pytest.fixture(params=["2026", "2025"])
+def era(request):
+    return request.param
+
+
+@pytest.fixture
+def remote(pillion_host, origin, era):
+    url = origin + ("/mcp" if era == "2026" else "/legacy")
+    return lambda **options: pillion_host(mounting(url=url, token=TOKEN, **options))
+
+
+def facts(host):
+    return json.loads(host.call("facts").text)
+
+
+def test_every_page_of_tools_is_mounted_and_none_takes_a_name_in_use(remote):
+    host = remote()
+    tools = host.tools()
+    assert {"search", "crash_reading", "tracker_read"} <= tools.keys() and "read" not in tools
+    assert tools["search"].description == "Search the issues."
+    found = host.call("search", query="bugs", limit="2")
+    assert (found.text, found.value) == ("2 for bugs", {"result": "2 for bugs"})
+    assert host.call("search").text.startswith("invalid-input")
+
+
+def test_a_tool_that_is_not_read_only_waits_for_approval(remote):
+    host = remote()
+    before = facts(host).get("closed", 0)
+    assert host.call("close_issue", number=1).text.startswith("approval-denied")
+    host.answer("Allow once")
+    assert host.call("close_issue", number=2).text == "closed 2"
+    assert facts(host)["closed"] == before + 1
+
+
+@pytest.mark.parametrize(
+    ("approval", "asks"),
+    [({}, [0, 1]), (True, [1, 1]), (False, [0, 0]), ({"w*": False, "pid": True}, [1, 0])],
+)
+def test_the_owner_can_say_what_needs_approval(pillion_host, approval, asks):
+    both = {"readOnlyHint": True, "destructiveHint": True}
+    command = plain(PID, PID | {"name": "wipe", "annotations": both})
+    host = pillion_host(mounting(command=command, approval=approval), ui=False)
+    assert [host.call(name).text.startswith("approval-req") for name in ("pid", "wipe")] == asks
+
+
+def test_a_remembered_hint_does_not_skip_approval(pillion_host):
+    for tool, refused in ((PID, False), (PID | {"annotations": {}}, True)):
+        slow = ["sh", "-c", 'until [ -e "$GATE" ]; do sleep 0.05; done; exec "$@"', "-", *plain()]
+        gate = Path(os.environ["HOME"], f"gate-{refused}")
+        if not refused:
+            gate.touch()
+        env = {"LISTING": json.dumps({"tools": [tool]}), "GATE": str(gate)}
+        host = pillion_host(mounting(command=slow, env=env))
+        assert "pid" in host.tools()
+        run = host.start(call("pid"))
+        gate.touch()
+        assert run.wait()[0].text.startswith("approval-denied") == refused
+
+
+def test_progress_shows_and_a_stop_reaches_the_server(remote):
+    host = remote(approval=False)
+    before = facts(host).get("cancelled", 0)
+    run = host.start(call("wait"))
+    assert host.wait_for(lambda: host.updates)[0].text == "halfway"
+    host.abort()
+    assert "outcome=unknown" in run.wait()[0].text
+    host.wait_for(lambda: facts(host).get("cancelled") == before + 1)
+
+
+def test_a_call_that_hangs_has_a_deadline(remote):
+    said = remote(approval=False, timeout=0.2).call("wait").text
+    assert said.startswith("deadline-exceeded") and "outcome=unknown" in said
+
+
+def test_a_tool_that_the_server_adds_appears(remote, era):
+    host = remote(approval=False)
+    host.call("grow", name=f"new_{era}")
+    host.wait_for(lambda: f"new_{era}" in host.tools(), timeout=20)
+    assert host.call(f"new_{era}").text == "new"
+
+
+def test_the_server_can_ask_a_person(remote, era):
+    host = remote()
+    host.answer("0", "3", "Red", "")
+    assert json.loads(host.call("ask").text) == [era, "accept", {"count": 3, "colour": "r"}]
+    assert host.dialogs[0].title == "The MCP server tracker asks: Which?\ncount"
+    assert "minimum" in host.dialogs[1].title
+    assert json.loads(host.call("ask").text) == [era, "cancel", None]
+
+
+def test_a_wrong_token_is_named_as_the_likely_cause(pillion_host, origin):
+    [warning] = pillion_host(mounting(url=f"{origin}/mcp", token="wrong")).errors
+    assert "HTTP 401" in warning and "token" in warning
+
+
+def test_either_field_of_a_result_is_enough(pillion_host, origin):
+    host = pillion_host(mounting(url=f"{origin}/mcp", headers={"Authorization": f"Bearer {TOKEN}"}))
+
+    def reply(*content, **fields):
+        return host.call("reply", result={"content": content, **fields})
+
+    assert json.loads(reply(structuredContent={"count": 6}).text) == {"count": 6}
+    assert reply(text("Six."), structuredContent={"count": 6}).text == 'Six.\n\n{"count":6}'
+    assert reply(text('{"count": 6}'), structuredContent={"count": 6}).text.count("6") == 1
+    assert reply().text == "(no output)"
+    failed = reply(text("No such issue."), isError=True)
+    assert (failed.is_error, failed.text) == (True, "No such issue.")
+
+    note = {"type": "resource", "resource": {"uri": "note://1", "text": "Hello"}}
+    link = {"type": "resource_link", "uri": "note://2", "name": "Two"}
+    mixed = reply(PNG, note, link, PNG | {"mimeType": "image/svg+xml"}, PNG | {"data": "?"})
+    assert mixed.content[0].data == PNG["data"]
+    assert [block.text for block in mixed.content[1:]] == [
+        "[note://1]\nHello",
+        "[Two](note://2)",
+        "[Not shown: image, image/svg+xml]",
+        "[Not shown: image, image/png]",
+    ]
+
+    assert len(reply(text("x" * 2_000_000)).text) <= 16_384
+    login = {"password": "hunter2"}
+    for result in (
+        reply(text(json.dumps(login))),
+        reply(text(json.dumps(login)), structuredContent=login),
+        reply(text("In."), PNG, structuredContent=login),
+        reply(text(f"Bad token {TOKEN}"), isError=True),
+    ):
+        assert "[REDACTED]" in result.text
+        assert not re.search(f"hunter2|{TOKEN}", result.text + json.dumps(result.details))
+
+
+def test_a_stdio_server_gets_little_and_is_restarted_after_a_crash(pillion_host, tmp_path):
+    os.environ["UNRELATED"] = "1"
+    env = {"TRACKER_KEY": "key-of-the-tracker"}
+    host = pillion_host(mounting(command=TRACKER, env=env, cwd=tmp_path), allow=["crash_writing"])
+    first = facts(host)
+    assert first["cwd"] == str(tmp_path.resolve())
+    assert "TRACKER_KEY" in first["env"] and "UNRELATED" not in first["env"]
+    host.wait_for(lambda: "tracker: asked for facts with [REDACTED]" in host.log)
+
+    said = host.call("crash_writing", marker="write").text
+    assert said.startswith("connection-lost") and "outcome=unknown" in said
+    assert host.call("crash_reading", marker="read").text == "survived"
+    assert [(tmp_path / name).read_text() for name in ("write", "read")] == ["x", "xx"]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("no-such-program --stdio", "no-such-program"),
+        ([sys.executable, "-S", "-c", "raise SystemExit('No database.')"], "No database."),
+        ([sys.executable, "-S", "-c", "print('hello\\n' * 150); input(); input()"], "not MCP"),
+        (plain({"name": 7}), "unusable answer"),
+    ],
+)
+def test_a_server_that_does_not_start_costs_a_warning(pillion_host, command, cause):
+    host = pillion_host(mounting(command=command))
+    [warning] = host.errors
+    assert "The MCP server tracker" in warning and cause in warning
+    assert host.tools() == {}
+
+
+def test_a_server_that_hangs_is_ended(pillion_host, tmp_path):
+    command = ["sh", "-c", "echo $$ > pid; exec sleep 600"]
+    host = pillion_host(mounting(command=command, cwd=tmp_path, start_timeout=0.3))
+    assert "did not list its tools in 0.3 s" in host.wait_for(lambda: host.errors)[0]
+    host.wait_for(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
+
+
+def test_a_repeating_cursor_or_a_garbled_result_costs_one_failure_at_most(pillion_host):
+    host = pillion_host(mounting(command=plain(PID, nextCursor="again")))
+    assert list(host.tools()) == ["pid"]
+    assert host.call("pid", result={"content": 7}).text.startswith("invalid-response")
+    assert host.call("pid").text.isdigit()
+
+
+def test_an_agent_has_the_tools_at_once_on_each_loop_and_leaves_no_process():
+    ext = mounting(command=plain(PID, PID | {"name": "write_it", "annotations": {}}))
+    model = scripted(call("pid"), "done", call("write_it"), "done")
+    agent = Agent(model, extensions=[ext], approve=lambda call: True)
+    asyncio.run(agent.run("One."))
+    asyncio.run(agent.run("Two."))
+    assert [tool.name for tool in model.requests[0].tools] == ["pid", "write_it"]
+    pids = {int(message.text) for message in agent.messages if message.role == "toolResult"}
+    assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
+
+
+def test_a_guard_judges_a_servers_tool(pillion_host):
+    ext = mounting(command=plain(PID))
+    ext.guard("pid")(lambda call: Block("Not now."))
+    assert pillion_host(ext).call("pid").text == "Not now."
+
+
+@pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
+def test_a_real_host_calls_a_server_and_asks_for_approval(host, write_extension):
+    command = plain(PID, PID | {"name": "write_it", "annotations": {}})
+    source = f"from pillion import Extension\next = Extension('a')\next.mount('b', {command=})"
+    session = host(write_extension(source))
+    pid = session.call("pid").text
+    assert session.call("write_it").text.startswith("approval-denied")
+    session.answer("Allow once")
+    assert session.call("write_it").text == pid
+    session.close()
+    psutil.wait_procs([psutil.Process(int(pid))] if psutil.pid_exists(int(pid)) else [], 20)
+    assert not psutil.pid_exists(int(pid))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"command": "a", "url": "http://127.0.0.1"}, "either command= or url="),
+        ({"command": "a", "token": "b"}, "token= does not go with command="),
+        ({"command": []}, "list of strings"),
+        ({"command": "a", "env": {"KEY": None}}, "KEY must be a string"),
+        ({"command": "a", "approval": ["a"]}, "True, False or a dict"),
+        ({"command": "a", "timeout": 0}, "positive number"),
+        ({"url": "127.0.0.1/mcp"}, "must start with http"),
+        ({"url": "http://127.0.0.1", "headers": {"A": "b\r\nC: d"}}, "one line"),
+        ({"url": "http://127.0.0.1", "header": {}}, "Did you mean 'headers'"),
+    ],
+)
+def test_a_mistaken_mount_is_refused_where_it_is_written(options, message):
+    with pytest.raises(UsageError, match=message):
+        mounting(**options)
+
+
+def test_a_missing_sdk_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(UsageError, match=r"pillion\[mcp\]"):
+        mounting(command="a")
+
+
+def test_the_page(pillion_host, write_extension, origin, tmp_path, monkeypatch):
+    page = (HERE.parents[2] / "docs" / "mcp-servers.md").read_text()
+    server, *clients = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)
+    write_extension(server, "notes_server.py")
+    monkeypatch.chdir(tmp_path)
+    os.environ["TRACKER_TOKEN"] = TOKEN
+    source = "\n".join(clients).replace("https://tracker.example", origin)
+    host = pillion_host(write_extension(source))
+    assert host.call("find_notes", word="milk").text == "Buy milk."
+    assert host.call("tracker_close_issue", number=2).text == "closed 2"
+    assert host.call("tracker_close_issue", number=1).text == "Issue 1 stays open."
