@@ -170,5 +170,14 @@ async def test_moving_to_postgres_keeps_every_row_of_every_table(
     hub = await node(url)
     assert (await a.at(hub.url).send([b], "next"))["seq"] == sent["seq"] + 1
     assert await b.at(hub.url).bodies("inbox") == ["naïve 🙂", "next"]
-    with pytest.raises(UsageError, match="has moved"):
-        await node(db)
+    for mistake in (node(db), transfer.backup(db, db.with_name("stale.db"))):
+        with pytest.raises(UsageError, match="has moved"):
+            await mistake
+
+
+@on_sqlite
+async def test_after_a_move_commands_refuse_the_old_file(admin, postgres, closing):
+    await admin("token", "ada")
+    await admin("move", url := closing(postgres.database()))
+    assert "has moved" in await admin("disable", "ada", ok=False)
+    assert "ada" in await admin("accounts", "--db", url)

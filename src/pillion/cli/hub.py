@@ -169,6 +169,7 @@ def _named(db: str | None) -> Db:
 def _run(db: str | None, job: Job[T], *, create: bool = False) -> T:
     async def main() -> T:
         async with open_store(_named(db), create=create) as store:
+            await store.read(transfer.refuse_if_moved)
             return await store.write(job)
 
     return _finish(main())

@@ -23,6 +23,7 @@ async def backup(db: Db, file: Path) -> None:
     if file.exists():
         raise UsageError(f"{file} exists. Name a new file.")
     async with open_store(db, create=False) as source:
+        await source.read(refuse_if_moved)
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as scratch:
             async with open_store(draft := Path(scratch, "hub.db")) as target:
                 await target.load(_as_backup(source))
@@ -54,12 +55,16 @@ async def move(db: Db, destination: Db) -> None:
 
 async def resume(tx: Tx) -> None:
     """Make a database fit to serve. A backup is, once it has skipped ahead, however it got here."""
-    standing = await fact(tx, "standing")
-    if standing == "moved":
-        raise UsageError("This Hub has moved to another database. Give --db that one.")
-    if standing == "backup":
+    await refuse_if_moved(tx)
+    if await fact(tx, "standing") == "backup":
         await skip_ahead(tx)
         await set_fact(tx, "standing", "live")
+
+
+async def refuse_if_moved(tx: Tx) -> None:
+    """A script that still names the old file must not seem to back up, or to revoke."""
+    if await fact(tx, "standing") == "moved":
+        raise UsageError("This Hub has moved to another database. Give --db that one.")
 
 
 async def skip_ahead(tx: Tx) -> None:
