@@ -12,8 +12,9 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from pillion import events
 from pillion.abort import Signal
 from pillion.errors import UsageError
 from pillion.events import Event, ToolCall
@@ -25,12 +26,12 @@ from pillion.messages import (
     AssistantMessage,
     Content,
     CustomMessage,
+    Message,
     TextContent,
     ToolCallContent,
     ToolResult,
     ToolResultMessage,
     UserMessage,
-    Wire,
 )
 from pillion.testing.driver import Answer, Declared, Dialog, Driver, Json
 from pillion.testing.scratch import Source, locate, scratch_directory
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
+M = TypeVar("M", bound=Message)
 
 
 class Host(Driver):
@@ -113,8 +115,7 @@ class Host(Driver):
         }
 
     def abort(self) -> None:
-        self._run(self._session.abort(), "the stop")
-        self._run(self._session.wait_for_idle(), "the run to settle")
+        self._run(self._session.stop(), "the run to settle")
 
     @property
     def log(self) -> str:
@@ -152,8 +153,7 @@ class Host(Driver):
         self._cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
 
     async def _stop(self) -> None:
-        await self._session.abort()
-        await self._session.wait_for_idle()
+        await self._session.stop()
         await self.runtime.stop()
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
@@ -174,25 +174,56 @@ class _Session(base.Host):
         super().__init__()
         self._driver = driver
         self._signal = Signal()
+        self._playing = asyncio.Lock()
         self._busy = asyncio.Lock()
+        """Released sooner: handlers of `agent_settled` find the host idle."""
 
     async def play(self, calls: list[ToolCall]) -> list[ToolResult]:
-        async with self._busy:
-            self._signal = Signal()
-            blocks = [
-                ToolCallContent(id=call.tool_call_id, name=call.tool_name, arguments=call.input)
-                for call in calls
-            ]
-            self._store(AssistantMessage(content=[*blocks], stop_reason="toolUse"))
-            updates = self._driver.updates.append
-            results = await self.runtime.call_all(calls, signal=self._signal, on_update=updates)
-            for block, result in zip(blocks, results, strict=True):
-                kept = result.model_dump(include={"content", "details", "usage", "is_error"})
-                self._store(ToolResultMessage(tool_call_id=block.id, tool_name=block.name, **kept))
+        """A run of one turn, in which the model makes these calls."""
+        async with self._playing:
+            async with self._busy:
+                self._signal = Signal()
+                await self.runtime.emit(events.AgentStartEvent(), self._signal)
+                results, messages = await self._turn(calls, self._signal)
+                await self.runtime.emit(events.AgentEndEvent(messages), self._signal)
+            await self.runtime.emit(events.AgentSettledEvent(self._signal.aborted))
             return results
 
-    def _store(self, message: Wire) -> None:
+    async def _turn(
+        self, calls: list[ToolCall], signal: Signal
+    ) -> tuple[list[ToolResult], list[Message]]:
+        await self.runtime.emit(events.TurnStartEvent(), signal)
+        blocks = [
+            ToolCallContent(id=call.tool_call_id, name=call.tool_name, arguments=call.input)
+            for call in calls
+        ]
+        reply = await self._add(AssistantMessage(content=[*blocks], stop_reason="toolUse"))
+        updates = self._driver.updates.append
+        results = await self.runtime.call_all(calls, signal=signal, on_update=updates)
+        stored = []
+        for block, result in zip(blocks, results, strict=True):
+            kept = result.model_dump(include={"content", "details", "usage", "is_error"})
+            message = ToolResultMessage(tool_call_id=block.id, tool_name=block.name, **kept)
+            stored.append(await self._add(message))
+        ended = events.TurnEndEvent(reply, stored)
+        ended.outcome = "aborted" if signal.aborted else "completed"
+        await self.runtime.emit(ended, signal)
+        return results, [reply, *stored]
+
+    async def _add(self, message: M) -> M:
+        """Store a message as the handlers of `message_end` leave it."""
+        await self.runtime.emit(events.MessageStartEvent(message), self._signal)
+        await self.runtime.emit(ended := events.MessageEndEvent(message), self._signal)
+        self._store(ended.message)
+        return cast(M, ended.message)
+
+    def _store(self, message: Message) -> None:
         self.entries.append({"type": "message", "message": message.to_wire()})
+
+    async def stop(self) -> None:
+        await self.abort()
+        async with self._playing:
+            pass
 
     async def run_tool(self, call: ToolCall, signal: Signal) -> ToolResult | None:
         if call.tool_name not in BUILT_IN_TOOLS:
