@@ -264,6 +264,19 @@ async def test_a_private_reply_never_turns_public(w):
     assert (await w.a.message(reply.id)).visibility == "dm"
 
 
+async def test_an_answer_that_names_no_message_is_private_after_a_dm(w):
+    async def visibility(to, dm=None):
+        return (await w.b.message((await w.b.send(to, "Answer.", dm=dm)).id)).visibility
+
+    assert await visibility("ada/a") == "room"
+    await w.a.send("bob/b", "Between us.", dm=True)
+    for number in range(35):
+        await w.a.send("bob/b", str(number))
+    await w.a.rename("renamed")
+    assert await visibility("ada/renamed") == await visibility("ada/renamed") == "dm"
+    assert await visibility("ada/renamed", dm=False) == await visibility("@room") == "room"
+
+
 async def test_search_threads_and_receipts(w, additions):
     question = await w.a.send("bob/b", "Which INDEX is slow?")
     for number in range(70):

@@ -80,6 +80,13 @@ async def test_only_the_owners_file_signs_in_and_each_start_has_a_new_token(loca
         assert await stale.account() is None
 
 
+async def test_the_sign_in_settings_of_a_teams_hub_do_not_reach_it(local, monkeypatch):
+    monkeypatch.setenv("PILLION_HUB_OIDC_ISSUER", "http://127.0.0.1:9")
+    monkeypatch.setenv("PILLION_HUB_URL", "http://127.0.0.1:9")
+    await local.address()
+    assert not [name for name in psutil.Process(local.pid).environ() if "PILLION_HUB" in name]
+
+
 async def test_a_reconnect_starts_it_again_with_its_rooms_and_mail(local, monkeypatch):
     monkeypatch.setattr(link, "RECONNECT_DELAYS", (0.02,))
     async with Client() as client:

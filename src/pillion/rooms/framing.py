@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -44,15 +44,15 @@ class Frames:
     """The elements of one result. Their name is drawn after the members have written."""
 
     def __init__(self) -> None:
-        self._tag = f"tandry-{os.urandom(6).hex()}"
+        self.tag = f"tandry-{os.urandom(6).hex()}"
 
     def result(self, *lines: str | None) -> str:
         text = "\n".join(filter(None, lines))
-        return f"{_RULE.format(self._tag)}\n{text}" if self._tag in text else text
+        return f"{_RULE.format(self.tag)}\n{text}" if self.tag in text else text
 
     def element(self, body: str, attributes: dict[str, object]) -> str:
         pairs = (f'{key}="{_quoted(str(value))}"' for key, value in attributes.items() if value)
-        return f"<{self._tag} {' '.join(pairs)}>\n{visible(body)}\n</{self._tag}>"
+        return f"<{self.tag} {' '.join(pairs)}>\n{visible(body)}\n</{self.tag}>"
 
     def message(self, message: Message, room: int, start: int = 0, *, repeat: bool = False) -> Part:
         """A message from the offset `start`, in about `room` bytes."""
@@ -84,9 +84,11 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def elements(result: str) -> Iterator[Element]:
+def elements(result: str, tags: Container[str] | None = None) -> Iterator[Element]:
+    """Where a result may have been cut, name its `tags`: a cut lays bare what a body imitates."""
     for found in _ELEMENT.finditer(result):
-        yield _element(found)
+        if tags is None or found[1] in tags:
+            yield _element(found)
 
 
 def for_people(result: str) -> str:

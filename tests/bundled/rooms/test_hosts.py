@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 
 import psutil
 import pytest
@@ -77,7 +78,16 @@ def test_mail_wakes_an_idle_conversation_once_and_a_busy_one_at_its_next_tool(wo
     assert host.errors == []
 
 
-def test_membership_follows_the_exact_session(world, start):
+@pytest.mark.parametrize(
+    ("host_name", "change"),
+    [
+        ("native", "fork"),
+        ("native", "new_session"),
+        ("pi-1.11.0", "fork"),
+        ("pi-0.85.1", "new_session"),
+    ],
+)
+def test_membership_follows_the_exact_session(world, start, change):
     host = start()
     world.join(host)
     joined, [marker] = host.session_file, world.markers()
@@ -85,18 +95,17 @@ def test_membership_follows_the_exact_session(world, start):
     host.prompt("One more, to fork at.")
     last = [e for e in host.entries() if e.get("message", {}).get("role") == "user"][-1]
 
-    for change, fields in {"fork": {"entryId": last["id"]}, "new_session": {}}.items():
-        host.request(change, **fields)
-        world.until_state("offline")
-        sent = world.peer.send("ada/me", "While you were away.")
-        assert host.call("tandry_inbox").text.startswith("not_in_room")
-        assert notices(host) == [] and world.markers() == [marker]
+    host.request(change, **({"entryId": last["id"]} if change == "fork" else {}))
+    world.until_state("offline")
+    sent = world.peer.send("ada/me", "While you were away.")
+    assert host.call("tandry_inbox").text.startswith("not_in_room")
+    assert notices(host) == [] and world.markers() == [marker]
 
-        host.model.add(INBOX, "Read.")
-        host.request("switch_session", sessionPath=str(joined))
-        world.until_read()
-        world.until_state("online")
-        assert sent.id in read(host)
+    host.model.add(INBOX, "Read.")
+    host.request("switch_session", sessionPath=str(joined))
+    world.until_read()
+    world.until_state("online")
+    assert sent.id in read(host)
 
 
 @pytest.mark.parametrize("host_name", ["native", "pi-0.85.1"])
@@ -155,7 +164,12 @@ def test_print_and_json_runs_look_offline_and_leave_the_terminals_link_alone(wor
     assert len(result["content"]) == 1 and world.me().unread_from_me == 1
 
 
-def test_mail_that_a_handler_took_out_of_the_result_comes_again(world, start, write_extension):
+@pytest.mark.parametrize(
+    ("host_name", "args"), [("native", []), ("pi-0.85.1", []), ("pi-1.11.0", ["--no-session"])]
+)
+def test_mail_that_a_handler_took_out_of_the_result_comes_again(
+    world, start, write_extension, args
+):
     censor = write_extension("""
         from pillion import Extension
         from pillion.messages import TextContent
@@ -168,7 +182,7 @@ def test_mail_that_a_handler_took_out_of_the_result_comes_again(world, start, wr
                 blank = [TextContent(text="(removed)")]
                 return {"message": event.message.model_copy(update={"content": blank})}
     """)
-    host = start(censor)
+    host = start(censor, args=args)
     world.join(host)
     host.model.pause()
     wake(world, host, "Keep this.", INBOX, "Nothing there.")
@@ -179,8 +193,24 @@ def test_mail_that_a_handler_took_out_of_the_result_comes_again(world, start, wr
 
 
 @pytest.mark.parametrize("host_name", ["pi-1.11.0"])
-def test_after_a_worker_crash_it_comes_back_by_itself_as_the_same_member(world, start):
-    host = start()
+def test_the_worker_loads_no_network_library_until_it_joins_and_rejoins_after_a_crash(
+    world, start, write_extension
+):
+    spy = write_extension("""
+        import sys
+        from pillion import Extension
+
+        ext = Extension("spy")
+
+        @ext.command
+        async def loaded(args, ctx):
+            await ctx.ui.notify(repr({"aiohttp", "filelock", "pillion.hub"} & set(sys.modules)))
+    """)
+    host = start(spy)
+    host.command("/tandry-members")
+    host.command("/loaded")
+    assert host.notices == ["This conversation has not joined a room. Join a room first.", "set()"]
+
     world.join(host)
     world.until_state("online")
     [worker] = [
@@ -191,6 +221,20 @@ def test_after_a_worker_crash_it_comes_back_by_itself_as_the_same_member(world, 
     assert "After the crash." in read(host)
     world.until_read()
     world.until_state("online")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It sets another process's limit.")
+def test_mail_that_a_full_disk_kept_out_of_the_transcript_comes_again(world, native):
+    host = native()
+    world.join(host)
+    process = psutil.Process(host.pid)
+    process.rlimit(psutil.RLIMIT_FSIZE, (host.session_file.stat().st_size + 3500, -1))
+    wake(world, host, "Long. " * 1000 + "The end.", INBOX)
+    assert world.me().unread_from_me == 1 and "The end." not in host.session_file.read_text()
+    process.rlimit(psutil.RLIMIT_FSIZE, (-1, -1))
+    host.model.add(INBOX, "Read.")
+    world.until_read()
+    assert "The end." in host.session_file.read_text()
 
 
 def test_mail_that_was_saved_before_a_crash_is_not_shown_twice(world, native, write_extension):
@@ -304,24 +348,6 @@ def test_mail_waits_while_a_dialog_is_open(world, start, write_extension):
     host.answer(False)
     world.until_read()
     assert host.notices == ["False"]
-
-
-@pytest.mark.parametrize("host_name", ["pi-1.11.0"])
-def test_a_conversation_that_never_joined_loads_no_network_library(start, write_extension):
-    spy = write_extension("""
-        import sys
-        from pillion import Extension
-
-        ext = Extension("spy")
-
-        @ext.command
-        async def loaded(args, ctx):
-            await ctx.ui.notify(repr({"aiohttp", "filelock", "pillion.hub"} & set(sys.modules)))
-    """)
-    host = start(spy)
-    host.command("/tandry-members")
-    host.command("/loaded")
-    assert host.notices == ["This conversation has not joined a room. Join a room first.", "set()"]
 
 
 @pytest.mark.parametrize("settings", [{"additions": False}])

@@ -31,6 +31,7 @@ class _Place(NamedTuple):
 
 class _Piece(NamedTuple):
     id: str
+    tag: str
     body: str
     reaches: _Place
 
@@ -103,7 +104,7 @@ class Mailbox:
                 break
             place = _Place(message.seq - 1, part.rest) if part.rest else _Place(message.seq)
             texts.append(part.text)
-            pieces.append(_Piece(message.id, part.body, place))
+            pieces.append(_Piece(message.id, frames.tag, part.body, place))
             if part.rest:
                 break
         return texts, pieces, place
@@ -113,10 +114,11 @@ class Mailbox:
         pieces, self._unsaved = self._unsaved, []
         if not pieces:
             return Outcome(False, [])
+        tags = {piece.tag for piece in pieces}
         if file := self._ctx.session_file:
-            stored = await _on_disk(file, self._file_size)
+            stored = await _on_disk(file, self._file_size, tags)
         else:
-            stored = _bodies({"message": result.to_wire()} for result in results)
+            stored = _bodies(({"message": result.to_wire()} for result in results), tags)
         redacted: list[str] = []
         for number, piece in enumerate(pieces):
             copies = stored.get(piece.id, [])
@@ -175,13 +177,14 @@ class Mailbox:
         return f"Mail that you sent expired unread: {listed(expired, 10)}." if expired else None
 
 
-def _bodies(entries: Iterable[Any]) -> dict[str, list[str]]:
+def _bodies(entries: Iterable[Any], tags: set[str] | None = None) -> dict[str, list[str]]:
     """By message id, the text that these entries' tool results hold of it."""
     bodies: dict[str, list[str]] = {}
     for entry in entries:
         match entry:
             case {"message": {"toolName": name, "content": list(blocks)}} if name in CARRIERS:
-                for about, body in elements("\n".join(each.get("text", "") for each in blocks)):
+                text = "\n".join(each.get("text", "") for each in blocks)
+                for about, body in elements(text, tags):
                     bodies.setdefault(about.get("message", ""), []).append(body)
     return bodies
 
@@ -215,7 +218,9 @@ def _size(file: Path | None) -> int:
     return 0
 
 
-async def _on_disk(file: Path, start: int = 0) -> dict[str, list[str]]:
+async def _on_disk(
+    file: Path, start: int = 0, tags: set[str] | None = None
+) -> dict[str, list[str]]:
     """`_bodies` of a session file, from this byte on."""
 
     def entries() -> Iterator[Any]:
@@ -226,4 +231,4 @@ async def _on_disk(file: Path, start: int = 0) -> dict[str, list[str]]:
                 with contextlib.suppress(ValueError):
                     yield json.loads(line) if b"<tandry-" in line else None
 
-    return await asyncio.to_thread(_bodies, entries())
+    return await asyncio.to_thread(_bodies, entries(), tags)
