@@ -120,11 +120,13 @@ class Api:
         return await self._run(name, claims, data)
 
     async def for_browser(
-        self, device: str, name: str, data: Json, room: str | None, as_member: bool
+        self, device: str, name: str, data: Json, room: str | None, as_member: bool, chat: str
     ) -> Json:
         if room is not None and not _is_room(room):
             raise failure("not_in_room", "That room does not exist.")
         host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
+        if chat:
+            host, conversation = "web", chat
         claims = Claims(device.encode(), room, host, conversation, "", browser=True)
         self.used_at = time.monotonic()
         return await self._run(name, claims, data)

@@ -5,6 +5,7 @@ spared. Semicolons part the statements, so a comment holds none. Times are epoch
 """
 
 from pillion.errors import UsageError
+from pillion.hub.connector import schema as connector
 from pillion.hub.store import Tx, fact, set_fact
 from pillion.hub.web import schema as website
 from pillion.rooms.protocol import new_id
@@ -141,7 +142,11 @@ async def migrate(tx: Tx, place: object) -> None:
     await tx.write("CREATE TABLE IF NOT EXISTS hub_facts (name TEXT PRIMARY KEY, value TEXT)")
     if not await fact(tx, "id"):
         await set_fact(tx, "id", new_id("h"))
-    for name, migrations in (("version", MIGRATIONS), ("website_version", website.MIGRATIONS)):
+    for name, migrations in (
+        ("version", MIGRATIONS),
+        ("website_version", website.MIGRATIONS),
+        ("connector_version", connector.MIGRATIONS),
+    ):
         version = int(await fact(tx, name) or 0)
         if version > len(migrations):
             raise UsageError(f"{place} was written by a newer Pillion. Update Pillion to use it.")

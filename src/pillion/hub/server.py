@@ -20,7 +20,7 @@ from aiohttp.http import HttpProcessingError
 
 from pillion import eventloop
 from pillion.errors import Failure, UsageError
-from pillion.hub import accounts, presence, retention, throttle, transfer
+from pillion.hub import accounts, connector, presence, retention, throttle, transfer
 from pillion.hub.api import Api
 from pillion.hub.call import TOKEN_LIFE, Json
 from pillion.hub.database import Db, open_store, sole_server
@@ -66,14 +66,16 @@ class Hub:
         *,
         room: str | None = None,
         as_member: bool = False,
+        chat: str = "",
     ) -> Json:
         """Run an operation for a browser that has signed in. A refusal raises `Failure`.
 
         Args:
             device: From `accounts.add_browser`.
             as_member: Act as the member that `enter` gave the account, and not as an observer.
+            chat: Act as this conversation of the remote connector.
         """
-        return await self._api.for_browser(device, name, data or {}, room, as_member)
+        return await self._api.for_browser(device, name, data or {}, room, as_member, chat)
 
     @contextlib.contextmanager
     def follow(self, hear: Callable[[Event], None]) -> Iterator[None]:
@@ -210,6 +212,7 @@ async def serve(
 
         app = web.Application(client_max_size=REQUEST_BYTES)
         attach(app, hub)
+        connector.attach(app, hub)
         app.add_routes(hub._routes())
         runner = web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=5)
         await runner.setup()

@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 
 from pillion.hub import api
+from pillion.hub.connector import consent
 from pillion.hub.web import attach
 
 pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
@@ -21,6 +22,7 @@ INSIDERS = OWNER | {"member"}
 PEOPLE = INSIDERS | {"outsider", "admin"}
 ANYONE = PEOPLE | STRANGERS
 R = "/rooms/{room}"
+ASKS = "client_id={client}&response_type=code&code_challenge=" + "A" * 43
 
 PAGES = {
     "GET /": (ANYONE, {}),
@@ -39,6 +41,8 @@ PAGES = {
     "POST /account/password": (PEOPLE, {"current": "{password}", "password": "{password}"}),
     "GET /device": (PEOPLE, {"user_code": "{user_code}"}),
     "POST /device": (PEOPLE, {"user_code": "{user_code}", "answer": "approve"}),
+    f"GET /connect?{ASKS}": (PEOPLE, {}),
+    f"POST /connect?{ASKS}": (PEOPLE, {"answer": "approve"}),
     "GET /people": ({"admin"}, {}),
     "POST /people/invite": ({"admin"}, {}),
     "POST /people/withdraw": ({"admin"}, {"id": "p_unknown"}),
@@ -109,7 +113,8 @@ async def scene(site, strict):
     """`await scene()`: a fresh room, and the values that the tables' fields name."""
     w = await site()
     dan, _ = await w.account("dan"), await w.account("fay")
-    people = {}
+    people, app = {}, {"redirect_uris": ["http://127.0.0.1:1/back"]}
+    client = await w.visitor().request("POST", "/oauth/register", json=app)
 
     async def scene():
         room = await w.ada.new_room()
@@ -121,6 +126,7 @@ async def scene(site, strict):
             "code": room["code"],
             "id": (await b.send([]))["id"],
             "name": "site.css",
+            "client": json.loads(client.html)["client_id"],
             "link": await w.link("hal"),
             "token": await w.hub.token("ada"),
             "user_code": (await w.nobody("login_start"))["userCode"],
@@ -159,8 +165,11 @@ def fill(fields, values):
 
 async def test_the_tables_hold_every_route_and_operation(w):
     attach(app := web.Application(), w.hub)
+    app.add_routes(consent.routes)
     routes = {f"{each.method} {each.resource.canonical}" for each in app.router.routes()}
-    assert {each.replace("HEAD", "GET") for each in routes} == set(PAGES)
+    assert {each.replace("/{nook}", "") for each in routes if "HEAD" not in each} == {
+        p.partition("?")[0] for p in PAGES
+    }
     assert set(api.OPERATIONS | api.ADDED_OPERATIONS) == set(OPERATIONS)
 
 
