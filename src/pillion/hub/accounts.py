@@ -7,7 +7,7 @@ import secrets
 
 from pillion.hub import inputs
 from pillion.hub.call import TOKEN_LIFE, Call, Json, digest
-from pillion.hub.store import Revoked, Row, Tx, fact, set_fact
+from pillion.hub.store import Gained, Revoked, Row, Tx, fact, set_fact
 from pillion.rooms.protocol import HANDLE, failure, new_id, now, plain_code
 
 RESERVED = frozenset(
@@ -87,6 +87,7 @@ async def add_browser(tx: Tx, account: str, label: str) -> str:
 async def _add_device(tx: Tx, key: bytes, device: str, account: str, label: str) -> None:
     row = (key, device, account, label, now(), now() + TOKEN_LIFE)
     await tx.write("INSERT INTO devices VALUES (?1, ?2, ?3, ?4, ?5, ?6)", *row)
+    tx.emit(Gained(account))
 
 
 async def token_for(tx: Tx, handle: str, label: str) -> str:

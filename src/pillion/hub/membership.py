@@ -8,7 +8,7 @@ import secrets
 from pillion.errors import Failure
 from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster, throttle
 from pillion.hub.call import WEBSITE, Call, Json, Viewer
-from pillion.hub.store import Changed, Gone, Row, Tx
+from pillion.hub.store import Changed, Gained, Gone, Row, Tx
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
 
 
@@ -112,6 +112,7 @@ async def _admit(call: Call, room: str, device: Row, given: inputs.Join) -> Row:
     )
     await mail.store(call, member, seq, new_id("m"), given.intro.encode(), kind="intro")
     call.tx.emit(Changed(room))
+    call.tx.emit(Gained(device["account"]))
     return member
 
 

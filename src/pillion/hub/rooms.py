@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pillion.hub import accounts, inputs, retention
 from pillion.hub.call import Call, Json
-from pillion.hub.store import Changed, Deleted, Row, Tx
+from pillion.hub.store import Changed, Deleted, Gained, Row, Tx
 from pillion.rooms.protocol import failure
 
 
@@ -32,6 +32,7 @@ async def new_room(call: Call, given: inputs.NewRoom) -> Json:
             "VALUES (?1, ?2, ?3, ?4, ?5) RETURNING *",
             *(given.id, account, given.name, given.description, await _unused_code(tx)),
         )
+        tx.emit(Gained(account))
     elif room["owner"] != account:
         raise failure("invalid_input", "That room id is in use.")
     elif room["code"] is None:

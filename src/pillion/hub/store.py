@@ -61,6 +61,12 @@ class Deleted(NamedTuple):
     room: str
 
 
+class Gained(NamedTuple):
+    """An account has a new room or device."""
+
+    account: str
+
+
 class Revoked(NamedTuple):
     """Some token has stopped working."""
 
@@ -69,7 +75,7 @@ class Missed(NamedTuple):
     """This node was out of touch with the database, so any of the above may have happened."""
 
 
-Event = Mail | Expiry | Posted | Changed | Gone | Replaced | Deleted | Revoked | Missed
+Event = Mail | Expiry | Posted | Changed | Gone | Replaced | Deleted | Gained | Revoked | Missed
 """News for whichever process holds the sockets. It is plain data, so that it can travel."""
 
 
