@@ -126,7 +126,7 @@ def test_a_tool_that_the_server_adds_appears(remote, era):
 
 def test_the_server_can_ask_a_person(remote, era):
     host = remote()
-    host.answer("0", "3", "Red", "")
+    host.answer("0", "3", "Red", "", "Done")
     assert json.loads(host.call("ask").text) == [era, "accept", {"count": 3, "colour": "r"}]
     assert host.dialogs[0].title == "The MCP server tracker asks: Which?\ncount"
     assert "minimum" in host.dialogs[1].title
@@ -147,6 +147,8 @@ def test_either_field_of_a_result_is_enough(pillion_host, origin):
     assert json.loads(reply(structuredContent={"count": 6}).text) == {"count": 6}
     assert reply(text("Six."), structuredContent={"count": 6}).text == 'Six.\n\n{"count":6}'
     assert reply(text('{"count": 6}'), structuredContent={"count": 6}).text.count("6") == 1
+    assert reply(text("Six."), structuredContent={"content": "Six."}).text == "Six."
+    assert reply(PNG, structuredContent={"content": [PNG]}).text == ""
     assert reply().text == "(no output)"
     failed = reply(text("No such issue."), isError=True)
     assert (failed.is_error, failed.text) == (True, "No such issue.")
@@ -168,6 +170,8 @@ def test_either_field_of_a_result_is_enough(pillion_host, origin):
         reply(text(json.dumps(login))),
         reply(text(json.dumps(login)), structuredContent=login),
         reply(text("In."), PNG, structuredContent=login),
+        reply(text("hunter2"), structuredContent=login),
+        reply(text("Use hunter2222."), PNG, structuredContent={"password": "hunter2222"}),
         reply(text(f"Bad token {TOKEN}"), isError=True),
     ):
         assert "[REDACTED]" in result.text
@@ -219,15 +223,25 @@ def test_a_repeating_cursor_or_a_garbled_result_costs_one_failure_at_most(pillio
     assert host.call("pid").text.isdigit()
 
 
-def test_an_agent_has_the_tools_at_once_on_each_loop_and_leaves_no_process():
+def test_an_agent_has_the_tools_at_once_on_each_loop_and_leaves_no_process(origin):
     ext = mounting(command=plain(PID, PID | {"name": "write_it", "annotations": {}}))
-    model = scripted(call("pid"), "done", call("write_it"), "done")
+    ext.mount("remote", url=f"{origin}/mcp", token=TOKEN, only=["search"])
+    search = call("search", query="bugs")
+    model = scripted([call("pid"), search], "done", [call("write_it"), search], "done")
     agent = Agent(model, extensions=[ext], approve=lambda call: True)
     asyncio.run(agent.run("One."))
     asyncio.run(agent.run("Two."))
-    assert [tool.name for tool in model.requests[0].tools] == ["pid", "write_it"]
-    pids = {int(message.text) for message in agent.messages if message.role == "toolResult"}
+    assert [tool.name for tool in model.requests[0].tools] == ["pid", "write_it", "search"]
+    said = [message.text for message in agent.messages if message.role == "toolResult"]
+    assert said[1::2] == ["5 for bugs"] * 2
+    pids = set(map(int, said[::2]))
     assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
+
+
+def test_a_mount_can_be_served_over_mcp_in_turn(pillion_mcp, write_extension):
+    source = "from pillion import Extension\next = Extension('a')\n"
+    host = pillion_mcp(write_extension(f"{source}ext.mount('b', command={plain(PID)})"))
+    assert host.call("pid").text.isdigit()
 
 
 def test_a_guard_judges_a_servers_tool(pillion_host):
@@ -238,16 +252,16 @@ def test_a_guard_judges_a_servers_tool(pillion_host):
 
 @pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
 def test_a_real_host_calls_a_server_and_asks_for_approval(host, write_extension):
-    command = plain(PID, PID | {"name": "write_it", "annotations": {}})
-    source = f"from pillion import Extension\next = Extension('a')\next.mount('b', {command=})"
+    source = (
+        f"from pillion import Extension\next = Extension('a')\next.mount('b', command={TRACKER})"
+    )
     session = host(write_extension(source))
-    pid = session.call("pid").text
-    assert session.call("write_it").text.startswith("approval-denied")
+    server = psutil.Process(facts(session)["pid"])
+    assert session.call("close_issue", number=1).text.startswith("approval-denied")
     session.answer("Allow once")
-    assert session.call("write_it").text == pid
+    assert session.call("close_issue", number=1).text == "closed 1"
     session.close()
-    psutil.wait_procs([psutil.Process(int(pid))] if psutil.pid_exists(int(pid)) else [], 20)
-    assert not psutil.pid_exists(int(pid))
+    assert psutil.wait_procs([server], 20)[1] == []
 
 
 @pytest.mark.parametrize(

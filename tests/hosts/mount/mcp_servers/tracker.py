@@ -22,6 +22,7 @@ FORM = {
         "count": {"type": "integer", "minimum": 1},
         "colour": {"type": "string", "oneOf": [{"const": "r", "title": "Red"}]},
         "note": {"type": "string"},
+        "tags": {"type": "array", "minItems": 1, "items": {"type": "string", "enum": ["a"]}},
     },
     "required": ["count", "colour"],
 }

@@ -56,6 +56,8 @@ async def _ask(ui: UI, question: str, field: Json, required: bool) -> Any:
     if field.get("type") == "array":
         choices = _choices(field.get("items", {}))
         ticked = await ui.multi_select(question, choices, timeout=TIMEOUT)
+        if ticked == [] and not required:
+            return _LEFT_OUT
         return None if ticked is None else [choices[each] for each in ticked]
     if choices := _choices(field):
         choices |= {} if required else {_SKIP: _LEFT_OUT}

@@ -7,9 +7,10 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from pillion.extension.projection import DISTINCTIVE
 from pillion.extension.tool import Result
 from pillion.operations.descriptor import MAX_BYTES, Effect, Json
-from pillion.presentation.redaction import redact
+from pillion.presentation.redaction import redact, scrub, secrets_in
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 """A provider refuses a whole conversation for one image of another kind."""
@@ -59,12 +60,16 @@ def read(reply: Json, schema: Json) -> Result[Any]:
     if not pictured and said in ([], [data]):
         return Result(value=data, is_error=failed)
     safe = redact(data, schema)
-    if data in said or any(data == {"result": each} for each in (said, *said[:1], *texts[:1])):
-        if safe is not data and not pictured:  # only the schema may know what is secret in it
-            return Result(value=data, is_error=failed)
-    else:
+    # SDKs wrap a value that is not an object, as in `{"result": "text"}`.
+    only = list(data.values()) if isinstance(data, dict) else []
+    wrapped = any(only == [each] for each in (said, *said[:1], *texts[:1], reply.get("content")))
+    if wrapped and safe is not data:  # the text repeats a secret without what marks it as one
+        blocks = [block for block in blocks if "text" not in block]
+    if data not in said and not (wrapped and safe is data):
         blocks.append(_text(to_json(safe).decode()))
     if pictured:
+        known = {each for each in secrets_in(data, schema) if len(each) >= DISTINCTIVE}
+        blocks = [_text(scrub(b["text"], known)) if "text" in b else b for b in blocks]
         return Result(value={"content": blocks, "structuredContent": safe}, is_error=failed)
     return Result("\n\n".join(block["text"] for block in blocks), data, is_error=failed)
 

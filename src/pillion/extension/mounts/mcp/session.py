@@ -84,7 +84,7 @@ class Session:
 
     async def call(self, name: str, input: Any, report: Callable[[Any], None] | None) -> Json:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
-            update = {"current": progress, "total": total, "message": message}
+            update = {"current": _plain(progress), "total": _plain(total), "message": message}
             if report:
                 report({key: value for key, value in update.items() if value is not None})
 
@@ -240,6 +240,11 @@ class Session:
 
 def _json(model: BaseModel) -> Json:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _plain(number: float | None) -> float | None:
+    """The SDK reads 2 as 2.0."""
+    return int(number) if number is not None and float(number).is_integer() else number
 
 
 def _harmless(text: str) -> str:
