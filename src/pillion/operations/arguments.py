@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pydantic_core import ValidationError, from_json
+from pydantic_core import ErrorDetails, ValidationError, from_json
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Json
+from pillion.operations.extent import MAX_CONTAINERS
 from pillion.operations.schema import resolve
 
 MAX_ISSUES = 10
+MAX_READ = 20_000
+"""pydantic gives all of its errors or none, at a kilobyte each."""
 
 _SCALARS: tuple[tuple[str, type], ...] = (
     ("string", str),
@@ -43,22 +47,23 @@ class Shape:
         self._types = {option.get("type") for option in self._options}
         self._below: dict[int, Shape] = {}
 
-    def decode(self, value: Any) -> Any:
+    def decode(self, value: Any, strings: _Strings | None = None) -> Any:
         """Undo the usual slips, none of which loses anything: an object or array sent as a JSON
         string, null for an optional field, nothing for a nullable one."""
         types = self._types
         if None in types or (type(value) is dict and self._is_plain(value)):
             return value
+        strings = strings or _Strings()
         if type(value) is str and "string" not in types and types & {"object", "array"}:
-            value = _parsed(value)
+            value = strings.parsed(value)
         if type(value) is bool and "boolean" not in types:
             return json.dumps(value)  # left as it is, pydantic would take true for the number 1
         if type(value) is dict and (schema := self._object_for(value)):
-            return self._decode_object(value, schema)
-        if type(value) is list and len(self._arrays) == 1:
+            return self._decode_object(value, schema, strings)
+        if type(value) is list and value and len(self._arrays) == 1:
             first, rest = self._arrays[0].get("prefixItems", ()), self._arrays[0].get("items")
-            head = [self._at(item).decode(v) for item, v in zip(first, value, strict=False)]
-            return head + list(map(self._at(rest).decode, value[len(head) :]))
+            shapes = itertools.chain(map(self._at, first), itertools.repeat(self._at(rest)))
+            return [shape.decode(v, strings) for shape, v in zip(shapes, value, strict=False)]
         return value
 
     def _is_plain(self, value: Json) -> bool:
@@ -80,13 +85,13 @@ class Shape:
         scalars = {(key, kind) for key in types for name, kind in _SCALARS if name in types[key]}
         return scalars, {key for key in schema.get("required", ()) if "null" in types.get(key, ())}
 
-    def _decode_object(self, value: Json, schema: Json) -> Json:
+    def _decode_object(self, value: Json, schema: Json, strings: _Strings) -> Json:
         properties, required = schema.get("properties", {}), schema.get("required", ())
         decoded = {}
         for key, item in value.items():
             shape = self._at(properties.get(key, schema.get("additionalProperties")))
             if item is not None or shape._nullable or key in required or key not in properties:
-                decoded[key] = shape.decode(item)
+                decoded[key] = shape.decode(item, strings)
         for key in required:
             if key not in decoded and "null" in self._at(properties.get(key))._types:
                 decoded[key] = None
@@ -128,12 +133,18 @@ class Shape:
             yield schema
 
 
-def _parsed(text: str) -> Any:
-    try:
-        value = from_json(text, allow_inf_nan=False)
-    except ValueError:
-        return text
-    return value if isinstance(value, dict | list) else text
+class _Strings:
+    """Reads the JSON inside one input's strings, which must not be a way round its limits."""
+
+    _left = MAX_CONTAINERS
+
+    def parsed(self, text: str) -> Any:
+        self._left -= text.count("[") + text.count("{") + text.count(",") // 10
+        try:
+            value = from_json(text, allow_inf_nan=False) if self._left >= 0 else text
+        except ValueError:
+            return text
+        return value if isinstance(value, dict | list) else text
 
 
 def _fits(value: Json, schema: Json) -> bool:
@@ -146,17 +157,30 @@ def _fits(value: Json, schema: Json) -> bool:
 
 
 def issues_of(error: ValidationError) -> Json:
-    """`{issues: [{path, message}], truncated?}`, bounded and free of the values."""
-    problems = error.errors(include_url=False)
-    issues = []
-    for problem in problems[:MAX_ISSUES]:
-        reason = _REASONS.get(problem["type"])
-        message = reason.format_map(problem.get("ctx", {})) if reason else problem["msg"]
-        if problem["type"] in ("value_error", "assertion_error"):
-            message = _without(problem["input"], message)
-        path = [part[:100] if isinstance(part, str) else part for part in problem["loc"][:20]]
-        issues.append({"path": path, "message": message[:500]})
-    return {"issues": issues} | ({"truncated": True} if len(problems) > MAX_ISSUES else {})
+    """As `bounded` gives them, and free of the values."""
+    if error.error_count() > MAX_READ:
+        return bounded([((), f"{error.error_count():,} fields are wrong or unknown")])
+    return bounded((each["loc"], _reason(each)) for each in error.errors(include_url=False))
+
+
+def bounded(problems: Iterable[tuple[Sequence[str | int], str]]) -> Json:
+    """Paths and messages as `{issues: [{path, message}], truncated?}`."""
+    issues = [
+        {"path": [p[:100] if isinstance(p, str) else p for p in path[:20]], "message": text[:500]}
+        for path, text in itertools.islice(problems, MAX_ISSUES + 1)
+    ]
+    more = {"truncated": True} if len(issues) > MAX_ISSUES else {}
+    return {"issues": issues[:MAX_ISSUES], **more}
+
+
+def _reason(problem: ErrorDetails) -> str:
+    if reason := _REASONS.get(problem["type"]):
+        return reason.format_map(problem.get("ctx", {}))
+    if problem["type"] not in ("value_error", "assertion_error"):
+        return problem["msg"]
+    if len(problem["msg"]) > 2000 and not isinstance(problem["input"], str):
+        return "The value is not valid"  # it quotes so much that taking that out would take long
+    return _without(problem["input"], problem["msg"])
 
 
 def _without(value: Any, message: str) -> str:
@@ -169,10 +193,10 @@ def _without(value: Any, message: str) -> str:
     return message
 
 
-def invalid_input(error: ValidationError) -> Failure:
+def invalid_input(issues: Json) -> Failure:
     return Failure(
         "invalid-input",
         "The arguments do not match the schema.",
         recovery="Correct them and call again.",
-        details=issues_of(error),
+        details=issues,
     )

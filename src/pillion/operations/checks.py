@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Descriptor, Json
+from pillion.operations.extent import MAX_DEPTH, check_count, too_deep
 from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.signature import invalid_output
 from pillion.operations.values import NotJson, encode, well_formed
@@ -28,6 +29,7 @@ def read_input(descriptor: Descriptor, value: object, *, parsed: bool = False) -
 def read_json(descriptor: Descriptor, value: object) -> object:
     data = input_json(value)
     check_size("request", len(data), descriptor.max_request_bytes)
+    check_count(data)
     try:
         return from_json(data)
     except ValueError:
@@ -69,12 +71,18 @@ def check_output(operation: Operation, output: object, call: Invocation) -> byte
         data = operation.signature.dump(output, call.secrets)
         if call.text is not None:
             data = _with_text(data, call.text)
-        check_size("response", len(data), operation.descriptor.max_response_bytes)
+        check_response(operation.descriptor, data)
     except Failure as failure:
         raise after_effect(operation.descriptor, failure) from None
     except Exception as error:  # from the author's own validator or serializer
         raise after_effect(operation.descriptor, invalid_output("could not be checked")) from error
     return data
+
+
+def check_response(descriptor: Descriptor, data: bytes) -> None:
+    check_size("response", len(data), descriptor.max_response_bytes)
+    if too_deep(data):
+        raise invalid_output(f"is nested more than {MAX_DEPTH} deep")
 
 
 def _with_text(data: bytes, text: str) -> bytes:

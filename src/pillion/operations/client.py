@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pillion.abort import Signal
 from pillion.errors import Failure
-from pillion.operations import wire
+from pillion.operations import marks, wire
 from pillion.operations.approvals import RESOLVE, RESOLVE_PERMISSION, STATUS, Decision
 from pillion.operations.descriptor import Json
 from pillion.operations.events import Listener, topic
@@ -35,7 +35,7 @@ class Client(abc.ABC):
     @abc.abstractmethod
     async def invoke(self, name: str, input: object = None, **options: Any) -> Any:
         """The true output. `options` are the fields of `Invocation`, from `version` to
-        `on_progress`. A failure whose `details["outcome"]` is `unknown` may have taken effect."""
+        `secrets`. A failure whose `details["outcome"]` is `unknown` may have taken effect."""
 
     @abc.abstractmethod
     async def submit(
@@ -101,7 +101,8 @@ class Client(abc.ABC):
         """Submit a job and `follow` it: one call, with the options of `invoke`."""
         on_progress = options.pop("on_progress", None)
         job_id = await self.submit(name, input, **options)
-        return await self.follow(job_id, on_progress=on_progress, signal=options.get("signal"))
+        signal, secrets = options.get("signal"), options.get("secrets")
+        return await self.follow(job_id, on_progress=on_progress, signal=signal, secrets=secrets)
 
     async def follow(
         self,
@@ -109,10 +110,12 @@ class Client(abc.ABC):
         *,
         on_progress: Callable[[Any], None] | None = None,
         signal: Signal | None = None,
+        secrets: set[str] | None = None,
     ) -> Any:
         """Wait for a job's output. A stop, by `signal` or by cancelling the task, cancels it."""
+        secrets = set() if secrets is None else secrets
         try:
-            job = await self._until_ended(job_id, on_progress, signal)
+            job = await self._until_ended(job_id, on_progress, signal, secrets)
         except asyncio.CancelledError:
             await self._cancel_if_reachable(job_id)
             raise
@@ -125,7 +128,11 @@ class Client(abc.ABC):
         raise wire.failure_from_wire(job.get("error")) or _lost(job_id, code, "The job ended.")
 
     async def _until_ended(
-        self, job_id: str, on_progress: Callable[[Any], None] | None, signal: Signal | None
+        self,
+        job_id: str,
+        on_progress: Callable[[Any], None] | None,
+        signal: Signal | None,
+        secrets: set[str],
     ) -> Json | None:
         cursor, latest, pause, reached = 0, None, POLL / 32, time.monotonic()
         while not (signal and signal.aborted):
@@ -137,6 +144,8 @@ class Client(abc.ABC):
                     raise _lost(job_id, failure.code, failure.message) from failure
             else:
                 reached = time.monotonic()
+                for part in (job, *(tail["entries"] if tail else ())):
+                    marks.collect(part, secrets)
                 if tail and on_progress:
                     updates = [entry["progress"] for entry in tail["entries"]]
                     if job.get("progress", latest) != latest:  # the budget is spent

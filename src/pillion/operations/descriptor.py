@@ -94,6 +94,10 @@ class Descriptor:
         timeout = self.timeout or min(60, self.max_timeout or 60)
         return timeout, self.max_timeout or max(timeout, 3600)
 
+    @functools.cached_property
+    def _portable_input(self) -> Json:
+        return portable(self.schemas.input_schema)
+
     def to_wire(self) -> Json:
         """The manifest entry. It needs an effect and deadlines, so missing ones get defaults."""
         timeout, max_timeout = (max(1, round(seconds * 1000)) for seconds in self.deadlines)
@@ -101,7 +105,7 @@ class Descriptor:
             "name": self.name,
             "version": self.version,
             "description": self.description,
-            "inputSchema": portable(self.schemas.input_schema),
+            "inputSchema": self._portable_input,
             "outputSchema": self.schemas.output_schema,
             "permissions": list(self.permissions),
             "effect": self.effect or "local-write",

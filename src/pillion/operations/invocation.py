@@ -39,7 +39,9 @@ class Invocation(Injected):
     context: Any = None
     """Handed to the handler as it is. It never leaves this process."""
     secrets: set[str] = field(default_factory=set)
-    """Grows by the value of each `SecretStr` that the handler returns."""
+    """Grows by the value of each `SecretStr` that the handler returns or reports."""
+    find_secrets: Callable[[bytes], Collection[str]] | None = None
+    """Gives the further secrets in some JSON, which only the daemon can recognise."""
     waiting: bool = True
     """True until the handler's body starts. Until then the call has had no effect."""
     caller: str = ""

@@ -13,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from pillion.abort import Signal
 from pillion.errors import Failure
+from pillion.operations import marks
 from pillion.operations.checks import read_json
 from pillion.operations.database import Database
 from pillion.operations.descriptor import DAY, Budget, Descriptor, Json, require_one_of
@@ -60,7 +61,7 @@ class _Job:
         self.admitted: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.ended = asyncio.Event()
         self.budget = Budget(0, 0)
-        self.overflow: Json = {}
+        self.overflow = b""
         """The newest progress, once the budget is spent, so that a bar need not freeze."""
         self._notify, self._store, self._lock = notify, store, threading.Lock()
         self._seq, self._last = 0, b""
@@ -75,10 +76,10 @@ class _Job:
             self._last = data
             self.budget = Budget(self.budget.updates - 1, self.budget.bytes - len(data))
             if min(self.budget) < 0:
-                self.overflow = {"progress": value}
+                self.overflow = marks.pack(data, self.call)
                 return
             self._seq += 1
-            row = (self.id, self._seq, now(), data)
+            row = (self.id, self._seq, now(), marks.pack(data, self.call))
             self.admitted.get_loop().call_soon_threadsafe(self._store, row)
 
 
@@ -141,7 +142,7 @@ class Jobs:
     async def _run(self, job: _Job) -> None:
         failure, output = None, b""
         try:
-            output = to_json(await self._registry.invoke(job.call))
+            output = await self._registry.invoke_json(job.call)
         except Failure as error:
             failure = error
         except Exception as error:
@@ -152,6 +153,7 @@ class Jobs:
         if job.id not in self.running:
             return
         reason, result = _outcome(job, output, failure)
+        result = marks.pack(result, job.call)
         try:
             await asyncio.sleep(0)  # progress that is on its way goes first
             await self._database.run(lambda db: _end(db, job.id, reason, result))
@@ -184,11 +186,12 @@ class Jobs:
                 "delivered": delivered is not None,
             }
             if reason is None:
-                return job | self.running[job_id].overflow
+                newest = self.running[job_id].overflow
+                return job | (_fields("progress", newest) if newest else {})
             if delivered is None:
                 db.execute("UPDATE jobs SET delivered = ? WHERE id = ?", (now(), job_id))
             field = "output" if reason == "succeeded" else "error"
-            return job | {"terminationReason": reason, field: from_json(result)}
+            return job | {"terminationReason": reason} | _fields(field, result)
 
         return await self._database.run(read)
 
@@ -197,7 +200,7 @@ class Jobs:
             _find(db, job_id, caller)
             query = "SELECT seq, at, value FROM progress WHERE job = ? AND seq > ? ORDER BY seq"
             rows = db.execute(query, (job_id, cursor)).fetchall()
-            entries = [{"seq": seq, "at": at, "progress": from_json(v)} for seq, at, v in rows]
+            entries = [{"seq": seq, "at": at} | _fields("progress", v) for seq, at, v in rows]
             return {"entries": entries, "cursor": rows[-1][0] if rows else cursor}
 
         return await self._database.run(read)
@@ -259,6 +262,12 @@ def _stopped(reason: str, outcome: str | None) -> bytes:
         failure.details["outcome"] = outcome
         failure.recovery = "Check whether it took effect before starting it again."
     return to_json(failure_to_wire(failure))
+
+
+def _fields(name: str, stored: bytes) -> Json:
+    secrets: set[str] = set()
+    value = from_json(marks.unpack(stored, secrets))
+    return {name: value, "secrets": sorted(secrets)} if secrets else {name: value}
 
 
 def _find(db: Connection, job_id: str, caller: str, columns: str = "id") -> Any:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from pillion.errors import Failure
+from pillion.operations import marks
 from pillion.operations.descriptor import Descriptor
 from pillion.operations.invocation import Invocation
 
@@ -37,10 +38,9 @@ class Receipt:
     expires: float
     """In seconds since the epoch."""
     outcome: bytes | Failure | None = None
-    """None from before the call runs until it has ended, and so for good after a crash."""
+    """None from before the call runs until it has ended, and so for good after a crash. An output
+    is as `marks.pack` gives it."""
     attempt: str = field(default_factory=lambda: os.urandom(8).hex())
-    secrets: set[str] = field(default_factory=set)
-    """What the output must not show a model. Only a store in memory need keep this."""
     elsewhere: bool = False
     """Another process that shares the store is running the call now."""
 
@@ -85,7 +85,7 @@ class Receipts:
                 return _replay(ended, request, call)
             call.waiting = True
         expires = time.time() + descriptor.retention + (call.timeout or 0)
-        receipt = Receipt(key, request, expires, secrets=call.secrets)
+        receipt = Receipt(key, request, expires)
         try:
             if earlier := await self._claim(receipt, call):
                 return _replay(earlier, request, call)
@@ -119,7 +119,8 @@ class Receipts:
     ) -> bytes:
         kept = True
         try:
-            receipt.outcome = output = await run()
+            output = await run()
+            receipt.outcome = marks.pack(output, call)
             return output
         except BaseException as error:
             stopped = not isinstance(error, Failure) or (call.signal and call.signal.aborted)
@@ -149,9 +150,8 @@ def _key(call: Invocation) -> str:
 def _replay(receipt: Receipt, request: str, call: Invocation) -> bytes:
     if receipt.request != request:
         raise _conflict()
-    call.secrets |= receipt.secrets
     if isinstance(receipt.outcome, bytes):
-        return receipt.outcome
+        return marks.unpack(receipt.outcome, call.secrets)
     call.raised = copy.copy(receipt.outcome) or _outcome_unknown()
     raise call.raised
 

@@ -16,7 +16,7 @@ from pillion.operations.checks import (
     after_effect,
     authorise,
     check_output,
-    check_size,
+    check_response,
     parse,
     read_input,
     schema_with_text,
@@ -26,7 +26,6 @@ from pillion.operations.events import Events
 from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import interrupted, race
 from pillion.operations.receipts import Receipts
-from pillion.operations.signature import invalid_output
 from pillion.operations.values import encode
 from pillion.operations.wire import new_id, protocol
 
@@ -89,12 +88,7 @@ class Registry:
 
     async def invoke(self, call: Invocation) -> Any:
         """The output as JSON data. Whatever goes wrong is raised as a `Failure`."""
-        output = await self.invoke_json(call)
-        try:
-            return from_json(output)
-        except ValueError:
-            descriptor = self.operations[call.name, call.version].descriptor
-            raise after_effect(descriptor, invalid_output("is nested too deeply")) from None
+        return from_json(await self.invoke_json(call))
 
     async def invoke_json(self, call: Invocation) -> bytes:
         """`invoke`, for a caller that only passes the output on."""
@@ -177,7 +171,10 @@ class Registry:
             output = await proceed()
         except BaseException as error:
             if error is not inner:
-                _contain(error, call, "policy-failed", "Middleware failed.")
+                failure = Failure("policy-failed", "Middleware failed.", category="internal")
+                _contain(
+                    error, call, after_effect(operation.descriptor, failure) if handled else failure
+                )
             raise
         if handled and output == from_json(handled):
             return handled
@@ -222,7 +219,13 @@ def _progress(
     descriptor: Descriptor, call: Invocation, report: Callable[[Any], None] | None, value: object
 ) -> None:
     data = encode(value, None, call.secrets)
-    check_size("response", len(data), descriptor.max_response_bytes)
+    try:
+        check_response(descriptor, data)
+    except Failure as failure:
+        if descriptor.writes:  # this cuts the body short, and must not free its key
+            failure.details["outcome"] = "unknown"
+            failure.recovery = "Check whether it took effect before calling it again."
+        raise
     if report:
         report(from_json(data))
 
@@ -231,16 +234,18 @@ async def _handle(operation: Operation, arguments: Json, call: Invocation) -> by
     try:
         output = await operation.handler(arguments, call)
     except BaseException as error:  # SystemExit too: a tool that calls `sys.exit` ends only itself
-        _contain(error, call, "handler-failed", f"{call.name} failed.")
+        _contain(
+            error, call, Failure("handler-failed", f"{call.name} failed.", category="internal")
+        )
         raise
     return check_output(operation, output, call)
 
 
-def _contain(error: BaseException, call: Invocation, code: str, message: str) -> None:
+def _contain(error: BaseException, call: Invocation, failure: Failure) -> None:
     """Turn a plain exception into a failure. Its text stays in `__cause__`, off every wire."""
     if isinstance(error, Failure):
         call.raised = error
     elif not isinstance(error, GeneratorExit):
         task = asyncio.current_task()
         if not (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
-            raise Failure(code, message, category="internal") from error
+            raise failure from error

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import ValidationError, from_json, to_json
+from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
 from pillion.errors import Failure, UsageError
 from pillion.operations.arguments import Shape, invalid_input, issues_of
@@ -22,6 +22,7 @@ from pillion.operations.values import Image, NotJson, encode, image_blocks, libr
 
 T = TypeVar("T")
 
+_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
 _patching = threading.RLock()
 
 
@@ -104,10 +105,15 @@ class Signature:
 
     def parse(self, data: Json) -> Json:
         """The function's keyword arguments, from JSON data."""
+        text = to_json(self.decode(data))
+        # Each error holds a copy of its whole path, so one for every item of a large input could
+        # take memory that grows with the square of its size.
+        large = len(text) > 8192 and len(text) * text.count(b",") > 2**25
+        validator = self._impatient if large else self._input[0].validator
         try:
-            arguments: Json = self._input[0].validator.validate_json(to_json(self.decode(data)))
+            arguments: Json = validator.validate_json(text)
         except ValidationError as error:
-            raise invalid_input(error) from None
+            raise invalid_input(issues_of(error)) from None
         return arguments
 
     def normalize(self, data: Json) -> Json:
@@ -141,6 +147,11 @@ class Signature:
     @functools.cached_property
     def _shape(self) -> Shape:
         return Shape(self.input_schema)
+
+    @functools.cached_property
+    def _impatient(self) -> SchemaValidator:
+        """It stops at each collection's first error."""
+        return SchemaValidator(_failing_fast(self._input[0].core_schema), _use_prebuilt=False)
 
     @functools.cached_property
     def _hints(self) -> Json:
@@ -273,6 +284,17 @@ def _standard_typed_dicts() -> Iterator[None]:
 def invalid_output(fault: str, details: Json | None = None) -> Failure:
     message = f"The tool ran, but its result {fault}."
     return Failure("invalid-output", message, category="internal", details=details)
+
+
+def _failing_fast(node: Any) -> Any:
+    if type(node) in (list, tuple):
+        return type(node)(map(_failing_fast, node))
+    if type(node) is not dict:
+        return node
+    kind = node.get("type")
+    data = ("default", "expected", "metadata") if type(kind) is str else ()
+    out = {key: value if key in data else _failing_fast(value) for key, value in node.items()}
+    return out | {"fail_fast": True} if kind in _COLLECTIONS else out
 
 
 def _is_injected(hint: Any) -> bool:

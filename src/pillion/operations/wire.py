@@ -10,10 +10,11 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Json
+from pillion.operations.extent import too_deep
 from pillion.operations.values import encode, well_formed
 
 KEYED_DEDUP = "pillion.keyed-dedup"
@@ -69,7 +70,7 @@ def failure_to_wire(failure: Failure) -> Json:
         "message": well_formed(str(failure.message)[:MAX_TEXT]),
         "retryable": bool(failure.retryable) and failure.details.get("outcome") != "unknown",
     }
-    if failure.retry_after is not None:
+    if failure.retry_after is not None and 0 <= failure.retry_after < 2**43:
         wire["retryAfterMs"] = round(failure.retry_after * 1000)
     if failure.recovery:
         operation = {"operation": failure.recovery_operation} if failure.recovery_operation else {}
@@ -83,7 +84,11 @@ def failure_to_wire(failure: Failure) -> Json:
 
 def _bounded(details: Json) -> Any:
     with contextlib.suppress(ValueError):
-        if len(data := encode(details)) <= MAX_TEXT:
+        secrets: set[str] = set()
+        data = encode(details, None, secrets)
+        if secrets:  # a failure gets logged and passed on, so its secrets stay masked
+            data = to_json(details, fallback=str, inf_nan_mode="null")
+        if len(data) <= MAX_TEXT and not too_deep(data):
             return from_json(data)
     outcome = {"outcome": str(details["outcome"])[:100]} if "outcome" in details else {}
     return outcome | {"omitted": "The details are too large, or are not JSON."}

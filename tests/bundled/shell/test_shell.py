@@ -8,9 +8,7 @@ import pytest
 
 from pillion import Extension
 from pillion.bundled import shell
-from pillion.events import TurnEndEvent
 from pillion.extension.host import ContextUsage
-from pillion.messages import AssistantMessage, ToolResultMessage
 from pillion.testing import call
 from pillion.testing.scratch import scratch_env
 
@@ -87,11 +85,6 @@ def session(fleet, pillion_host):
 
 def names(result):
     return re.findall(r"^(\S+) -- ", result.text, re.M)
-
-
-def end_turn(host, *called):
-    results = [ToolResultMessage(tool_call_id="1", tool_name=name, content=[]) for name in called]
-    host.emit(TurnEndEvent(AssistantMessage(content=[]), results))
 
 
 @pytest.mark.parametrize("host_name", ["native", "pi-1.11.0", "pi-0.85.1"])
@@ -210,12 +203,12 @@ def test_the_least_useful_tools_give_way_but_none_used_this_turn(session, monkey
     def active():
         return {name.removeprefix("records_op") for name in host.tools() if "records" in name}
 
-    for first in (0, 16):
-        host.call("tools_man", names=[f"tasks:records.op{n}" for n in range(first, first + 16)])
     monkeypatch.setattr(host.runtime.host, "get_context_usage", nearly_full)
-    end_turn(host, "records_op0", "records_op0")
+    wanted = [f"tasks:records.op{n}" for n in range(32)]
+    host.start(call("tools_man", names=wanted[:16]), call("tools_man", names=wanted[16:])).wait()
     assert len(active()) == 33
-    end_turn(host, "records_op1")
+    host.start(call("records_op0", id=1), call("records_op1", id=1)).wait()
+    host.call("records_op1", id=1)
     assert {"0", "1", "199"} < active()
     tools = [(name, tool) for name, tool in host.tools().items() if "records" in name]
     size = sum(len(n + t.description + json.dumps(t.parameters, separators=",:")) for n, t in tools)

@@ -5,8 +5,9 @@ import json
 
 import aiohttp
 import pytest
+from pydantic import SecretStr
 
-from pillion import Context
+from pillion import Context, Failure
 from pillion.hosts.daemon import connections, streams
 
 CALL = {"name": "echo", "version": 1, "input": {"text": "hi"}}
@@ -130,6 +131,25 @@ async def test_a_foreign_host_or_origin_is_refused(served, http, headers, status
     assert (await served.post("invoke", CALL, **headers))[0] == status
     async with http.get(f"{served.url}/push?token=ordinary", headers=headers) as reply:
         assert reply.status == (403 if status == 403 else 400)
+
+
+async def test_a_secret_is_sent_only_as_part_of_an_output(ext, served):
+    async def strip(call, proceed):
+        return {"user": (await proceed())["user"]}
+
+    @ext.tool
+    def login(fail: bool):
+        if fail:
+            raise Failure("refused", "No.", details={"tried": SecretStr("s3cret")})
+        return {"user": "ada", "word": SecretStr("s3cret")}
+
+    ext.operations.middleware.append(strip)
+    for fail, expected in ((False, 200), (True, 400)):
+        status, reply = await served.post(
+            "invoke", CALL | {"name": "login", "input": {"fail": fail}}
+        )
+        assert status == expected
+        assert "s3cret" not in str(reply)
 
 
 async def test_a_query_string_is_never_logged(served, caplog):

@@ -93,7 +93,7 @@ SSE, DONE = "text/event-stream", {"output": "done"}
 async def test_a_write_with_no_good_answer_has_an_unknown_outcome(
     fake, failure, monkeypatch, answer, code
 ):
-    monkeypatch.setattr(sending, "LATE", 1 if code == "invalid-response" else 0)
+    monkeypatch.setattr(sending, "LATE", 60 if code == "invalid-response" else 0)
     fake.answers = [answer, DONE]
     failed = await failure(fake.invoke("unsafe", on_progress=lambda _: None))
     assert (failed.code, failed.retryable, failed.details) == (code, False, {"outcome": "unknown"})

@@ -26,6 +26,98 @@ async def test_values_pass_through_json_and_keep_their_secrets(ext, client):
     assert output == {"x": "é\u2028😀\ufffd", "pair": [1, 2], "key": "s3cret"}
 
 
+@pytest.mark.parametrize("way", ["plain", "stream", "replay", "job"])
+async def test_the_caller_learns_which_values_are_secrets(ext, client, way):
+    @ext.tool(idempotency="keyed", background=True)
+    async def fetch(ctx: Context):
+        ctx.report({"step": SecretStr("on the way")})
+        return {"word": SecretStr('a "quoted" é')}
+
+    secrets, known = set(), []
+    options = {"idempotency_key": "k"}
+    if way == "replay":
+        await client.invoke("fetch", **options)
+    elif way != "plain":
+        options["on_progress"] = lambda value: known.append(value["step"] in secrets)
+    await (client.run_job if way == "job" else client.invoke)("fetch", secrets=secrets, **options)
+    assert 'a "quoted" é' in secrets
+    assert known == ([True] if "on_progress" in options else [])
+
+
+@pytest.mark.parametrize(("depth", "fits"), [(190, True), (191, False), (230, False), (900, False)])
+async def test_an_output_may_nest_only_so_deep(ext, client, failure, depth, fits):
+    output = '[[[\\"' * 99
+    for _ in range(depth):
+        output = [output]
+    ext.tool(lambda: output, name="nest", background=True)
+    for send in (client.invoke, client.run_job):
+        if fits:
+            assert await send("nest") == output
+        else:
+            failed = await failure(send("nest"))
+            assert (failed.code, failed.details) == ("invalid-output", {"outcome": "succeeded"})
+
+
+async def test_an_input_may_hold_only_so_many_values(ext, client, failure):
+    @ext.tool
+    def count(rows: list[list[int]] = (), text: str = ""):
+        return len(rows) + len(text)
+
+    assert await client.invoke("count", {"text": '[1,\\"' * 300_000}) == 1_500_000
+    for rows in ([[]] * 100_000, [[0] * 1_000_000]):
+        assert (await failure(client.invoke("count", {"rows": rows}))).code == "request-too-large"
+    in_a_string = {"rows": str([[]] * 100_000)}
+    assert (await failure(client.invoke("count", in_a_string))).code == "invalid-input"
+
+
+async def test_a_large_input_is_checked_only_up_to_its_first_error(ext, client, failure):
+    class Table(BaseModel):
+        columns: dict[str, list[int]]
+
+    @ext.tool
+    def load(table: Table):
+        return len(table.columns)
+
+    name = "k" * 20_000
+    assert await client.invoke("load", {"table": {"columns": {name: [1] * 5000}}}) == 1
+    failed = await failure(client.invoke("load", {"table": {"columns": {name: ["a"] * 5000}}}))
+    [issue] = failed.details["issues"]
+    assert issue["path"] == ["table", "columns", name[:100], 0]
+
+
+async def test_middleware_that_fails_after_a_write_says_that_it_stands(ext, client, failure):
+    async def audit(call, proceed):
+        await proceed()
+        raise OSError
+
+    ext.operations.middleware.append(audit)
+    ext.tool(lambda: 1, name="write")
+    failed = await failure(client.invoke("write"))
+    assert (failed.code, failed.details) == ("policy-failed", {"outcome": "succeeded"})
+
+
+async def test_a_write_that_its_own_progress_cuts_short_keeps_its_key(ext, client, failure):
+    runs = []
+
+    @ext.tool(idempotency="keyed", max_response_bytes=50)
+    async def write(ctx: Context):
+        runs.append(1)
+        await ctx.report("x" * 99)
+
+    for _ in range(2):
+        failed = await failure(client.invoke("write", idempotency_key="k"))
+        assert (failed.code, failed.details["outcome"]) == ("response-too-large", "unknown")
+    assert runs == [1]
+
+
+async def test_a_failure_arrives_though_its_wait_is_endless(ext, client, failure):
+    @ext.tool
+    async def put():
+        raise Failure("closed", "For good.", retry_after=float("inf"))
+
+    assert (await failure(client.invoke("put"))).code == "closed"
+
+
 async def test_a_version_is_exact(ext, client, failure):
     ext.tool(lambda: "one", name="get")
     ext.tool(lambda: "two", name="get", version=2)

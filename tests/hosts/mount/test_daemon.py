@@ -8,8 +8,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
-from pillion import Agent, Extension
+from pillion import Agent, Extension, UsageError
+from pillion.cli import group
 from pillion.extension.mounts import tool as mounted
 from pillion.operations.remote import handles, running
 from pillion.testing import call, scripted
@@ -28,6 +30,12 @@ BILLING = """
     @ext.tool(effect="read")
     def account(word: SecretStr) -> Result[Account]:
         return Result("The pin is 8765-4321.", Account(owner="ada", pin="8765-4321"))
+
+    @ext.tool(effect="read")
+    def vault(ctx: Context):
+        ext.conceal("swordfish/1")
+        ctx.progress(1, 2, "trying swordfish/1")
+        return {"word": SecretStr("8765-abcd"), "url": "https://x/?q=swordfish%2F1"}
 
     @ext.tool(effect="local-write", idempotency="keyed")
     def charge(order: int, ctx: Context):
@@ -59,7 +67,7 @@ BILLING = """
     def switch(on: bool):
         ext.set_available("account", on, "The vault is shut.")
 """
-TOOLS = {"account", "charge", "index", "invoices_get", "switch", "void", "wait"}
+TOOLS = {"account", "charge", "index", "invoices_get", "switch", "vault", "void", "wait"}
 
 
 @pytest.fixture
@@ -77,8 +85,18 @@ def approver_token():
     return Path(json.loads(handle.read_text())["approverTokenPath"])
 
 
-def pending(pillion):
-    return [each["requestId"] for each in json.loads(pillion("approve", "billing").stdout)]
+def command(*arguments, **environment):
+    """What `pillion` prints, without the cost of a process."""
+    runner = CliRunner(env=environment, catch_exceptions=False)
+    return runner.invoke(group.pillion, arguments).stdout
+
+
+def approve(*arguments):
+    return command("approve", "billing", *arguments)
+
+
+def pending():
+    return [each["requestId"] for each in json.loads(approve())]
 
 
 def test_operations_are_native_tools_on_every_host(start, serve, billing, extension, here, notes):
@@ -109,7 +127,9 @@ def test_operations_are_native_tools_on_every_host(start, serve, billing, extens
 
     account = host.call("account", word="open-sesame")
     assert account.text == "The pin is [REDACTED]."
-    assert "8765" not in json.dumps(host.entries())
+    vault = json.loads(host.call("vault").text)
+    assert vault == {"word": "[REDACTED]", "url": "https://x/?q=[REDACTED]"}
+    assert not re.search("8765-[4a]|swordfish", json.dumps(host.entries()) + str(host.updates))
 
     run = host.start(call("index"))
     host.wait_for(lambda: [each for each in host.updates if "indexing" in each.text])
@@ -202,7 +222,6 @@ def test_a_write_that_a_crash_cut_off_does_not_run_again(
 
 
 def test_a_mount_can_start_its_daemon(pillion_host, billing, extension):
-
     try:
         host = pillion_host(
             extension("ext.mount('billing', start=HERE / 'billing.py', start_timeout=60)")
@@ -214,9 +233,8 @@ def test_a_mount_can_start_its_daemon(pillion_host, billing, extension):
 
 
 def test_only_the_owners_word_makes_it_read_the_approvers_token(
-    pillion_host, serve, billing, client, pillion, notes, monkeypatch
+    pillion_host, serve, billing, client, notes, monkeypatch
 ):
-
     serve(billing)
     read, read_token = [], handles.read_token
     monkeypatch.setattr(handles, "read_token", lambda path: read.append(path) or read_token(path))
@@ -225,9 +243,11 @@ def test_only_the_owners_word_makes_it_read_the_approvers_token(
     refused = unattended.call("void", number=1)
     assert "--allow void" in refused.text
     unattended.call("void", number=1)
-    [request] = pending(pillion)
+    assert approver_token() not in read
+    [request] = pending()
     assert request not in refused.model_dump_json()
-    pillion("approve", "billing", request)
+    approve(request)
+    read.clear()
     assert unattended.call("void", number=1).text == "voided"
     assert unattended.call("void", number=1).is_error
 
@@ -245,7 +265,7 @@ def test_only_the_owners_word_makes_it_read_the_approvers_token(
 
 
 def test_a_url_needs_the_approvers_token_or_waits_for_pillion_approve(
-    pillion_host, serve, billing, extension, pillion, monkeypatch
+    pillion_host, serve, billing, extension, monkeypatch
 ):
     url = serve(billing, PILLION_TOKEN="ordinary").url
 
@@ -258,7 +278,7 @@ def test_a_url_needs_the_approvers_token_or_waits_for_pillion_approve(
         host.notices.clear()
         run = host.start(call("void", number=1))
         assert f"pillion approve {url}" in host.wait_for(lambda: host.notices)[0]
-        pillion("approve", "billing", *pending(pillion), *flags)
+        approve(*pending(), *flags)
         assert text in run.wait()[0].text
     assert host.dialogs == []
 
@@ -267,26 +287,28 @@ def test_a_url_needs_the_approvers_token_or_waits_for_pillion_approve(
     assert "did not take the approval" in mount("wrong", allow=["void"]).call("void", number=3).text
     monkeypatch.setattr(mounted, "UNATTENDED_WAIT", 0.01)
     assert mount(ui=False).call("void", number=4).text.startswith("approval-required")
-    assert len(pending(pillion)) == 2
+    assert len(pending()) == 2
 
 
 def test_tools_and_call_reach_a_daemon_from_a_pipe(serve, billing, pillion):
     daemon = serve(billing, "--metrics", PILLION_TOKEN="ordinary")
-    listed = {tool["name"] for tool in json.loads(pillion("tools", "billing").stdout)}
+    listed = {tool["name"] for tool in json.loads(command("tools", "billing"))}
     metrics = ("query_v1", "query_v2", "recordclientevent")
     assert listed == TOOLS | {f"billing_metrics_{name}" for name in metrics}
 
     done = pillion("call", daemon.url, "invoices.get", '{"number": 7}', PILLION_TOKEN="ordinary")
     assert (json.loads(done.stdout)["number"], done.stderr) == (7, "")
-    assert "rows" in json.loads(pillion("call", "billing", "metrics.query@2").stdout)
+    assert "rows" in json.loads(command("call", "billing", "metrics.query@2"))
     refused = pillion("call", "billing", "void", '{"number": 1}')
     assert (json.loads(refused.stdout)["error"]["code"], refused.returncode) == (
         "approval-required",
         1,
     )
-    assert pillion("call", "billing", "void", '{"number": 1}', "--allow", "void").returncode == 0
-    assert "no tool" in pillion("call", "billing", "vehicle.approval.resolve").stderr
-    assert "Check the token" in pillion("tools", daemon.url, PILLION_TOKEN="wrong").stderr
+    assert "voided" in command("call", "billing", "void", '{"number": 1}', "--allow", "void")
+    with pytest.raises(UsageError, match="no tool"):
+        command("call", "billing", "vehicle.approval.resolve")
+    with pytest.raises(UsageError, match="Check the token"):
+        command("tools", daemon.url, PILLION_TOKEN="wrong")
 
     daemon.kill()
     daemon.wait()
@@ -296,7 +318,6 @@ def test_tools_and_call_reach_a_daemon_from_a_pipe(serve, billing, pillion):
 
 
 def test_call_draws_a_daemons_progress_and_result(serve, billing, terminal, here):
-
     serve(billing)
     command = f"{sys.executable} -m pillion call billing index; cat"
     screen = terminal(["sh", "-c", command], env=dict(os.environ))

@@ -35,6 +35,13 @@ class Entry:
     def name(self) -> str:
         return f"{self.daemon.name}:{self.offer.label}"
 
+    @functools.cached_property
+    def spellings(self) -> set[str]:
+        about = self.offer.descriptor
+        bare = [self.offer.label, about.name, f"{about.name}@{about.version}"]
+        bare += [self.tool.name] if self.tool else []
+        return {f"{lead}{each}".lower() for each in bare for lead in ("", f"{self.daemon.name}:")}
+
     @property
     def block(self) -> tuple[str, str] | None:
         """Why it cannot be activated: in a word, and in full."""
@@ -59,7 +66,7 @@ class View:
         """By its full name, or else by any other. More than one means that it is ambiguous."""
         if exact := [entry for entry in self.entries if entry.name == name]:
             return exact
-        return [entry for entry in self.entries if name.lower() in _spellings(entry)]
+        return [entry for entry in self.entries if name.lower() in entry.spellings]
 
     def daemon_of(self, name: str) -> Daemon | None:
         return next((each for each in self.daemons if name.startswith(f"{each.name}:")), None)
@@ -72,12 +79,11 @@ class Catalog:
 
     async def look(self, ctx: Context) -> View:
         from pillion.extension.mounts.offers import offers
-        from pillion.operations.remote import discover, running
+        from pillion.operations.remote import discover
 
         mounts = ctx.mounts
         refreshed = asyncio.gather(*(each.refresh(grace=2) for each in mounts))
-        others = {handle.name for handle in running()} - {each.name for each in mounts}
-        found = await discover() if others else {}
+        found = await discover(skip={each.name for each in mounts})
         await refreshed
         self._seen |= found
         daemons = {
@@ -92,10 +98,3 @@ class Catalog:
             elif daemon.manifest:
                 entries += [Entry(daemon, offer) for offer in offers(daemon.manifest)]
         return View(ordered, entries)
-
-
-def _spellings(entry: Entry) -> set[str]:
-    about = entry.offer.descriptor
-    bare = [entry.offer.label, about.name, f"{about.name}@{about.version}"]
-    bare += [entry.tool.name] if entry.tool else []
-    return {f"{lead}{each}".lower() for each in bare for lead in ("", f"{entry.daemon.name}:")}

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
-from pillion.errors import Failure
 from pillion.extension.mounts import schemas
-from pillion.operations.arguments import Shape
+from pillion.operations.arguments import Shape, invalid_input
 from pillion.operations.descriptor import Json, Schemas
 from pillion.operations.schema import portable
 
@@ -76,11 +75,7 @@ class ForeignSignature:
             for issue in found["issues"]:
                 path = [WRAPPER, *issue["path"]] if self._wrapped else issue["path"]
                 issue["path"] = [self._aliases.get(part, part) for part in path[:1]] + path[1:]
-            message, recovery = (
-                "The arguments do not match the schema.",
-                "Correct them and call again.",
-            )
-            raise Failure("invalid-input", message, recovery=recovery, details=found)
+            raise invalid_input(found)
 
     def _unwrap(self, decoded: Json) -> Any:
         return decoded.get(WRAPPER) if self._wrapped else decoded

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 import jsonschema_rs as rs
 
 from pillion.extension.mounts import schemas
-from pillion.operations.arguments import MAX_ISSUES
+from pillion.operations.arguments import bounded
 from pillion.operations.descriptor import Json
 
 MAX_VALUES = 20_000
@@ -43,10 +42,7 @@ class Validator:
         """`{issues: [{path, message}], truncated?}`, free of the values. None if it is valid."""
         if self._validator.is_valid(value):
             return None
-        errors = _causes(self._validator.iter_errors(value))
-        issues = [_issue(error) for error in itertools.islice(errors, MAX_ISSUES + 1)]
-        more = {"truncated": True} if len(issues) > MAX_ISSUES else {}
-        return {"issues": issues[:MAX_ISSUES], **more}
+        return bounded(map(_issue, _causes(self._validator.iter_errors(value))))
 
 
 def _refuse(uri: str) -> NoReturn:
@@ -97,9 +93,7 @@ def _distance(union: rs.ValidationError, errors: list[rs.ValidationError]) -> tu
     return unlike, len(errors)
 
 
-def _issue(error: rs.ValidationError) -> Json:
-    path, message = list(error.instance_path), error.message
+def _issue(error: rs.ValidationError) -> tuple[list[str | int], str]:
     if isinstance(error.kind, rs.ValidationErrorKind.Required):
-        path, message = [*path, str(error.kind.property)], "Field required"
-    path = [part[:100] if isinstance(part, str) else part for part in path[:20]]
-    return {"path": path, "message": message[:500]}
+        return [*error.instance_path, str(error.kind.property)], "Field required"
+    return list(error.instance_path), error.message

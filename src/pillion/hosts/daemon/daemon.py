@@ -12,6 +12,7 @@ from pathlib import Path
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.events import ToolCall
+from pillion.extension import faults
 from pillion.extension.api import Extension
 from pillion.extension.host import Host
 from pillion.extension.runtime import Runtime
@@ -39,6 +40,14 @@ def served(extensions: list[Extension]) -> Extension:
         names = " and ".join(extension.name for extension in with_tools)
         raise UsageError(f"A daemon serves one extension, but {names} have tools. Split the file.")
     return (with_tools or extensions)[0]
+
+
+def _concealed_in(data: bytes) -> list[str]:
+    """A local host hides these in every result, so a mount must learn of them."""
+    if not faults.concealed:
+        return []
+    text = data.decode()
+    return [secret for secret in list(faults.concealed) if scrub(text, [secret]) is not text]
 
 
 class Daemon(Host):
@@ -134,7 +143,7 @@ class Daemon(Host):
             raise Failure("operation-unavailable", message, category="unavailable", retryable=True)
         if self.hides(call.name, call.version):
             raise not_found(call)
-        call.context = self
+        call.context, call.find_secrets = self, _concealed_in
 
     async def invoke(self, call: Invocation, stop: Signal) -> bytes:
         self.prepare(call)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import Annotated, Any, NotRequired
 
 from pydantic import ConfigDict, Field, TypeAdapter
 from pydantic.alias_generators import to_camel
@@ -11,9 +11,8 @@ from typing_extensions import TypedDict
 
 from pillion.errors import Failure
 from pillion.operations import wire
+from pillion.operations.extent import check_count
 from pillion.operations.invocation import Notify
-
-T = TypeVar("T")
 
 MAX_PRINCIPAL = 8192
 MAX_ENVELOPE = 64 * 1024
@@ -104,6 +103,7 @@ BODIES: dict[str, TypeAdapter[Any]] = {
 
 
 def parse(route: str, body: bytes) -> dict[str, Any]:
+    check_count(body)
     try:
         data = wire.loads(body)
     except ValueError:

@@ -22,7 +22,7 @@ from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.hosts.daemon.streams import Outbox, Push, event
 from pillion.hosts.daemon.wording import NO_INPUT, STATUS, describe
-from pillion.operations import wire
+from pillion.operations import marks, wire
 from pillion.operations.descriptor import Json
 from pillion.operations.invocation import Invocation
 from pillion.operations.race import keep
@@ -122,7 +122,7 @@ class Server:
             output = await self._daemon.invoke(call, stop)
         except Failure as failure:
             return _failed(failure, call)
-        return Reply(b'{"output":', output, b',"operationId":%b}' % to_json(call.operation_id))
+        return _answer(b'{"output":', output, call)
 
     async def _get(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
         if path == "/push":
@@ -177,14 +177,17 @@ class Server:
     ) -> web.StreamResponse:
         outbox, response = Outbox(), web.StreamResponse(headers=EVENT_STREAM)
         stop = peer.stop = Signal()
-        call.on_progress = lambda value: outbox.put(event(b"progress", to_json(value)))
+        call.on_progress = lambda value: outbox.put(event(b"progress", to_json(value), call))
 
         async def run() -> None:
             try:
                 output = await self._daemon.invoke(call, stop)
-                outbox.put(event(b"result", b'{"output":%b}' % output))
+                outbox.put(event(b"result", b'{"output":%b}' % output, call))
             except Failure as failure:
-                outbox.put(event(b"error", to_json(describe(failure, call))))
+                outbox.put(event(b"error", to_json(describe(failure, call)), call))
+            except Exception:
+                log.exception("A call of %s failed", ascii(call.name))
+                outbox.put(event(b"error", to_json(wire.failure_to_wire(_INTERNAL)), call))
             finally:
                 outbox.close()
 
@@ -209,8 +212,14 @@ def _invocation(fields: Json, milliseconds: float | None, caller: str, grant: Gr
 
 
 def _failed(failure: Failure, call: Invocation) -> web.StreamResponse:
-    body = {"error": describe(failure, call), "operationId": call.operation_id}
-    return _reply(body, STATUS[failure.category])
+    return _answer(b'{"error":', to_json(describe(failure, call)), call, STATUS[failure.category])
+
+
+def _answer(head: bytes, data: bytes, call: Invocation, status: int = 200) -> web.StreamResponse:
+    secrets = marks.secrets_in(data, call)
+    listed = b',"secrets":%b' % to_json(secrets) if secrets else b""
+    tail = b',"operationId":%b%b}' % (to_json(call.operation_id), listed)
+    return Reply(head, data, tail, status=status)
 
 
 def _reply(data: object, status: int = 200) -> web.StreamResponse:

@@ -13,7 +13,8 @@ from pydantic_core import to_json
 
 from pillion.hosts.daemon.connections import PATIENCE, SLOWEST
 from pillion.hosts.daemon.requests import BadRequest
-from pillion.operations import wire
+from pillion.operations import marks, wire
+from pillion.operations.invocation import Invocation
 
 MAX_BACKLOG = 4 * 1024 * 1024
 MAX_SOCKETS = 64
@@ -62,8 +63,11 @@ class Outbox:
                     await send(frames)
 
 
-def event(name: bytes, data: bytes) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name, data)
+def event(name: bytes, data: bytes, call: Invocation) -> bytes:
+    """A reader of server-sent events ignores a field that it does not know."""
+    secrets = marks.secrets_in(data, call)
+    listed = b"secrets: %b\n" % to_json(secrets) if secrets else b""
+    return b"event: %b\ndata: %b\n%b\n" % (name, data, listed)
 
 
 class Push:

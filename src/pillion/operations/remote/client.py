@@ -59,7 +59,7 @@ def connect(
     return RemoteClient(place, timeout)
 
 
-async def discover() -> dict[str, Json]:
+async def discover(skip: Collection[str] = ()) -> dict[str, Json]:
     """The manifest of each of this user's daemons that gives one within two seconds, by name."""
 
     async def ask(name: str) -> Json | None:
@@ -68,7 +68,7 @@ async def discover() -> dict[str, Json]:
                 return await asyncio.wait_for(client.manifest(), SCAN_TIMEOUT)
         return None
 
-    names = [handle.name for handle in handles.running()]
+    names = [handle.name for handle in handles.running() if handle.name not in skip]
     manifests = await asyncio.gather(*map(ask, names))
     return {name: found for name, found in zip(names, manifests, strict=True) if found}
 

@@ -131,6 +131,7 @@ class Link:
         limit: int = MAX_REPLY_BYTES,
         timeout: float | None = None,
         on_progress: Callable[[Any], None] | None = None,
+        secrets: set[str] | None = None,
     ) -> Awaitable[Reply]:
         return exchange(
             self.session,
@@ -140,6 +141,7 @@ class Link:
             limit=min(limit, MAX_REPLY_BYTES),
             timeout=timeout or self.timeout,
             on_progress=on_progress,
+            secrets=set() if secrets is None else secrets,
         )
 
     async def deliver(self, attempt: Callable[[Known], Awaitable[T]]) -> T:

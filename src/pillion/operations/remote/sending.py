@@ -82,6 +82,7 @@ class Sending:
                 limit=2 * descriptor.max_response_bytes + 2**20,
                 timeout=max(self._allowed, 0) + LATE if invoking else 60,
                 on_progress=call.on_progress if invoking else None,
+                secrets=call.secrets,
             )
         except Unsent:
             call.waiting, self.abandoned = self._first is None, None

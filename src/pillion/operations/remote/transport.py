@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import aiohttp
 
-from pillion.operations import wire
+from pillion.operations import marks, wire
 from pillion.operations.remote.locating import Endpoint, Unsent
 
 CONNECT_TIMEOUT = 5.0
@@ -54,9 +55,11 @@ async def exchange(
     *,
     limit: int,
     timeout: float,
+    secrets: set[str],
     on_progress: Callable[[Any], None] | None = None,
 ) -> Reply:
-    """With `on_progress` it asks for a stream, whose last event is given as a plain reply is."""
+    """With `on_progress` it asks for a stream, whose last event is given as a plain reply is.
+    The secrets that the daemon lists are added to `secrets`."""
     headers = authorization(endpoint) | {
         "Content-Type": "application/json",
         "Accept": "text/event-stream" if on_progress else "application/json",
@@ -68,7 +71,7 @@ async def exchange(
             session.request(method, url, data=body, headers=headers, allow_redirects=False) as got,
         ):
             if got.status == 200 and got.content_type == "text/event-stream":
-                return await _read_events(got.content, limit, on_progress)
+                return await _read_events(got.content, limit, on_progress, secrets)
             data = bytearray()
             while chunk := await got.content.readany():
                 data += chunk
@@ -82,13 +85,18 @@ async def exchange(
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError):
         raise Cut("the connection was lost") from None
     try:
-        return Reply(got.status, wire.loads(bytes(data)))
+        value = wire.loads(bytes(data))
     except ValueError:
         return Reply(got.status, None)  # a proxy's error page, say: the status still tells
+    marks.collect(value, secrets)
+    return Reply(got.status, value)
 
 
 async def _read_events(
-    stream: aiohttp.StreamReader, limit: int, on_progress: Callable[[Any], None] | None
+    stream: aiohttp.StreamReader,
+    limit: int,
+    on_progress: Callable[[Any], None] | None,
+    secrets: set[str],
 ) -> Reply:
     line, data, event = bytearray(), bytearray(), b""
     while chunk := await stream.readany():
@@ -101,6 +109,9 @@ async def _read_events(
             elif name == b"data":
                 data += value + b"\n"
                 _check_size(len(data), limit)
+            elif name == b"secrets":
+                with contextlib.suppress(ValueError):
+                    marks.collect({"secrets": wire.loads(bytes(value))}, secrets)
             elif not name and not _:
                 if reply := _dispatch(event, bytes(data), on_progress):
                     return reply
