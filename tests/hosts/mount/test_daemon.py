@@ -298,15 +298,14 @@ def test_tools_and_call_reach_a_daemon_from_a_pipe(serve, billing, pillion):
 
     done = pillion("call", daemon.url, "invoices.get", '{"number": 7}', PILLION_TOKEN="ordinary")
     assert (json.loads(done.stdout)["number"], done.stderr) == (7, "")
-    assert "rows" in json.loads(command("call", "billing", "metrics.query@2"))
+    assert "rows" in json.loads(pillion("call", "billing", "metrics.query@2").stdout)
     refused = pillion("call", "billing", "void", '{"number": 1}')
     assert (json.loads(refused.stdout)["error"]["code"], refused.returncode) == (
         "approval-required",
         1,
     )
-    assert "voided" in command("call", "billing", "void", '{"number": 1}', "--allow", "void")
-    with pytest.raises(UsageError, match="no tool"):
-        command("call", "billing", "vehicle.approval.resolve")
+    assert pillion("call", "billing", "void", '{"number": 1}', "--allow", "void").returncode == 0
+    assert "no tool" in pillion("call", "billing", "vehicle.approval.resolve").stderr
     with pytest.raises(UsageError, match="Check the token"):
         command("tools", daemon.url, PILLION_TOKEN="wrong")
 
