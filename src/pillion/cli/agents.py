@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -62,7 +63,15 @@ def write(agent: Agent, record: Record) -> list[str]:
         (record.folder / FILE).unlink()
         return []
     notes = [*_blind_spots(state), settings.obstacle(state)]
+    if agent == "codex" and settings.paths(agent)[1] in changes and not notes[-1]:
+        notes.append("Codex skips a hook that has changed until you trust it. Type /hooks there.")
     return [note for note in notes if note]
+
+
+def relevant(agent: Agent, warnings: list[str]) -> list[str]:
+    """Less those about a guard on a tool that this host has, though Pi has not."""
+    named = [(warning, re.search(r" names '([^']+)', but", warning)) for warning in warnings]
+    return [warning for warning, name in named if not (name and tools.has(agent, name[1]))]
 
 
 def _note_guards(state: Installed, surveyed: dict[str, Findings]) -> None:

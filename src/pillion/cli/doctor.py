@@ -13,11 +13,12 @@ import click
 from uv import find_uv_bin
 
 from pillion import __version__
-from pillion.cli import scopes
+from pillion.cli import agents, scopes
 from pillion.cli.options import show
 from pillion.cli.survey import Findings, clashes, survey
 from pillion.errors import UsageError
 from pillion.home import allowed_tools, home, log_path
+from pillion.hosts.mcp.agents.tools import Agent
 from pillion.hosts.pi import install, launch
 from pillion.packages.record import Record
 
@@ -34,6 +35,7 @@ def doctor(local: bool) -> None:
     loaded: list[tuple[str, Findings]] = []
     checks: list[Callable[[], Iterator[Line]]] = [_pillion, _uv, _pi]
     checks += [functools.partial(_installed, place, local, loaded) for place in scopes.in_use()]
+    checks += [functools.partial(_agent, agent) for agent in agents.in_use()]
     checks.append(lambda: _together(loaded))
     faults = 0
     for check in checks:
@@ -66,6 +68,8 @@ def _uv() -> Iterator[Line]:
 
 
 def _pi() -> Iterator[Line]:
+    if agents.in_use() and not scopes.in_use():
+        return  # only Claude Code or Codex is in use
     pi = launch.find_pi()
     pi = pi._replace(version=pi.version or launch.version_of(pi.path))
     if not pi.version:
@@ -100,6 +104,11 @@ def _installed(local: bool, asked: bool, loaded: list[tuple[str, Findings]]) -> 
             yield OK, f"{', '.join(found.names)} loads, from {where}"
 
 
+def _agent(agent: Agent) -> Iterator[Line]:
+    for right, text in agents.check(agent):
+        yield {True: OK, None: NOTE, False: FAULT}[right], text
+
+
 def _has_pillion(python: str) -> bool:
     command = [python, "-P", "-c", "import pillion"]
     return (
@@ -108,7 +117,7 @@ def _has_pillion(python: str) -> bool:
 
 
 def _together(loaded: list[tuple[str, Findings]]) -> Iterator[Line]:
-    if not scopes.in_use():
+    if not (scopes.in_use() or agents.in_use()):
         yield NOTE, "No extension is installed"
     for tool, first, second in clashes(loaded):
         yield FAULT, f"{first} and {second} both have a tool {tool}. Rename one, or uninstall one."

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import click
 
-from pillion.cli import options, say, scopes
+from pillion.cli import agents, options, say, scopes
 from pillion.cli.options import show
 from pillion.cli.survey import Findings, clashes, survey, survey_one
 from pillion.errors import UsageError
 from pillion.home import allowed_tools, home, read_json
+from pillion.hosts.mcp.agents.tools import TITLES, Agent
 from pillion.hosts.pi import install as package
 from pillion.hosts.pi.launch import become
 from pillion.packages import files
@@ -27,18 +28,21 @@ from pillion.packages.sources import resolve
 @click.command()
 @click.argument("source")
 @options.local
+@agents.option
 @options.python
 @click.option(
     "--allow", multiple=True, metavar="TOOL", help="Always let this tool run without approval."
 )
-def install(source: str, local: bool, python: str | None, allow: tuple[str, ...]) -> None:
+def install(
+    source: str, local: bool, host: Agent | None, python: str | None, allow: tuple[str, ...]
+) -> None:
     """Make SOURCE load in plain `pi`: a file, directory, bundled name, package or git URL.
 
     With -l, only files that a team can commit are written.
     """
     if not local:
         _continue_in_lasting_python()
-    folder, here = package.folder(local=local), Path.cwd()
+    folder, here = _folder(local, host), Path.cwd()
     entry = anchored(Entry(source, python), here)
     kind = resolve(entry.source, here, foreign=bool(python)).kind
     # A wheel is copied in, so it may come from anywhere.
@@ -47,16 +51,19 @@ def install(source: str, local: bool, python: str | None, allow: tuple[str, ...]
     _check_allowed(allow, found)
     with files.locked(folder):
         record = Record.read(folder)
-        replaced = _make_room(record, entry, found, local)
+        replaced = _make_room(record, entry, found, None if host else local)
         if kind == "archive":
             stored = stored._replace(source=record.keep(Path(entry.source)))
         record.put(stored, found.names, replaced)
-        package.write(record, None if local else sys.executable)
+        if host:
+            found.warnings = agents.relevant(host, found.warnings) + agents.write(host, record)
+        else:
+            package.write(record, None if local else sys.executable)
     if allow:
         _save_allowed(allow)
     for warning in found.warnings:
         say(f"pillion: {warning}")
-    show(f"Installed {', '.join(found.names)} in {folder}. In a running Pi, type /reload.")
+    show(f"Installed {', '.join(found.names)} in {folder}. {_to_apply(host)}")
     if local:
         say(
             "Commit that folder; each person needs `pillion` on PATH.\n"
@@ -65,6 +72,14 @@ def install(source: str, local: bool, python: str | None, allow: tuple[str, ...]
         )
         if not shutil.which("pillion") or is_temporary(shutil.which("pillion") or ""):
             say("`pillion` will not be on your own PATH. Install it with `uv tool install`.")
+
+
+def _folder(local: bool, host: Agent | None) -> Path:
+    return agents.folder(host, local=local) if host else package.folder(local=local)
+
+
+def _to_apply(host: Agent | None) -> str:
+    return f"Restart {TITLES[host]}." if host else "In a running Pi, type /reload."
 
 
 def _continue_in_lasting_python() -> None:
@@ -82,10 +97,15 @@ def _as_stored(entry: Entry, folder: Path, local: bool) -> Entry:
     return entry
 
 
-def _make_room(record: Record, entry: Entry, found: Findings, local: bool) -> list[Entry]:
-    """The entries that this one is a new version of. Raises if it clashes with any other."""
+def _make_room(record: Record, entry: Entry, found: Findings, local: bool | None) -> list[Entry]:
+    """The entries that this one is a new version of. Raises if it clashes with any other.
+
+    `local` is None for a host that has no other record than this.
+    """
     other = [
-        each for each in scopes.in_use() if each != local and scopes.may_run(each, asked=False)
+        each
+        for each in scopes.in_use()
+        if local not in (None, each) and scopes.may_run(each, asked=False)
     ]
     replaced: list[Entry] = []
     staying: list[tuple[str, Findings]] = []
@@ -135,18 +155,27 @@ def _save_allowed(allow: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("name")
 @options.local
-def uninstall(name: str, local: bool) -> None:
+@agents.option
+def uninstall(name: str, local: bool, host: Agent | None) -> None:
     """Remove an extension, by the NAME or source that `pillion list` shows."""
-    folder = package.folder(local=local)
+    folder = _folder(local, host)
     with files.locked(folder):
         record = Record.read(folder)
         entry = _named(record, name)
+        if entry is None and host:
+            raise UsageError(
+                f"No extension of {TITLES[host]} is called {name}. See `pillion list`."
+            )
         if entry is None:
             elsewhere = _named(Record.read(package.folder(local=not local)), name)
             advice = ("Leave out -l" if local else "Add -l") if elsewhere else "See `pillion list`"
             raise UsageError(f"No {scopes.label(local)} extension is called {name}. {advice}.")
-        package.remove(record, entry)
-    show(f"Uninstalled {record.locate(entry.source)}. In a running Pi, type /reload.")
+        if host:
+            record.remove([entry])
+            agents.write(host, record)
+        else:
+            package.remove(record, entry)
+    show(f"Uninstalled {record.locate(entry.source)}. {_to_apply(host)}")
 
 
 def _named(record: Record, name: str) -> Entry | None:
@@ -178,7 +207,8 @@ def update(name: str | None, local: bool) -> None:
     NAME picks one installed extension, or any other source whose environment is cached.
     """
     places = [True] if local else scopes.in_use()
-    if False in places:
+    hosts = {} if local else agents.in_use()
+    if False in places or hosts:
         _continue_in_lasting_python()
     updated: dict[str, Findings] = {}
     for place in places:
@@ -186,6 +216,11 @@ def update(name: str | None, local: bool) -> None:
             updated |= _update(place, name)
         else:
             say(scopes.UNTRUSTED)
+    for host in hosts:
+        with files.locked(folder := _folder(False, host)):
+            updated |= _upgrade(record := Record.read(folder), name)
+            for note in agents.write(host, record):
+                say(f"pillion: {note}")
     if name and not updated:
         updated[name] = survey_one(Entry(name), upgrade=True)
     for source, found in updated.items():
@@ -203,6 +238,10 @@ def _update(local: bool, name: str | None) -> dict[str, Findings]:
         record = Record.read(folder)
         if record.installed:
             package.write(record, None if local else sys.executable)
+    return _upgrade(record, name)
+
+
+def _upgrade(record: Record, name: str | None) -> dict[str, Findings]:
     chosen = _named(record, name) if name else None
     entries = [entry for entry in record.installed if not name or entry == chosen]
     surveyed = survey(entries, record.folder, upgrade=True)
@@ -213,13 +252,14 @@ def _update(local: bool, name: str | None) -> dict[str, Findings]:
 def list_installed() -> None:
     """List installed extensions, without loading them."""
     rows = []
-    for local in scopes.in_use():
-        record = Record.read(package.folder(local=local))
+    places = {scopes.label(local): package.folder(local=local) for local in scopes.in_use()}
+    for label, folder in (places | agents.in_use()).items():
+        record = Record.read(folder)
         for entry, names in record.installed.items():
             python = f"  (--python {record.locate(entry.python)})" if entry.python else ""
-            rows.append((local, ", ".join(names), record.locate(entry.source) + python))
+            rows.append((label, ", ".join(names), record.locate(entry.source) + python))
     width = max((len(names) for _, names, _ in rows), default=0)
-    for local, called, source in rows:
-        show(f"{scopes.label(local):<7}  {called:<{width}}  {source}")
+    for label, called, source in rows:
+        show(f"{label:<7}  {called:<{width}}  {source}")
     if not rows:
         say("No extension is installed. Add one with `pillion install FILE.py`.")

@@ -45,6 +45,15 @@ SOURCE = """
         return text or ctx.flags["greeting"]
 
     @ext.tool
+    async def sleep():
+        '''Wait to be cancelled.'''
+        note("asleep")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            note("cancelled")
+
+    @ext.tool
     def hang():
         '''Never return.'''
         note("hanging")
@@ -106,7 +115,7 @@ def test_a_change_of_tools_is_announced_only_if_there_is_one(serve, source):
     ]
     peer.send("tools/list")
     listed = peer.read()["result"]["tools"]
-    assert [tool["name"] for tool in listed] == ["drop", "hang", "switch"]
+    assert [tool["name"] for tool in listed] == ["drop", "hang", "sleep", "switch"]
     assert listed[0]["annotations"]["destructiveHint"]
     assert "It is off." in peer.call("say")
 
@@ -135,6 +144,20 @@ def test_an_answer_resumes_its_own_call_once_and_a_hung_tool_stalls_nothing(serv
     assert sorted(notes()) == ["drop t", "hanging"]
 
 
+def test_a_blocked_event_loop_does_not_keep_the_process(serve, extension):
+    peer = serve(
+        "-e",
+        extension("""
+        @ext.tool
+        async def block():
+            until("never")
+    """),
+    ).shake_hands()
+    peer.send("tools/call", name="block")
+    peer.process.stdin.close()
+    assert peer.process.wait(60) == 0
+
+
 async def test_the_python_client_works_over_http_in_both_eras(listen, source, notes):
     process, url = listen(source)
     offered, steps = [], []
@@ -158,13 +181,18 @@ async def test_the_python_client_works_over_http_in_both_eras(listen, source, no
             async with client.listen(tools_list_changed=True) as changes:
                 await client.call_tool("switch", {"on": False})
                 await anext(aiter(changes))
+            sleeping = asyncio.create_task(client.call_tool("sleep"))
+            while "cancelled" not in notes():
+                await client.list_prompts()
+                if "asleep" in notes():
+                    sleeping.cancel()
             hung = asyncio.create_task(client.call_tool("hang"))
             while "hanging" not in notes():
                 await client.list_prompts()
             process.terminate()
             assert "may still be running" in (await hung).content[0].text
     assert process.wait(30) == 0
-    assert notes() == ["drop legacy", "drop auto", "hanging"]
+    assert notes() == ["drop legacy", "drop auto", "asleep", "cancelled", "hanging"]
     assert steps == [(1, 2, "asking")] * 2
     assert offered[0] == ["Allow once", "Deny"]  # one client cannot approve for the others
 

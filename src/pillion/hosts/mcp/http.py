@@ -6,14 +6,16 @@ import asyncio
 import contextlib
 import ipaddress
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import anyio
 import mcp_types as types
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.responses import JSONResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from pillion import eventloop
 from pillion.errors import UsageError
@@ -38,9 +40,20 @@ async def serve(
     public = not ipaddress.ip_address(ip).is_loopback
     access = Access({address.token: Grant()}, [address.host, *address.names], public=public)
     sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_FRAME_BYTES)
+    plain = StreamableHTTPSessionManager(server, json_response=True)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await (_refusal(scope, access) or sessions.handle_request)(scope, receive, send)
+        headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+        if refusal := _refusal(scope["path"], headers, access):
+            return await refusal(scope, receive, send)
+        read = [first := await receive()]
+
+        async def again() -> Message:
+            return read.pop() if read else await receive()
+
+        if _wants_only_a_result(headers, first):
+            return await _until_hung_up(plain.handle_request(scope, again, send), receive)
+        return await sessions.handle_request(scope, again, send)
 
     config = uvicorn.Config(
         app,
@@ -52,7 +65,7 @@ async def serve(
         server_header=False,
     )
     web = _Web(config)
-    async with sessions.run():
+    async with sessions.run(), plain.run():
         serving = asyncio.create_task(web.serve([listener]))
         ready(f"http://[{ip}]:{port}" if ":" in ip else f"http://{ip}:{port}")
         await ended.wait()
@@ -83,14 +96,43 @@ def _listen(address: Address) -> socket.socket:
         ) from None
 
 
-def _refusal(scope: Scope, access: Access) -> JSONResponse | None:
-    headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
+def _wants_only_a_result(headers: dict[bytes, str], first: Message) -> bool:
+    """Such a call needs no stream, and the SDK's readiness for one is a third of its time."""
+    body = first.get("body", b"")
+    return (
+        headers.get(b"mcp-method") == "tools/call"
+        and headers.get(b"mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
+        and not first.get("more_body")
+        and b"progressToken" not in body
+        and b"logLevel" not in body
+    )
+
+
+async def _until_hung_up(work: Awaitable[None], receive: Receive) -> None:
+    """Hanging up is how a client cancels. Most calls end before that is worth watching for."""
+    watching: list[asyncio.Future[Message]] = []
+    with anyio.CancelScope() as scope:
+
+        def watch() -> None:
+            watching.append(asyncio.ensure_future(receive()))
+            watching[0].add_done_callback(lambda _: scope.cancel())
+
+        timer = asyncio.get_running_loop().call_later(0.1, watch)
+        try:
+            await work
+        finally:
+            timer.cancel()
+            for watcher in watching:
+                watcher.cancel()
+
+
+def _refusal(path: str, headers: dict[bytes, str], access: Access) -> JSONResponse | None:
     if not access.welcomes(headers.get(b"host", ""), headers.get(b"origin")):
         return _error(403, "This host or origin is not allowed. The owner can pass --allow-host.")
     scheme, _, token = headers.get(b"authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not access.identify(token.strip()):
         return _error(401, "Send the server's token as `Authorization: Bearer TOKEN`.")
-    if scope["path"].rstrip("/") not in ("", "/mcp"):
+    if path.rstrip("/") not in ("", "/mcp"):
         return _error(404, "The endpoint is /mcp.")
     return None
 

@@ -19,7 +19,12 @@ from pillion.hosts.mcp.agents import tools
 from pillion.hosts.mcp.agents.conversation import Conversation
 from pillion.hosts.mcp.agents.tools import EVERY, OURS, TITLES, Agent
 from pillion.hosts.mcp.host import McpHost, add_to_prompt
-from pillion.messages import CustomMessage, ToolResult, ToolResultMessage, text_of
+from pillion.messages import CustomMessage, TextContent, ToolResult, ToolResultMessage, text_of
+
+_UNTRUSTED = (
+    "Tell the user: Codex is not running Pillion's hooks, so its own tools are not guarded and "
+    "rooms give no notice. They can trust the hooks in /hooks."
+)
 
 _cwd: contextvars.ContextVar[Path] = contextvars.ContextVar("cwd")
 
@@ -40,7 +45,7 @@ class AgentHost(McpHost):
         self.conversation = Conversation(self) if follows else None
         self._hooked, self._told = hooked, deque[str](maxlen=20)
         self._changing = asyncio.Lock()
-        self._bound = self._proven = False
+        self._bound = self._proven = self._heard = False
         if agent == "claude" and (known := os.environ.get("CLAUDE_CODE_SESSION_ID")):
             self.session_id, self._bound = known, True
 
@@ -56,8 +61,8 @@ class AgentHost(McpHost):
     def gaps(self) -> list[str]:
         runtime, agent, title = self.runtime, self.agent, TITLES[self.agent]
         guards = runtime.handlers.get("tool_call", [])
-        others = [name for guard in guards for name in guard.tools if name.startswith("mcp__")]
-        found = runtime.unknown_guards([*BUILT_IN_TOOLS, *tools.HINTS[agent], *others])
+        others = [name for guard in guards for name in guard.tools if tools.has(agent, name)]
+        found = runtime.unknown_guards([*BUILT_IN_TOOLS, *others])
         for guard in guards:
             names = [
                 n for n in guard.tools or [EVERY] if not runtime.spellings([n]) & {*runtime.tools}
@@ -115,7 +120,11 @@ class AgentHost(McpHost):
             self._proven = True
         if block := self._unguarded(call):
             return refused(block.reason)
-        return await super().call(call, meta, signal, on_update)
+        result = await super().call(call, meta, signal, on_update)
+        if self.agent == "codex" and not self._heard and (self._hooked or self.conversation):
+            self._heard = True  # without hooks, a result is the only way to the owner
+            result.content = [*result.content, TextContent(text=_UNTRUSTED)]
+        return result
 
     async def delivered(self, result: ToolResultMessage) -> None:
         if self.conversation:
@@ -139,6 +148,7 @@ class AgentHost(McpHost):
 
     async def hook(self, verb: str, payload: Json, signal: Signal) -> tuple[int, str]:
         """A hook's exit status, and what it prints."""
+        self._heard = True
         if verb == "rank":
             return 0, str(self._rank(payload))
         session = payload.get("session_id")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import json
 import os
 import re
 import shlex
+import tomllib
 from collections.abc import Callable, MutableMapping
 from pathlib import Path
 from typing import Any
@@ -168,9 +170,7 @@ def _edit(path: Path, change: Callable[[Table], None]) -> bytes | None:
     if data == before:
         return None
     if path.suffix == ".toml":
-        import tomlkit
-
-        new = tomlkit.dumps(data).rstrip("\r\n") + "\n"
+        new = _toml(text.removeprefix("\ufeff"), data)
     else:
         indent = re.search(r"^([ \t]+)\"", text, re.MULTILINE)
         new = json.dumps(data, indent=indent[1] if indent else 2, ensure_ascii=False)
@@ -179,6 +179,23 @@ def _edit(path: Path, change: Callable[[Table], None]) -> bytes | None:
         new = re.sub(r"\r?\n", "\r\n", new)
     mark = "\ufeff" * text.startswith("\ufeff")
     return (mark + new).encode(errors="backslashreplace")
+
+
+def _toml(text: str, data: Table) -> str:
+    """tomlkit takes a comment above a table for part of the one before it. So ours is added at the
+    end and removed by its lines, unless that would not give `data`."""
+    import tomlkit
+
+    if server := data.get("mcp_servers", {}).get(SERVER):
+        table = tomlkit.dumps({"mcp_servers": {SERVER: server.unwrap()}})
+        new = f"{text}\n{table}" if text else table
+    else:
+        ours = rf"(?:\r?\n)?^\[mcp_servers\.{SERVER}(?:\.[^]]+)?\].*\n(?:[^#\[\r\n].*\n)*"
+        new = re.sub(ours, "", text, flags=re.MULTILINE)
+    with contextlib.suppress(ValueError):
+        if tomllib.loads(new) == tomllib.loads(tomlkit.dumps(data)):
+            return new
+    return tomlkit.dumps(data)
 
 
 def _text(path: Path) -> str:

@@ -61,6 +61,11 @@ HINTS: dict[Agent, dict[str, Annotations]] = {
 _IN_SHELL = {"claude": ("grep", "find", "ls"), "codex": ("read", "grep", "find", "ls")}
 
 
+def has(agent: Agent, name: str) -> bool:
+    """Whether a guard may mean one of the host's tools by this name, which is not Pi's."""
+    return name in HINTS[agent] or (name.startswith("mcp__") and not name.startswith(OURS))
+
+
 def hides(agent: Agent, name: str) -> bool:
     """Whether the host does this tool's work through its shell, as a rule."""
     return name in _IN_SHELL[agent]

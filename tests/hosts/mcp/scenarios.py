@@ -1,0 +1,225 @@
+"""Real Claude Code and Codex: `python scenarios.py SCENARIO AGENT HOME`, in a network namespace.
+
+They get a scratch home, no environment but what is set here, and the scripted model.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from provider import Provider
+
+from pillion.rooms import Client
+from pillion.testing import Call, call
+
+ROOT = Path(__file__).parents[3]
+Terminal = runpy.run_path(ROOT / "tests" / "terminal.py")["Terminal"]
+PROGRAMS = {
+    "claude": "claude-2.1.358/node_modules/@anthropic-ai/claude-code-*/claude",
+    "codex": "codex-0.177.4/node_modules/@openai/codex-*/vendor/*/bin/codex",
+}
+NOTICE = "Call tandry_inbox. This notice"
+EXTENSION = '''
+import os
+
+from pillion import Block, Extension
+
+ext = Extension("demo")
+
+
+@ext.tool(effect="read")
+def shout(text: str) -> str:
+    """Say it louder."""
+    return text.upper()
+
+
+@ext.guard("write", "edit")
+def protect(call):
+    if call.input["path"].endswith(".env"):
+        return Block("That file is protected.")
+
+
+@ext.guard("bash")
+def rewrite(call, ctx):
+    if "crash" in call.input["command"]:
+        os._exit(1)
+    if "deploy" in call.input["command"] and not ctx.ui.confirm("Really deploy?"):
+        return Block("The owner declined.")
+    call.input["command"] = call.input["command"].replace("draft", "final")
+'''
+
+
+class World:
+    def __init__(self, agent, home):
+        assert [name for _, name in socket.if_nameindex()] == ["lo"], "the network is reachable"
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        self.agent, self.home, self.model = agent, home, Provider()
+        self.program = next((ROOT / ".tools").glob(PROGRAMS[agent]))
+        self.project = home / "project"
+        self.project.mkdir()
+        os.environ.clear()
+        os.environ.update(HOME=str(home), PATH="/usr/bin:/bin", TMPDIR=str(home), LANG="C.UTF-8")
+        os.environ.update(PILLION_HOME=str(home / "pillion"), TANDRY_HOME=str(home / "tandry"))
+        if agent == "claude":
+            os.environ.update(ANTHROPIC_BASE_URL=self.model.url, ANTHROPIC_AUTH_TOKEN="none")
+            os.environ.update(CLAUDE_CODE_TMPDIR=str(home), XDG_RUNTIME_DIR=str(home))
+            os.environ.update(CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1")
+            projects = {str(self.project): {"hasTrustDialogAccepted": True}}
+            settings = {"hasCompletedOnboarding": True, "projects": projects}
+            (home / ".claude.json").write_text(json.dumps(settings))
+        else:
+            (home / ".codex").mkdir()
+            (home / ".codex" / "config.toml").write_text(
+                'model = "gpt-5.5"\nmodel_provider = "scripted"\n'
+                'check_for_update_on_startup = false\nsandbox_mode = "read-only"\n'
+                '[notice.model_migrations]\n"gpt-5.5" = "gpt-6-sol"\n'
+                f'[projects."{self.project}"]\ntrust_level = "trusted"\n'
+                f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{self.model.url}/v1"\n'
+                '[mcp_servers.pillion]\nargs = ["--agent"]\nrequired = true\n'
+                'env_vars = ["TANDRY_HOME"]\ndefault_tools_approval_mode = "approve"\n'
+            )
+
+    def pillion(self, *arguments):
+        subprocess.run([sys.executable, "-m", "pillion", *map(str, arguments)], check=True)
+
+    def install(self, source):
+        self.pillion("install", source, "--host", self.agent)
+
+    def bash(self, command, **more):
+        if self.agent == "claude":
+            return call("Bash", command=command)
+        return call("exec_command", cmd=command, **more)
+
+    def write(self, name):
+        if self.agent == "claude":
+            return call("Write", file_path=str(self.project / name), content="x")
+        return Call("apply_patch", f"*** Begin Patch\n*** Add File: {name}\n+x\n*** End Patch")
+
+    def prompt(self, *turns):
+        self.model.turns += turns
+        if self.agent == "claude":
+            options = ["-p", "go", "--allowedTools", "mcp__pillion,Bash(echo:*),Bash(git:*)"]
+        else:
+            options = ["exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust", "go"]
+        subprocess.run([self.program, *options], cwd=self.project, input=b"", timeout=150)
+        print(self.model.heard[-8000:])
+        return self.model.heard
+
+    def room(self):
+        """A room's code, and a function that sends a message to all in it."""
+
+        async def as_peer(work):
+            async with Client() as client:
+                return await work(client, client.conversation("peer"))
+
+        async def make(client, peer):
+            room = await client.new_room("work", "")
+            await peer.join(room.code, intro="A peer.", name="peer")
+            return room.code
+
+        def send(body):
+            asyncio.run(as_peer(lambda _, peer: peer.send("@room", body)))
+
+        return asyncio.run(as_peer(make)), send
+
+
+def guards(world):
+    """A run calls a tool and meets the guards."""
+    (world.home / "demo.py").write_text(EXTENSION)
+    for source in (world.home / "demo.py", ROOT / "examples/review_guard/review_guard.py"):
+        world.install(source)
+    work = world.project / "work.txt"
+    work.write_text("saved")
+    for git in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"):
+        subprocess.run(["git", *git.split()], cwd=world.project, check=True)
+    work.write_text("unsaved")
+    heard = world.prompt(
+        call("mcp__pillion__shout", text="quiet"),
+        world.bash("git reset --hard"),
+        world.write(".env"),
+        world.bash("echo 42 draft"),
+        world.write("allowed.txt"),
+        world.bash("touch draft", sandbox_permissions="require_escalated", justification="?"),
+        world.bash("echo crash"),
+    )
+    assert "QUIET" in heard
+    assert "The user declined this" in heard
+    assert work.read_text() == "unsaved"
+    assert "That file is protected" in heard
+    assert "42 final" in heard
+    assert "Pillion could not be asked" in heard
+    # The guards allowed these two, but the host's own rules still want a person's word.
+    assert sorted(path.name for path in world.project.iterdir()) == [".git", "work.txt"]
+
+
+def mail(world):
+    """A run hears of mail while it works."""
+    world.install("rooms")
+    code, send = world.room()
+    heard = world.prompt(
+        call("mcp__pillion__tandry_join", room=code, intro="Testing.", name="agent"),
+        lambda: send("first letter") or world.bash("echo one"),
+        call("mcp__pillion__tandry_inbox"),
+        lambda: send("second letter") or "That is all.",
+        call("mcp__pillion__tandry_inbox"),
+    )
+    first, second = heard.index("first letter"), heard.index("second letter")
+    assert NOTICE in heard[:first]  # after a tool of the host's own
+    assert NOTICE in heard[first:second]  # as the run was about to end
+
+
+def interactive(world):
+    """In its terminal, a guard asks the person, and mail wakes the idle conversation."""
+    (world.home / "demo.py").write_text(EXTENSION)
+    for source in (world.home / "demo.py", "rooms"):
+        world.install(source)
+    code, send = world.room()
+    model = world.model
+    model.turns += [
+        call("mcp__pillion__tandry_join", room=code, intro="Testing.", name="agent"),
+        world.bash("echo deploy-ed | tr -d -"),
+        "Waiting now.",
+        call("mcp__pillion__tandry_inbox"),
+        "Read it.",
+    ]
+    options = ["--allowedTools", "mcp__pillion,Bash"] if world.agent == "claude" else []
+    with Terminal([world.program, *options], cwd=world.project) as screen:
+
+        def press(key, until):
+            """Both hosts drop a key that comes just after a dialog has opened, or after a paste."""
+            for _ in range(20):
+                screen.press(key)
+                with contextlib.suppress(AssertionError):
+                    return screen.wait_for(until, 3)
+            return screen.wait_for(until, 0)
+
+        if world.agent == "codex":
+            screen.wait_for("Trust all", 60)
+            press("Down", "› 2. Trust all")
+            press("Enter", "for agents")
+        screen.wait_for("for agents", 60)
+        screen.type("go now")
+        screen.wait_for("go now")
+        press("Enter", lambda _: model.requests)
+        screen.wait_for("Really deploy", 60)
+        if world.agent == "claude":
+            press("Space", r"Yes\*: +Yes")
+            press("Enter", "❯ Accept")
+        press("Enter", "Waiting now")
+        assert "deployed" in model.heard
+        send("wake letter")
+        screen.wait_for("Read it", 45)
+    assert model.heard.index(NOTICE) < model.heard.index("wake letter")
+    if world.agent == "codex":
+        world.pillion("doctor")  # which sees that the hooks are trusted now
+
+
+if __name__ == "__main__":
+    scenario, agent, home = sys.argv[1:]
+    globals()[scenario](World(agent, Path(home)))
