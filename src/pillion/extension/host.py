@@ -147,7 +147,7 @@ class Host:
     # Display
 
     async def notify(self, message: str, level: Level) -> None:
-        log.info("%s", message)
+        log.log(logging.getLevelNamesMapping()[level.upper()], "%s", message)
 
     async def set_status(self, key: str, text: RenderableType | None) -> None:
         pass

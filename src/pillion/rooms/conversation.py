@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 from pillion.errors import Failure, UsageError
 from pillion.rooms.account import Membership, Saved
 from pillion.rooms.link import Link
+from pillion.rooms.privacy import check_reply, in_confidence
 from pillion.rooms.protocol import (
     CONVERSATION,
     EVERYONE,
@@ -35,8 +37,6 @@ from pillion.rooms.transport import Headers, Transport, parse
 from pillion.rooms.view import RoomView
 from pillion.rooms.wake import summarize
 from pillion.rooms.workspace import workspace_of
-
-LATELY_PAGES = 10
 
 
 class Conversation(RoomView):
@@ -157,7 +157,7 @@ class Conversation(RoomView):
         headers = self._headers()
         addresses = [to] if isinstance(to, str) else list(to)
         if reply_to and (dm or addresses == [EVERYONE]):
-            _check_reply(await self.message(reply_to), addresses, bool(dm))
+            check_reply(await self.message(reply_to), addresses, bool(dm))
         pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
         fields = {
             "to": EVERYONE if addresses == [EVERYONE] else addresses,
@@ -187,20 +187,9 @@ class Conversation(RoomView):
             raise
 
     async def _in_confidence(self, addresses: list[str]) -> bool:
-        """Whether a message to these members may be the answer to a DM."""
-        if not addresses or addresses == [EVERYONE] or not (me := self.membership):
-            return False
-        named, before = set(addresses), None
-        for _ in range(LATELY_PAGES):
-            page = await self.history(before, view="correspondence")
-            theirs = [each for each in page.messages if named & {each.sender, *each.to}]
-            kinds = {(each.sender == me.member, each.visibility) for each in theirs}
-            if (False, "dm") in kinds:
-                return True
-            # Once it has written to them in public, an older DM is not what it answers.
-            if (True, "room") in kinds or (before := page.next_before) is None:
-                break
-        return False
+        pages = functools.partial(self.history, view="correspondence")
+        me = self.membership
+        return me is not None and await in_confidence(pages, me.member, addresses)
 
     async def wait_for_reply(self, sent: Sent, timeout: float | None = None) -> Message | None:
         """The first reply to a message from someone else, or None after `timeout` seconds.
@@ -284,19 +273,3 @@ class Conversation(RoomView):
         if self._saved:
             self._saved.write(membership.model_dump(by_alias=True))
         self._membership = membership
-
-
-def _check_reply(original: Message, addresses: list[str], dm: bool) -> None:
-    """Refuse a reply that the whole room could read although it is meant to be private."""
-    if original.visibility == "dm" and addresses == [EVERYONE]:
-        raise failure(
-            "invalid_input",
-            "A reply to a DM is private, so it cannot go to the whole room. Nothing was sent.",
-            recovery="Name nobody, to answer those in the DM, or send it as a new message.",
-        )
-    if original.visibility != "dm" and dm:
-        raise failure(
-            "invalid_input",
-            "A reply to a room message is public, so it cannot be a DM. Nothing was sent.",
-            recovery="Send the DM without replying to that message, or reply in public.",
-        )
