@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from pillion.hub import Settings, serve
+from pillion.hub import Settings, accounts, serve
+from pillion.hub.database import open_store
 
 STRICT = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("strict.py"))))
 
@@ -144,10 +145,12 @@ def served(command):
 
 
 @pytest.fixture
-async def ada(served, admin, session, strict):
-    """An account on a Hub in a process of its own, which starts while the token is made."""
-    (process, url), token = await asyncio.gather(served(), admin("token", "ada"))
-    account = strict.Caller(session, url, {"Authorization": f"Bearer {token.strip()}"})
+async def ada(served, db, session, strict):
+    """An account on a Hub in a process of its own."""
+    async with open_store(db) as store:
+        token = await store.write(lambda tx: accounts.token_for(tx, "ada", "Token"))
+    process, url = await served()
+    account = strict.Caller(session, url, {"Authorization": f"Bearer {token}"})
     account.process = process
     return account
 

@@ -118,8 +118,8 @@ async def test_a_backup_under_load_restores_whole_and_reuses_no_seq(
 
 
 @on_sqlite
-async def test_a_backup_that_is_served_as_it_is_reuses_no_seq_either(w, node, admin, tmp_path):
-    await admin("backup", file := tmp_path / "backup.db")
+async def test_a_backup_that_is_served_as_it_is_reuses_no_seq_either(w, node, db, tmp_path):
+    await transfer.backup(db, file := tmp_path / "backup.db")
     lost = await w.a.send([w.b])
     hub = await node(shutil.copy(file, tmp_path / "copy.db"))
     assert (await w.a.at(hub.url).send([w.b]))["seq"] > lost["seq"]
@@ -132,6 +132,24 @@ async def test_the_commands_restore_and_skip_ahead(w, node, admin, postgres, clo
     restored = await w.a.at((await node(url)).url).send([w.b])
     await admin("skip-ahead")
     assert 4 < restored["seq"] < (await w.a.send([w.b]))["seq"]
+
+
+@on_sqlite
+async def test_a_node_that_is_up_during_a_restore_reuses_no_seq(
+    w, db, node, postgres, closing, strict, tmp_path
+):
+    await transfer.backup(db, file := tmp_path / "backup.db")
+    lost, sent = await w.a.send([w.b]), None
+    sender = w.a.at((await node(url := closing(postgres.database()))).url)
+    restoring = asyncio.create_task(transfer.restore(file, url))
+    while sent is None:
+        finished = restoring.done()
+        try:
+            sent = await sender.send([w.b])
+        except strict.Refused as error:
+            assert error.code == "not_logged_in" and not finished
+    await restoring
+    assert sent["seq"] > lost["seq"]
 
 
 async def test_no_backup_or_restore_overwrites_anything(w, db, tmp_path):
@@ -176,7 +194,8 @@ async def test_moving_to_postgres_keeps_every_row_of_every_table(
 
 
 @on_sqlite
-async def test_after_a_move_commands_refuse_the_old_file(admin, postgres, closing):
+async def test_commands_refuse_a_file_that_is_absent_or_has_moved(admin, postgres, closing):
+    assert "no Hub's database" in await admin("link", "ada", ok=False)
     await admin("token", "ada")
     await admin("move", url := closing(postgres.database()))
     assert "has moved" in await admin("disable", "ada", ok=False)

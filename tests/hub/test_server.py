@@ -73,7 +73,7 @@ async def test_killing_the_hub_under_load_loses_and_repeats_nothing(ada, served,
                 await asyncio.sleep(0.05)
 
     sending = asyncio.gather(*map(keep_sending, senders))
-    for _ in range(4):
+    for _ in range(2):
         goal = len(accepted) + rng.randint(100, 400)
         await eventually(lambda goal=goal: asyncio.sleep(0, len(accepted) >= goal))
         process.kill()

@@ -73,7 +73,7 @@ def token(handle: str, label: str, db: str | None) -> None:
 def link(handle: str, admin: bool, db: str | None) -> None:
     """Print a one-time link with which HANDLE sets a password."""
     site = Settings.from_env().url or f"http://127.0.0.1:{PORT}"
-    path = _run(db, lambda tx: passes.for_recovery(tx, handle, admin), create=True)
+    path = _run(db, lambda tx: passes.for_recovery(tx, handle, admin))
     click.echo(site.rstrip("/") + path)
 
 

@@ -38,8 +38,9 @@ async def restore(file: Path, db: Db) -> None:
         _copy(file, copy := Path(scratch, "hub.db"))  # opening it as a store may migrate it
         with sole_server(db):
             async with open_store(copy) as source, open_store(db) as target:
-                await target.load(_as_backup(source))
-                await target.write(resume)
+                # First, since nodes may be up already, and serve the rows as soon as they commit.
+                await source.write(_go_live)
+                await target.load(source.dump())
 
 
 async def move(db: Db, destination: Db) -> None:
@@ -57,8 +58,12 @@ async def resume(tx: Tx) -> None:
     """Make a database fit to serve. A backup is, once it has skipped ahead, however it got here."""
     await refuse_if_moved(tx)
     if await fact(tx, "standing") == "backup":
-        await skip_ahead(tx)
-        await set_fact(tx, "standing", "live")
+        await _go_live(tx)
+
+
+async def _go_live(tx: Tx) -> None:
+    await skip_ahead(tx)
+    await set_fact(tx, "standing", "live")
 
 
 async def refuse_if_moved(tx: Tx) -> None:
