@@ -44,10 +44,11 @@ async def main(directory: Path, run_id: str) -> None:
 
 
 async def _sign_in(tx: Tx) -> str:
-    """A new token in place of the last run's. The account is the same, whatever $USER says now."""
+    """A token in place of the last run's. The account is the same, whatever $USER says now."""
     handle = await fact(tx, "owner") or _user_handle()
     await set_fact(tx, "owner", handle)
-    await accounts.revoke(tx, "label = ?1", LABEL)
+    # An open tab may have offered its cookie to whoever took the last run's port.
+    await accounts.revoke(tx, "label = ?1 OR id IN (SELECT device FROM sessions)", LABEL)
     return await accounts.token_for(tx, handle, LABEL)
 
 

@@ -16,6 +16,8 @@ RESERVED = frozenset(
 )
 LOGIN_SECONDS = 600
 PENDING_LOGINS = 1000
+PENDING_FROM_ONE_ADDRESS = 50
+"""Anyone may start a login, so without this one stranger could shut out all the others."""
 
 
 def new_code() -> str:
@@ -142,7 +144,9 @@ async def decide_login(tx: Tx, user_code: str, handle: str | None) -> None:
 async def login_start(call: Call, _: inputs.Input) -> Json:
     tx, user_code, device_code = call.tx, new_code(), secrets.token_urlsafe(32)
     await tx.write("DELETE FROM logins WHERE expires_at <= ?1", call.now)
-    if await tx.one("SELECT 1 FROM logins LIMIT 1 OFFSET ?1", PENDING_LOGINS - 1):
+    sql = "SELECT count(*), count(CASE WHEN address = ?1 THEN 1 END) FROM logins"
+    [waiting] = await tx.all(sql, call.claims.address)
+    if waiting[0] >= PENDING_LOGINS or waiting[1] >= PENDING_FROM_ONE_ADDRESS:
         raise failure("rate_limited", "Too many logins are waiting.", retryAfterSeconds=60)
     await tx.write(
         "INSERT INTO logins VALUES (?1, ?2, 'pending', NULL, ?3, ?4, NULL)",

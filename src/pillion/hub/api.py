@@ -7,7 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
-from ipaddress import ip_address
+from ipaddress import IPv6Address, IPv6Network, ip_address
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -219,12 +219,14 @@ class Api:
 
 def address(request: web.Request, settings: Settings) -> str:
     """Where a request is from. A Hub with a public URL believes a proxy on a private network."""
-    peer = request.remote or ""
-    with contextlib.suppress(ValueError):
-        if settings.url and ip_address(peer).is_private:
-            hops = ",".join(request.headers.getall("X-Forwarded-For", ()))
-            return str(ip_address(hops.rpartition(",")[2].strip().partition("%")[0]))
-    return peer
+    peer = ip_address(request.remote or "0.0.0.0")
+    if settings.url and peer.is_private:
+        hops = ",".join(request.headers.getall("X-Forwarded-For", ()))
+        with contextlib.suppress(ValueError):
+            peer = ip_address(hops.rpartition(",")[2].strip())
+    if isinstance(peer, IPv6Address):  # one machine can use any address of its network
+        return str(peer.ipv4_mapped or IPv6Network((int(peer), 64), strict=False))
+    return str(peer)
 
 
 def _check_version(request: web.Request) -> None:

@@ -57,7 +57,7 @@ class Visitor:
         return await self.post("/login", handle=handle, password=password, **form)
 
     async def is_signed_in(self):
-        return (await self.get("/account")).status == 200
+        return (await self.get("/")).to.endswith("/rooms")
 
     async def invite(self, **form):
         return re.search(

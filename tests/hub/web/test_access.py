@@ -36,6 +36,7 @@ PAGES = {
     "POST /local-link": (set(), {"token": "{token}"}),
     "POST /oidc/start": (set(), {}),  # this Hub has no provider: see test_oidc.py
     "GET /oidc/back": (set(), {}),
+    "GET /live": (PEOPLE, {}),
     "GET /account": (PEOPLE, {}),
     "POST /account/revoke": (PEOPLE, {"id": "d_unknown"}),
     "POST /account/password": (PEOPLE, {"current": "{password}", "password": "{password}"}),
@@ -117,6 +118,7 @@ async def scene(site, strict):
     client = await w.visitor().request("POST", "/oauth/register", json=app)
 
     async def scene():
+        await w.sql("DELETE FROM logins")  # or too many would be waiting
         room = await w.ada.new_room()
         members = zip((w.ada, w.bob, w.cyd, dan), "abcd", strict=True)
         _, b, c, d = [await each.join(room, name, conversation="mine") for each, name in members]

@@ -6,6 +6,8 @@ import re
 import sys
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
 from pillion.rooms.local import LocalHub
@@ -59,6 +61,7 @@ async def test_from_set_up_to_waking_a_real_pi_and_revoking_it(command, browser,
     await enter(page, "ada", "Sign in")
     await expect(page.locator(".big-code")).to_have_text(code)
     await page.get_by_role("button", name="Approve").click()
+    await expect(page.locator("#devices")).to_contain_text("Tandry on")  # once it has polled
     await page.get_by_role("link", name="Rooms").click()
     await page.get_by_label("Name").fill("Shop")
     await page.get_by_role("button", name="Create room").click()
@@ -148,7 +151,9 @@ async def test_the_composer_keeps_a_reply_private_and_resends_a_lost_answer_once
     assert await w.c.bodies("history") == []
 
 
-async def test_room_open_signs_in_to_the_private_hub_once(browser, stack, tmp_path):
+async def test_room_open_signs_in_to_the_private_hub_once_and_no_other_port_learns_the_session(
+    browser, stack, tmp_path
+):
     stack.callback(LocalHub().stop)
     opened = tmp_path / "opened"
     opener = f"{sys.executable} -c \"import sys; open(r'{opened}', 'w').write(sys.argv[1])\" %s"
@@ -163,7 +168,28 @@ async def test_room_open_signs_in_to_the_private_hub_once(browser, stack, tmp_pa
     page, other = await browser(), await browser()
     await page.goto(opened.read_text())
     await expect(page.get_by_text("No rooms yet")).to_be_visible()
+    await page.get_by_label("Name").fill("Mine")
+    await page.get_by_role("button", name="Create room").click()
+    await page.get_by_label("Message", exact=True).press_sequentially("**Noted**\n")
+    await expect(page.locator(".message strong")).to_have_text("Noted")
+    room, overheard = page.url, []
+
+    async def neighbour(request):
+        overheard.append({"Cookie", "Referer"} & set(request.headers))
+        return web.Response(text="Hello", content_type="text/html")
+
+    server = await stack.enter_async_context(RawTestServer(neighbour))
+    await page.evaluate("url => location.assign(url)", url := str(server.make_url("/rooms")))
+    await page.wait_for_url(url)
+    assert overheard[0] == set()
+    await page.goto(room)
+    await expect(page.locator(".message strong")).to_have_text("Noted")
+
     await other.goto(link)
     await expect(other.get_by_role("alert")).to_contain_text("has been used")
     await other.get_by_role("link", name="Sign in").click()
     await expect(other.get_by_text("pillion room open")).to_be_visible()
+
+    await asyncio.to_thread(LocalHub().stop)
+    await page.goto(re.sub("http://[^/]+", (await LocalHub().address())[0], room))
+    await expect(page.get_by_text("pillion room open")).to_be_visible()

@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 
 from pillion.hub import serve
+from pillion.hub.web import markdown
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -72,6 +73,10 @@ async def test_members_text_stays_text_on_every_page(w):
                     assert attributes["href"].startswith("https://x.invalid")
                 elif tag == "a":
                     assert re.match("$|#main|/$|/(rooms|people|account)", attributes["href"])
+
+
+def test_text_cannot_be_drawn_backwards():
+    assert "\u202e" not in markdown.html("`\u202ehs.a` &#x202e;gnp.exe")
 
 
 async def test_markdown_links_and_mentions_are_drawn(w):
@@ -219,6 +224,30 @@ async def test_a_watcher_hears_changes_and_is_closed_when_its_right_ends(w, hear
     assert await closed(sockets[2])
     await ada.post(f"{w.here}/delete", sure="on")
     assert await closed(sockets[0])
+
+
+async def test_an_accounts_socket_hears_of_its_own_rooms_and_devices_only(w, heard):
+    bob = await w.person("bob")
+    socket = await bob.watch("")
+    assert await heard(socket) == "changed"
+    other = await w.ada.new_room()
+    await w.hub.token("ada")
+    await w.b("read", upTo=(await w.a.send([w.b]))["seq"])
+    await socket.send_str("ping")
+    assert await heard(socket) == "pong"
+    for change in (
+        w.bob.new_room,
+        lambda: w.bob.join(other),
+        lambda: w.ada("update_room", room=other["id"], name="Renamed"),
+        lambda: w.ada("delete_room", room=other["id"]),
+        lambda: w.b("leave"),
+        lambda: w.hub.token("bob"),
+        lambda: w.bob("logout"),
+    ):
+        await change()
+        assert await heard(socket) == "changed"
+    await bob.post("/logout")
+    assert await heard(socket) == aiohttp.WSCloseCode.POLICY_VIOLATION
 
 
 async def test_fetching_a_page_does_not_make_it_fetch_again(w, heard):

@@ -70,6 +70,16 @@ async def test_a_new_password_signs_other_browsers_out_and_leaves_agents_in(w):
     assert not await ada.is_signed_in()
 
 
+async def test_signing_in_again_replaces_this_browsers_session(w):
+    ada = await w.person("ada")
+    before = ada.having()
+    assert (await ada.accept(await w.link("ada"))).to == "/rooms"  # which ends the old one itself
+    assert await ada.is_signed_in() and not await before.is_signed_in()
+    before = ada.having()
+    assert (await ada.accept(await w.link("bob"))).to == "/rooms"
+    assert not await before.is_signed_in()
+
+
 async def test_signing_in_returns_to_a_page_of_this_site_only(w):
     await w.person("ada")
     ada = w.visitor()
@@ -104,6 +114,19 @@ async def test_guesses_at_a_password_are_throttled_even_when_made_at_once(site):
     assert known.text == unknown.text
 
 
+async def test_a_guesser_cannot_pass_for_many_by_changing_its_address(site):
+    w = await site(url="https://hub.invalid", password_guesses=1)
+    for hops, status in [
+        ("2001:db8::1", 403),
+        ("2001:db8::2", 429),
+        ("2001:db8:0:1::1", 403),
+        ("192.0.2.1", 403),
+        ("192.0.2.9, ::ffff:192.0.2.1", 429),
+    ]:
+        guesser = w.visitor().having(**{"X-Forwarded-For": hops})
+        assert (await guesser.login("ada")).status == status, hops
+
+
 async def test_guesses_at_links_and_codes_are_throttled(site):
     w = await site(password_guesses=2, code_guesses_per_hour=2)
     eve, right = await w.person("eve"), (await w.nobody("login_start"))["userCode"]
@@ -115,6 +138,14 @@ async def test_guesses_at_links_and_codes_are_throttled(site):
         statuses = [(await guess(text)).status for text in ("AAAA-AAAA", "BBBB-BBBB", secret)]
         assert statuses[0] == statuses[1] != 429 == statuses[2]
     assert (await eve.post("/device", user_code=right, answer="approve")).status == 429
+
+
+async def test_one_address_cannot_use_up_everyones_logins(site):
+    w = await site(url="https://hub.invalid")
+    one, other = (w.nobody.having(x_forwarded_for=f"192.0.2.{n}") for n in (1, 2))
+    await asyncio.gather(*(one("login_start") for _ in range(50)))
+    assert await one.refused("login_start") == "rate_limited"
+    assert await other("login_start")
 
 
 async def test_a_login_is_shown_and_then_approved_or_denied(w):
@@ -140,6 +171,14 @@ async def test_malformed_requests_get_a_plain_refusal(w):
         assert (await ada.request("GET", f"{w.here}?{query}")).status < 500
     assert (await ada.get("/static/..%2Fvisit.py")).status == 404
     assert (await ada.get("/rooms/r_00000000")).status == 404
+
+
+async def test_a_browser_gets_a_page_for_an_address_that_has_none(w):
+    ada = (await w.person("ada")).having(Accept="text/html")
+    for path in ("/nowhere", "/rooms/typo", "/people/invite"):
+        page = await ada.get(path)
+        assert page.status == 404 and "Back to the Hub" in page.text
+        assert "Content-Security-Policy" in page.headers
 
 
 def test_a_hub_starts_without_what_only_pages_need(tmp_path):

@@ -19,4 +19,5 @@ def attach(app: web.Application, hub: Hub) -> None:
     live.attach(app)
     for part in (entry, oidc, account, people, rooms, messages, live):
         app.add_routes(part.routes)
-    app.router.add_get("/static/{name}", routing.static)
+    app.add_routes(routing.everywhere("GET", "/static/{name}", routing.static))
+    app.middlewares.append(routing.unknown_pages)

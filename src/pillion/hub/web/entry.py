@@ -40,13 +40,13 @@ async def login(visit: Visit) -> web.Response:
     handle = accounts.plain_handle(visit.form["handle"])
     checked = await check_password(visit, handle, visit.form["password"])
 
-    async def begin(tx: Tx) -> str:
+    async def whom(tx: Tx) -> str:
         latest = await tx.one(_PASSWORD, handle)
         if latest is None or latest["password_hash"] != checked["password_hash"]:
             raise failure("forbidden", _WRONG)  # it changed while it was being checked
-        return await visit.begin_session(tx, checked["account"])
+        return str(checked["account"])
 
-    return await visit.signed_in(await visit.store.write(begin), visit.form["next"])
+    return await visit.sign_in(whom, visit.form["next"])
 
 
 async def check_password(visit: Visit, handle: str, password: str, wrong: str = _WRONG) -> Row:
@@ -84,11 +84,10 @@ async def open_link(visit: Visit) -> web.Response:
     if link["kind"] != "local":
         return await visit.page("welcome.html", link=link)
 
-    async def begin(tx: Tx) -> str:
-        spent = await passes.spend(tx, visit.form["link"])
-        return await visit.begin_session(tx, spent["account"])
+    async def whom(tx: Tx) -> str:
+        return str((await passes.spend(tx, visit.form["link"]))["account"])
 
-    return await visit.signed_in(await visit.store.write(begin))
+    return await visit.sign_in(whom, hide=True)
 
 
 async def check_link(visit: Visit) -> Row:
@@ -136,9 +135,9 @@ async def admit(
             "admin = people.admin | excluded.admin, password_hash = ?3, identity_hash = ?4",
             *(account, spent["admin"], password, identity),
         )
-        return await visit.begin_session(tx, account)
+        return str(account)
 
-    return await visit.signed_in(await visit.store.write(enrol))
+    return await visit.sign_in(enrol)
 
 
 async def require_free(tx: Tx, handle: str, link: Row) -> None:

@@ -1,4 +1,4 @@
-"""The socket that tells a room's page to fetch itself again. It never carries a message."""
+"""The socket that tells a page to fetch itself again. It never carries a message."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import contextlib
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from pillion.errors import Failure
-from pillion.hub.store import Changed, Deleted, Event, Missed, Posted, Revoked
+from pillion.hub.store import Changed, Deleted, Event, Gained, Missed, Posted, Revoked
 from pillion.hub.web.routing import ROOM, Routes
 from pillion.hub.web.visit import Visit
 from pillion.rooms.protocol import failure
@@ -17,6 +17,8 @@ routes = Routes()
 
 
 class Watcher:
+    """Of a room."""
+
     def __init__(self, visit: Visit) -> None:
         self._visit, self._account = visit, visit.me.account
         self.ws = web.WebSocketResponse(
@@ -45,13 +47,20 @@ class Watcher:
                 return
         self._woken.set()
 
+    async def look(self) -> bool:
+        """Whether the page has changed. This raises if the person may no longer see it."""
+        changed, self._changed = self._changed, False
+        await self.require_access()
+        return changed
+
+    async def require_access(self) -> None:
+        await self._visit.call("history", before=0, view="room")  # the cheapest for an observer
+
     async def tell(self) -> None:
         try:
             while True:
                 self._woken.clear()
-                changed, self._changed = self._changed, False
-                await _require_access(self._visit)
-                if changed:
+                if await self.look():
                     await self.ws.send_str("changed")
                 await self._woken.wait()
         except Failure as error:
@@ -59,6 +68,30 @@ class Watcher:
             await asyncio.shield(self.ws.close(code=code))
         except OSError:
             pass
+
+
+class ListWatcher(Watcher):
+    """Of an account's lists of rooms and devices."""
+
+    _rooms: frozenset[str] = frozenset()
+    _lists: object = None
+
+    def hear(self, event: Event) -> None:
+        match event:
+            case Gained(account) if account == self._account:
+                self._woken.set()
+            case Changed(room) | Deleted(room) if room in self._rooms:
+                self._woken.set()
+            case Revoked() | Missed():
+                self._woken.set()
+
+    async def look(self) -> bool:
+        rooms = (await self._visit.call("status"))["rooms"]
+        known, self._rooms = self._rooms, frozenset(room["id"] for room in rooms)
+        if self._rooms - known:
+            self._woken.set()  # a new room's events were not heeded until now
+        seen, self._lists = self._lists, (rooms, await self._visit.call("devices"))
+        return seen != self._lists
 
 
 _WATCHERS = web.AppKey("watchers", set[Watcher])
@@ -73,11 +106,16 @@ def attach(app: web.Application) -> None:
     app.on_shutdown.append(close)
 
 
+@routes.get("/live")
 @routes.get(f"{ROOM}/live")
 async def live(visit: Visit) -> web.StreamResponse:
     visit.require_own_origin()
-    await _require_access(visit)
-    watcher, watchers = Watcher(visit), visit.request.app[_WATCHERS]
+    watcher, watchers = (
+        (Watcher if visit.room else ListWatcher)(visit),
+        visit.request.app[_WATCHERS],
+    )
+    if visit.room:
+        await watcher.require_access()
     if not (ws := watcher.ws).can_prepare(visit.request):
         raise failure("invalid_input", "This needs a WebSocket upgrade.")
     try:
@@ -95,7 +133,3 @@ async def live(visit: Visit) -> web.StreamResponse:
             watchers.discard(watcher)
             telling.cancel()
     return ws
-
-
-async def _require_access(visit: Visit) -> None:
-    await visit.call("history", before=0, view="room")  # the cheapest that an observer can ask

@@ -35,7 +35,7 @@ class _Parser(MarkdownIt):
 _parser, _without_tables = _Parser(), _Parser("table")
 
 
-@functools.lru_cache(256)  # a live page asks for the same messages at each change
+@functools.lru_cache(512)  # a live page asks for up to 300 messages again at each change
 def html(text: str) -> str:
     tokens = _parse(text)
     for token in tokens:
@@ -44,7 +44,8 @@ def html(text: str) -> str:
         for child in token.children or ():
             if child.type == "link_open":
                 child.attrs.update(rel="nofollow noopener noreferrer", target="_blank")
-    return str(_parser.renderer.render(tokens, _parser.options, {}))
+    page = _parser.renderer.render(tokens, _parser.options, {})
+    return re.sub("[\u202d\u202e]", "\ufffd", page)  # these would draw a link or command backwards
 
 
 def mentions(text: str) -> list[str]:

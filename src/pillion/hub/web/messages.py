@@ -85,9 +85,7 @@ async def thread_page(visit: Visit) -> web.Response:
     # What is written under a thread answers it, so that a private one stays private.
     others = [each for each in messages if not (each.owned and each.from_host == WEBSITE)]
     visit.query.setdefault("reply", (others or messages)[-1].id)
-    return await _show(
-        visit, messages, view="thread", again=visit.root + visit.request.path, cut=cut
-    )
+    return await _show(visit, messages, view="thread", again=visit.root + visit.path, cut=cut)
 
 
 async def _thread(visit: Visit, id: str) -> list[Message]:

@@ -34,7 +34,9 @@ async def start(visit: Visit) -> web.Response:
     _require_provider(visit)
     from pillion.hub.web.provider import Provider
 
-    form, flow = visit.form, {"next": visit.form["next"][:1000]}
+    form, flow = visit.form, {"next": visit.form["next"]}
+    if len(urlencode(flow, errors="replace")) > 1750:  # whole or not at all: a cookie holds 4 KiB
+        flow = {}
     if form["connect"]:
         flow["connect"] = visit.me.account
     elif form["link"]:
@@ -75,14 +77,14 @@ async def back(visit: Visit) -> web.Response:
 
 
 async def _sign_in(visit: Visit, identity: bytes, then: str) -> web.Response:
-    async def begin(tx: Tx) -> str:
+    async def whom(tx: Tx) -> str:
         found = await tx.one("SELECT account FROM people WHERE identity_hash = ?1", identity)
         if found is None:
             recovery = "Ask for an invitation, or sign in with a password and connect it."
             raise failure("forbidden", "No account here has that identity.", recovery=recovery)
-        return await visit.begin_session(tx, found[0])
+        return str(found[0])
 
-    return await visit.signed_in(await visit.store.write(begin), then)
+    return await visit.sign_in(whom, then)
 
 
 async def _connect(visit: Visit, account: str, identity: bytes) -> web.Response:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from pillion.errors import Failure
-from pillion.hub.web.visit import Visit, explain
+from pillion.hub.web.visit import NOOK, Visit, explain
 from pillion.rooms.protocol import ERRORS, ROOM_ID, failure
 
 log = logging.getLogger("pillion.hub")
@@ -51,25 +53,43 @@ class Routes(list[web.RouteDef]):
 
     def _add(self, method: str, path: str, who: Who, form: Page | None) -> Callable[[P], P]:
         def add(page: P) -> P:
-            async def handle(request: web.Request) -> web.StreamResponse:
-                visit = Visit(request)
-                try:
-                    response = await _serve(visit, page, who, form)
-                except Failure as error:
-                    response = await _refuse(visit, error)
-                except Exception:
-                    log.exception("A page failed.")
-                    response = await _refuse(
-                        visit, failure("unavailable", "Its log has the cause.")
-                    )
-                if not response.prepared:
-                    response.headers.update(HEADERS)
-                return response
-
-            self.append(web.route(method, path, handle))
+            self.extend(everywhere(method, path, partial(_handle, page, who, form)))
             return page
 
         return add
+
+
+def everywhere(method: str, path: str, handler: Handler) -> list[web.RouteDef]:
+    """A route, and the same in any nook."""
+    return [web.route(method, start + path, handler) for start in ("", "/{nook:" + NOOK + "}")]
+
+
+@web.middleware
+async def unknown_pages(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A browser gets a page for a path that has none, such as the address of a form."""
+    if request.match_info.http_exception and "text/html" in request.headers.get("Accept", ""):
+        return await _handle(_no_page, "anyone", None, request)
+    return await handler(request)
+
+
+async def _no_page(visit: Visit) -> web.Response:
+    return await _error_page(visit, 404, "This Hub has no page at that address.")
+
+
+async def _handle(
+    page: Page, who: Who, form: Page | None, request: web.Request
+) -> web.StreamResponse:
+    visit = Visit(request)
+    try:
+        response = await _serve(visit, page, who, form)
+    except Failure as error:
+        response = await _refuse(visit, error)
+    except Exception:
+        log.exception("A page failed.")
+        response = await _refuse(visit, failure("unavailable", "Its log has the cause."))
+    if not response.prepared:
+        response.headers.update(HEADERS)
+    return response
 
 
 async def _serve(visit: Visit, page: Page, who: Who, form: Page | None) -> web.StreamResponse:
@@ -98,11 +118,16 @@ async def _refuse(visit: Visit, error: Failure) -> web.Response:
     if wants_json(visit):
         return web.json_response({"error": explain(error)}, status=status)
     if error.code == "not_logged_in":
-        back = {"next": visit.request.raw_path} if visit.request.method == "GET" else {}
+        here = f"{visit.path}?{visit.request.rel_url.raw_query_string}".removesuffix("?")
+        back = {"next": here} if visit.request.method == "GET" else {}
         return visit.redirect("/login", **back)
+    return await _error_page(visit, status, explain(error))
+
+
+async def _error_page(visit: Visit, status: int, explanation: str) -> web.Response:
     visit.refusal = None
     heading = _HEADINGS.get(status, "That did not work")
-    response = await visit.page("error.html", heading=heading, explanation=explain(error))
+    response = await visit.page("error.html", heading=heading, explanation=explanation)
     response.set_status(status)
     return response
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import secrets
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from aiohttp import web
 from yarl import URL
 
 from pillion.errors import Failure
-from pillion.hub import throttle
+from pillion.hub import accounts, throttle
 from pillion.hub.api import address
 from pillion.hub.call import Json, digest
 from pillion.hub.store import Job, T, Tx, fact
@@ -39,6 +40,8 @@ _DONE = {
     "saved": "Saved.",
     "deleted": "The room is deleted.",
 }
+NOOK = "~[A-Za-z0-9_-]{22}"
+"""A secret start for paths. Browsers send a cookie to every port, but only under its own path."""
 _is_local_path = re.compile(r"/(?!/)[!-\[\]-~]*").fullmatch
 
 
@@ -66,8 +69,9 @@ class Visit:
         self.request, self.hub = request, request.app[HUB]
         self.store = self.hub.store
         self.site = (self.hub.settings.url or f"http://{request.host}").rstrip("/")
-        self.root = URL(self.hub.settings.url or "").raw_path.rstrip("/")
-        """What a proxy takes off the front of each path."""
+        nook = re.match(f"/{NOOK}(?=/)", request.rel_url.raw_path)
+        self._nook = nook[0] if nook else ""
+        self.path = request.rel_url.raw_path.removeprefix(self._nook)
         self.address = address(request, self.hub.settings)
         self.query, self.form = Fields(), Fields()
         self.person: Person | None = None
@@ -96,6 +100,11 @@ class Visit:
                 raise failure("limit_reached", "That is too long to send.") from None
             except (web.RequestPayloadError, ConnectionError):
                 raise failure("invalid_input", "The form did not arrive whole.") from None
+
+    @property
+    def root(self) -> str:
+        """What the browser has before `path`. A proxy takes off the public URL's part."""
+        return URL(self.hub.settings.url or "").raw_path.rstrip("/") + self._nook
 
     @property
     def me(self) -> Person:
@@ -153,11 +162,14 @@ class Visit:
     def cookie(self, name: str) -> str:
         return self.request.cookies.get(self._cookie_name(name), "")
 
-    def set_cookie(self, response: web.StreamResponse, name: str, value: str, seconds: int) -> None:
+    def set_cookie(
+        self, response: web.StreamResponse, name: str, value: str, seconds: int | None
+    ) -> None:
         response.set_cookie(
             self._cookie_name(name),
             value,
             max_age=seconds,
+            path=f"{self._nook}/",
             httponly=True,
             samesite="Lax",
             secure=self._secure,
@@ -167,14 +179,23 @@ class Visit:
         # Cookies ignore ports, so two Hubs on one machine would otherwise share one.
         return f"{'__Host-' * self._secure}{name}-{self._hub_id[-8:]}"
 
-    async def begin_session(self, tx: Tx, account: str) -> str:
-        return await sessions.begin(tx, account, self.request.headers.get("User-Agent", ""))
+    async def sign_in(self, whom: Job[str], then: str = "", *, hide: bool = False) -> web.Response:
+        """Replace this browser's session with one of the account that `whom` gives.
 
-    async def signed_in(self, cookie: str, then: str = "") -> web.Response:
-        if self.person:
-            await self.call("logout")
+        Args:
+            hide: Keep it in a new nook, from the servers that others run on the same host.
+        """
+
+        async def begin(tx: Tx) -> str:
+            account = await whom(tx)
+            if self.person:
+                await accounts.revoke(tx, "id = ?1", self.person.device)
+            return await sessions.begin(tx, account, self.request.headers.get("User-Agent", ""))
+
+        cookie = await self.store.write(begin)
+        self._nook = f"/~{secrets.token_urlsafe(16)}" if hide else ""
         response = self.redirect(then)
-        self.set_cookie(response, "session", cookie, COOKIE_SECONDS)
+        self.set_cookie(response, "session", cookie, None if hide else COOKIE_SECONDS)
         return response
 
     # Answers
@@ -189,7 +210,7 @@ class Visit:
         shared = {
             "me": self.person,
             "form": self.form,
-            "path": self.request.path,
+            "path": self.path,
             "root": self.root,
             "site": self.site,
             "private": self.private,

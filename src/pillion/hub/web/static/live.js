@@ -1,4 +1,4 @@
-// The socket only says that the room has changed. The page is then fetched again, so the server
+// The socket only says that something has changed. The page is then fetched again, so the server
 // alone decides what may be read, and a dropped socket needs no replay.
 import { post, showLocalTimes } from "./site.js";
 
