@@ -54,8 +54,8 @@ class Conversation(RuleBasedStateMachine):
     @precondition(lambda self: not self.running)
     @rule(starts=st.booleans())
     def the_owner_prompts(self, starts):
-        self.machine.engage()
         self.machine.owner_spoke()
+        self.machine.engage()
         self.wakes = self.faults = self.heard_after_sending = 0
         self.running, self.spoke = starts, False
 
@@ -159,6 +159,15 @@ def test_a_wake_that_the_host_never_confirms_is_tried_four_times_and_new_mail_tr
     assert machine.poll(100, idle=True)
     machine.settle(101)
     assert machine.reason is None
+
+
+def test_a_prompt_that_overtakes_a_dropped_wake_is_told_of_the_mail():
+    machine = WakeMachine()
+    machine.hear(unread(1))
+    assert machine.poll(0, idle=True)
+    machine.owner_spoke()
+    machine.engage()
+    assert machine.notice()
 
 
 def test_the_twenty_first_wake_waits_for_the_owner():

@@ -43,6 +43,8 @@ class WakeMachine:
         self.error: str | None = None
         """Why the last wake failed."""
         self._exchanges, self._spoke = 0, False
+        self._asked = False
+        """Whether a wake has been asked for, and the host has given no sign of it."""
         self._idle_since: float | None = None
         self.reset()
 
@@ -91,6 +93,10 @@ class WakeMachine:
     # The conversation
 
     def owner_spoke(self) -> None:
+        """Call this before `engage`: the owner's run must not pass for a wake that never began."""
+        if self._asked:
+            self._told = self._woken = _Mark()
+            self._asked = self._announced = False
         self.spent = self._exchanges = self._failures = 0
         self._spoke, self._retry_at = False, 0.0
 
@@ -99,13 +105,14 @@ class WakeMachine:
 
     def engage(self) -> None:
         """A run is starting, or has started."""
-        self.engaged, self._idle_since = True, None
+        self.engaged, self._asked, self._idle_since = True, False, None
 
     def settle(self, now: float, error: str | None = None, *, stopped: bool = False) -> None:
         """The run has ended, or never began. Mail that the owner `stopped` waits for a prompt."""
         error, announced = error or self._loss, self._announced
         read, self._settled_at = self._consumed > self._settled_at, self._consumed
-        self.engaged, self._announced, self._loss = False, False, None
+        self.engaged = self._asked = self._announced = False
+        self._loss = None
         if stopped or error:
             self._told = _Mark()
         if stopped or not error:
@@ -157,6 +164,7 @@ class WakeMachine:
             self.spent += 1
         self._spoke = False
         self.engage()
+        self._asked = True
         return self._announce()
 
     def notice(self) -> Unread | None:

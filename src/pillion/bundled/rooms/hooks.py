@@ -19,10 +19,10 @@ async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
 
 
 async def input(seat: Seat, event: events.InputEvent) -> None:
-    seat.machine.engage()  # the host looks idle until the run starts
     # In print and JSON modes, and in a library agent, every prompt is the application's own.
     if event.source != "extension" or not seat.interactive:
         await seat.owner_spoke()
+    seat.machine.engage()  # the host looks idle until the run starts
 
 
 async def before_agent_start(
