@@ -160,3 +160,32 @@ async def test_malformed_frames_are_refused_and_the_next_call_works(w, app):
     for method in ("GET", "DELETE"):
         assert (await ada.request("/mcp", method)).status == 405
     assert len((await ada("status"))["rooms"]) == 1
+
+
+@sqlite
+async def test_the_answer_to_a_dm_stays_private_unless_it_is_told_otherwise(w, app):
+    chat = await (await app(w, "ada")).join(w.room)
+    asked = await w.b.send([chat.address], "Between us?", dm=True)
+    assert "went as a DM" in (await chat("send", to=["bob/b"], body="Private."))["text"]
+    refused = await chat("send", to="@room", replyTo=asked["id"], body="To all.")
+    assert "cannot go to the whole room" in refused["text"]
+    await chat("send", to=["bob/b"], body="Public.", dm=False)
+    await chat("send", to=["ada/a"], body="Unrelated.")
+    assert await w.c.bodies("history") == ["Public.", "Unrelated."]
+
+
+async def test_a_send_that_is_retried_is_stored_once(w, app, monkeypatch):
+    chat = await (await app(w, "ada")).join(w.room)
+
+    def send(body):
+        return chat("send", to=["bob/b"], body=body)
+
+    first, second = await asyncio.gather(send("Go."), send("Go."))
+    await w.b.send([], "Going.", replyTo=first["id"])
+    third = await send("Go.")
+    assert first["id"] == second["id"] == third["id"] and "not sent twice" in third["text"]
+    await send("Stop.")
+    await send("Go.")
+    monkeypatch.setattr("pillion.hub.connector.tools.RESEND_MS", 0)
+    await send("Go.")
+    assert await w.b.bodies("inbox") == ["Go.", "Stop.", "Go.", "Go."]

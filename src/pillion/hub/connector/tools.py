@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,10 +11,13 @@ from pydantic.alias_generators import to_camel, to_snake
 from pillion.hub.call import Json
 from pillion.rooms import protocol, reports
 from pillion.rooms.framing import RESULT_BYTES, Frames, listed
-from pillion.rooms.protocol import EVERYONE, ROOM_ID, failure, new_id
+from pillion.rooms.privacy import check_reply, in_confidence
+from pillion.rooms.protocol import EVERYONE, ROOM_ID, failure, new_id, now
 
 if TYPE_CHECKING:
     from pillion.hub.server import Hub
+
+RESEND_MS = 120_000
 
 Answer = tuple[str, Json]
 """What the model reads, and the operation's output."""
@@ -140,13 +144,13 @@ class Rename(InRoom):
 class Send(InRoom):
     """Send a message, which wakes its recipients. The whole room can read it unless it is a DM.
     Replies wait in the inbox: do not poll for them. Do not answer bare acknowledgements, or hand
-    on work that this chat was refused. If no result comes, look in history before sending again."""
+    on work that this chat was refused. If no result comes, send the same again at once."""
 
     body: str
     to: list[str] | Literal["@room"] | None = None
     """Addresses (handle/name) of only those who should act, or "@room". Omit in a reply."""
-    dm: bool = False
-    """Only the recipients can read it."""
+    dm: bool | None = None
+    """Only the recipients can read it. By default, true if one lately sent you a DM."""
     reply_to: str | None = None
     """The id of the message that this answers. A reply to a DM stays private."""
     wake: bool = True
@@ -155,17 +159,47 @@ class Send(InRoom):
     async def run(self, call: Caller) -> Answer:
         if self.to is None and not self.reply_to:
             raise failure("invalid_input", 'Give "to", or "replyTo" for a reply. Nothing was sent.')
+        to, dm = [EVERYONE] if self.to == EVERYONE else list(self.to or []), self.dm
+
+        async def pages(before: int | None) -> protocol.Page:
+            page = await call("history", self.conversation, view="correspondence", before=before)
+            return protocol.Page.model_validate(page)
+
+        members = (await call("members", self.conversation))["members"]
+        me = next(each["address"] for each in members if each["me"])
+        if self.reply_to and to == [EVERYONE]:
+            thread = await call("thread", self.conversation, id=self.reply_to)
+            check_reply(protocol.Message.model_validate(thread["messages"][0]), to, bool(dm))
+        elif dm is None and not self.reply_to:
+            dm = await in_confidence(pages, me, to)
+        id, repeated = self._id(me, (await pages(None)).messages)
         output = await call(
             *("send", self.conversation),
-            id=new_id("m"),
-            to=EVERYONE if self.to == [EVERYONE] else self.to or [],
+            id=id,
+            to=EVERYONE if to == [EVERYONE] else to,
             body=self.body,
-            dm=self.dm,
+            dm=dm,
             replyTo=self.reply_to or None,
             meta=None if self.wake else protocol.NO_WAKE,
         )
-        frames, sent = Frames(), protocol.Sent.model_validate(output)
+        if repeated:
+            return (
+                f"This was just sent, as {id}, and is not sent twice. Reword it to repeat.",
+                output,
+            )
+        frames, made_private = Frames(), {"madePrivate": bool(dm and not self.dm)}
+        sent = protocol.Sent.model_validate(output | made_private)
         return frames.result(reports.sent(frames, sent, self.wake)), output
+
+    def _id(self, me: str, latest: list[protocol.Message]) -> tuple[str, bool]:
+        """The message's id, and whether it is known. A chat that got no result calls again with
+        no key, perhaps at another node, so the id is made from the call."""
+        stem = "m_" + hashlib.sha256(ascii(self).encode()).hexdigest()[:20]
+        last = next((each for each in reversed(latest) if each.sender == me), None)
+        same = last and last.id.startswith(stem) and last.deleted_at is None
+        if last and same and now() - last.created_at < RESEND_MS:
+            return last.id, True
+        return f"{stem}{latest[-1].seq if latest else 0}", False
 
 
 class Inbox(InRoom):
