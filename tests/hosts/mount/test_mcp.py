@@ -138,6 +138,18 @@ def test_a_wrong_token_is_named_as_the_likely_cause(pillion_host, origin):
     assert "HTTP 401" in warning and "token" in warning
 
 
+def test_a_server_on_loopback_is_not_reached_through_a_proxy(pillion_host, origin, monkeypatch):
+    for name, value in {"http_proxy": "http://127.0.0.1:1", "no_proxy": ""}.items():
+        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.upper(), value)
+    assert "search" in pillion_host(mounting(url=f"{origin}/mcp", token=TOKEN)).tools()
+
+
+def test_a_warning_calls_the_server_what_it_is(pillion_host):
+    host = pillion_host(mounting(command=plain(PID | {"name": "bash"})))
+    assert "The MCP server tracker has names that other tools have" in str(host.errors)
+
+
 def test_either_field_of_a_result_is_enough(pillion_host, origin):
     host = pillion_host(mounting(url=f"{origin}/mcp", headers={"Authorization": f"Bearer {TOKEN}"}))
 
@@ -285,7 +297,7 @@ def test_a_mistaken_mount_is_refused_where_it_is_written(options, message):
 
 def test_a_missing_sdk_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(UsageError, match=r"pillion\[mcp\]"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[mcp\]'"):
         mounting(command="a")
 
 

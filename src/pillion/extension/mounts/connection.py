@@ -24,7 +24,7 @@ FIRST_PATIENCE = 3.0
 
 
 class Connection:
-    tool_type = MountedTool
+    kind, tool_type = "daemon", MountedTool
 
     def __init__(self, mount: Mount, changed: Callable[[], None]) -> None:
         self.mount, self._changed = mount, changed

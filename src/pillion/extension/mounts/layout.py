@@ -122,7 +122,8 @@ class Layout:
             self.warnings.append(f"{connection.mount.address} {what}. {why}")
 
     def _warn(self, connection: Connection, problem: str, remedy: str) -> None:
-        self.warnings.append(f"The daemon {connection.name} {problem} Mount it with {remedy}.")
+        who = f"The {connection.kind} {connection.name}"
+        self.warnings.append(f"{who} {problem} Mount it with {remedy}.")
 
 
 def _label(connections: Sequence[Connection]) -> None:

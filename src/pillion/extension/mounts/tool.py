@@ -46,7 +46,7 @@ class MountedTool(Tool):
         """Requests for approval that nobody here answered, by the input's fingerprint."""
 
     def __str__(self) -> str:
-        return f"{self.offer.label} (of the daemon {self.connection.name})"
+        return f"{self.offer.label} (of the {self.connection.kind} {self.connection.name})"
 
     @property
     def description(self) -> str:

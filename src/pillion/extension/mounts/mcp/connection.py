@@ -22,9 +22,6 @@ class McpTool(MountedTool):
         if not self.descriptor.writes and "annotations" not in self.overrides:
             self.annotations.pop("openWorldHint", None)  # a search of the web only reads
 
-    def __str__(self) -> str:
-        return f"{self.offer.label} (of the MCP server {self.connection.name})"
-
     async def invoke(self, input: Json, options: Json) -> Any:
         reply = await super().invoke(input, options)
         result = options["context"].wording = results.read(reply, self.signature.output_schema)
@@ -38,7 +35,7 @@ class McpTool(MountedTool):
 
 class McpConnection(Connection):
     mount: McpMount
-    tool_type = McpTool
+    kind, tool_type = "MCP server", McpTool
     _starting = False
 
     @property

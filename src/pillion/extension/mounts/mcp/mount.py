@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
-from pillion.errors import UsageError
+from pillion.errors import UsageError, how_to_install
 from pillion.extension import faults
 from pillion.extension.mounts.mount import Mount, MountOptions, matches
 from pillion.extension.tool import check_options
@@ -109,10 +109,7 @@ def _check(name: str, options: McpOptions) -> None:
     ):
         raise UsageError('approval= is True, False or a dict such as {"search_*": False}.')
     if not importlib.util.find_spec("mcp"):
-        raise UsageError(
-            "Mounting an MCP server needs the SDK. Run: pip install 'pillion[mcp]', or add "
-            "pillion[mcp] to the extension's dependencies."
-        )
+        raise UsageError(f"Mounting an MCP server needs an extra. {how_to_install('mcp')}")
 
 
 def _argv(options: McpOptions) -> list[str]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 MAX_LOG_LINES, MAX_STRAY_LINES = 10_000, 100
 
 _REFUSED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+_NO_PROXY = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
 _VERSION = version("pillion")
 
 
@@ -187,7 +188,10 @@ class Session:
 
         async with (
             httpx2.AsyncClient(
-                headers=self._mount.headers, timeout=None, event_hooks={"response": [note]}
+                headers=self._mount.headers,
+                timeout=None,
+                mounts=_NO_PROXY,
+                event_hooks={"response": [note]},
             ) as http,
             streamable_http_client(
                 url, http_client=http, max_sse_event_size=MAX_BYTES, keep_open_on_network_error=True
