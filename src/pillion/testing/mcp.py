@@ -90,6 +90,8 @@ class Mcp(Host):
         self._run(self._abort(), "the stop")
 
     async def _abort(self) -> None:
+        for _ in range(100):  # an answer that is on its way arrives first; all is on this loop
+            await asyncio.sleep(0)
         for task in self._calls:
             task.cancel()
         await asyncio.gather(*self._calls, return_exceptions=True)

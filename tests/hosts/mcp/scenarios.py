@@ -65,7 +65,7 @@ class World:
         self.project.mkdir()
         os.environ.clear()
         os.environ.update(HOME=str(home), PATH="/usr/bin:/bin", TMPDIR=str(home), LANG="C.UTF-8")
-        os.environ.update(PILLION_HOME=str(home / "pillion"), TANDRY_HOME=str(home / "tandry"))
+        os.environ.update(PILLION_HOME=str(home / "pillion"))
         if agent == "claude":
             os.environ.update(ANTHROPIC_BASE_URL=self.model.url, ANTHROPIC_AUTH_TOKEN="none")
             os.environ.update(CLAUDE_CODE_TMPDIR=str(home), XDG_RUNTIME_DIR=str(home))
@@ -81,8 +81,6 @@ class World:
                 '[notice.model_migrations]\n"gpt-5.5" = "gpt-6-sol"\n'
                 f'[projects."{self.project}"]\ntrust_level = "trusted"\n'
                 f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{self.model.url}/v1"\n'
-                '[mcp_servers.pillion]\nargs = ["--agent"]\nrequired = true\n'
-                'env_vars = ["TANDRY_HOME"]\ndefault_tools_approval_mode = "approve"\n'
             )
 
     def pillion(self, *arguments):
@@ -90,6 +88,10 @@ class World:
 
     def install(self, source):
         self.pillion("install", source, "--host", self.agent)
+        config, table = self.home / ".codex" / "config.toml", "[mcp_servers.pillion]\n"
+        approval = 'default_tools_approval_mode = "approve"\n'
+        if self.agent == "codex" and approval not in (text := config.read_text()):
+            config.write_text(text.replace(table, table + approval))
 
     def bash(self, command, **more):
         if self.agent == "claude":
@@ -186,8 +188,10 @@ def interactive(world):
         world.bash("echo deploy-ed | tr -d -"),
         "Waiting now.",
         call("mcp__pillion__tandry_inbox"),
+        call("mcp__pillion__tandry_status"),
         "Read it.",
     ]
+    os.environ["TANDRY_WAKES"] = "1"
     options = ["--allowedTools", "mcp__pillion,Bash"] if world.agent == "claude" else []
     with Terminal([world.program, *options], cwd=world.project) as screen:
 
@@ -213,9 +217,12 @@ def interactive(world):
             press("Enter", "❯ Accept")
         press("Enter", "Waiting now")
         assert "deployed" in model.heard
+        screen.wait_for(r"· done \d|Worked for .* •", 45)  # shown once the Stop hook has answered
         send("wake letter")
         screen.wait_for("Read it", 45)
+    print(model.heard[-3000:])
     assert model.heard.index(NOTICE) < model.heard.index("wake letter")
+    assert "Waking is paused" in model.heard  # the wake did not pass for the owner's prompt
     if world.agent == "codex":
         world.pillion("doctor")  # which sees that the hooks are trusted now
 
