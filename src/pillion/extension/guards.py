@@ -24,15 +24,24 @@ STOPPED = Block("The call was stopped before it started.")
 
 
 async def judge(
-    runtime: Runtime, guards: Sequence[Handler], call: ToolCall, signal: Signal, *, final: bool
+    runtime: Runtime,
+    guards: Sequence[Handler],
+    call: ToolCall,
+    signal: Signal,
+    final: bool,
+    foreign: bool,
 ) -> Block | None:
     """Run the guards in order, then once more each one that saw an input which was later edited.
 
     Edits land in `call.input`. On a second look, or if the input is `final`, they are dropped: a
     guard that adds a prefix would otherwise add it for ever.
     """
+
+    def normalized() -> Json:
+        return call.input if foreign else runtime.normalize(call.tool_name, call.input)
+
     seen: list[Json] = []
-    normal = runtime.normalize(call.tool_name, call.input)
+    normal = normalized()
     for guard in guards:
         view = dataclasses.replace(call, input=copy.deepcopy(normal))
         if block := await _ask(runtime, guard, view, signal):
@@ -40,10 +49,10 @@ async def judge(
         # Compared as JSON, since Python takes True for 1.
         if not final and encode(view.input) != encode(normal):
             call.input = view.input
-            normal = runtime.normalize(call.tool_name, call.input)
+            normal = normalized()
         seen.append(normal)
     stale = [guard for guard, input in zip(guards, seen, strict=True) if input is not normal]
-    return await judge(runtime, stale, call, signal, final=True) if stale else None
+    return await judge(runtime, stale, call, signal, True, foreign) if stale else None
 
 
 async def _ask(runtime: Runtime, guard: Handler, call: ToolCall, signal: Signal) -> Block | None:

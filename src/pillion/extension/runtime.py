@@ -195,9 +195,15 @@ class Runtime:
     # Tools
 
     async def guard(
-        self, call: ToolCall, signal: Signal | None = None, *, final: bool = False
+        self,
+        call: ToolCall,
+        signal: Signal | None = None,
+        *,
+        final: bool = False,
+        foreign: bool = False,
     ) -> Block | None:
-        """Let the guards judge a call, and edit `call.input` unless it is `final`."""
+        """Let the guards judge a call, and edit `call.input` unless it is `final`. A `foreign`
+        call is to the host's own tool, even if one of ours has that name."""
         matching = [
             guard
             for guard in self.handlers.get("tool_call", ())
@@ -206,7 +212,7 @@ class Runtime:
         if not matching:
             return None
         try:
-            return await guards.judge(self, matching, call, signal or Signal(), final=final)
+            return await guards.judge(self, matching, call, signal or Signal(), final, foreign)
         except Failure as failure:  # invalid arguments: there is nothing to judge
             return Block(scrub(failure_text(failure), self.secrets_in(call)))
         except Exception as error:
