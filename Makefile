@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in .venv and .tools. Only Chromium is the system's.
+# Each target sets up what it needs, in .venv and .tools. Chromium, ip and wrk are the system's.
 
 PI_LATEST := 1.11.0
 PI_OLDEST := 0.85.1
@@ -21,12 +21,12 @@ export PATH := $(CURDIR)/.tools/node/bin:$(PATH):$(CURDIR)/.tools/tmux/bin
 # Every test starts Python afresh, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live lint bench constraints node tmux postgres chromium
+.PHONY: demo test test-live lint bench constraints node tmux postgres chromium ip wrk
 
 demo: .venv/.base
 	@$(BIN)/pillion demo $(ARGS)
 
-test: .venv/.dev $(PIS) $(CLAUDE) $(CODEX) $(MCP) | node tmux postgres chromium
+test: .venv/.dev $(PIS) $(CLAUDE) $(CODEX) $(MCP) | node tmux postgres chromium ip
 	$(BIN)/pytest -q -n $(JOBS) --dist worksteal $(ARGS)
 
 test-live: .venv/.dev $(PIS) | node
@@ -40,7 +40,7 @@ lint: .venv/.dev $(PI)/pi $(TSC) | node
 	$(BIN)/lint-imports
 	$(TSC) --project scripts/tsconfig.json
 
-bench: .venv/.bench $(PI)/pi | node postgres
+bench: .venv/.bench $(PI)/pi | node tmux postgres wrk
 	$(BIN)/python -m bench $(ARGS)
 
 # Run this after changing the dependencies. ARGS=--upgrade moves the pins forward.
@@ -80,5 +80,5 @@ $(BIN)/uv:
 	$(NPM) --prefix $(@D) @modelcontextprotocol/conformance@$*
 
 # The tests and benchmarks start PostgreSQL themselves, in a scratch directory.
-node tmux postgres chromium:
+node tmux postgres chromium ip wrk:
 	@scripts/provide $@
