@@ -9,10 +9,11 @@ from pillion.hub import accounts
 DAY = 86_400_000
 WORKSPACE = {"repo": "", "branch": ""}
 
-
-@pytest.fixture(params=[True, False], ids=["additions", "plain"])
-def additions(request):
-    return request.param
+pytestmark = pytest.mark.parametrize(
+    ("backend", "additions"),
+    [("sqlite", True), ("postgres", True), ("sqlite", False)],
+    ids=["sqlite", "postgres", "plain"],
+)
 
 
 async def test_the_strict_client_rejects_what_other_clients_reject(w, strict):
