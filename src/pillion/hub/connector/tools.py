@@ -159,7 +159,8 @@ class Send(InRoom):
     async def run(self, call: Caller) -> Answer:
         if self.to is None and not self.reply_to:
             raise failure("invalid_input", 'Give "to", or "replyTo" for a reply. Nothing was sent.')
-        to, dm = [EVERYONE] if self.to == EVERYONE else list(self.to or []), self.dm
+        to: list[str] = [self.to] if isinstance(self.to, str) else self.to or []
+        dm = self.dm
 
         async def pages(before: int | None) -> protocol.Page:
             page = await call("history", self.conversation, view="correspondence", before=before)
