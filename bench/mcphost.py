@@ -6,6 +6,7 @@ no token. A hook's time is that of the whole command in the host's settings, she
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -153,9 +154,8 @@ def hooks(home: Path) -> None:
         call = {"tool_name": "Bash", "tool_input": {"command": "deploy"}}
         payload = json.dumps({"hook_event_name": event, "session_id": "bench", **call}).encode()
         command = settings[event][0]["hooks"][0]["command"]
-        return timed(
-            lambda: subprocess.check_output(command, shell=True, input=payload), expected, 8
-        )
+        run = functools.partial(subprocess.run, shell=True, input=payload, capture_output=True)
+        return timed(lambda: run(command).stdout, expected, 8)
 
     def bare(*options: str) -> Measure:
         return timed(lambda: subprocess.check_output([sys.executable, *options, "-c", ""]), b"", 8)

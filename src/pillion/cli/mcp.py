@@ -126,6 +126,8 @@ def _serve_installed(agent: Agent) -> None:
             entries[entry.source] = anchored(entry, record.folder)
         except UsageError as error:
             faults[entry.source] = str(error)
+    if not record.installed:  # uninstalling removes the hooks, so one that asks has lost its guard
+        faults[""] = f"Nothing is installed in {record.folder}. Install it again."
     try:
         environment.enter(list(entries.values()), say, EXTRA)
     except UsageError as error:

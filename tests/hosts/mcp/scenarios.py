@@ -160,6 +160,16 @@ def guards(world):
     assert sorted(path.name for path in world.project.iterdir()) == [".git", "work.txt"]
 
 
+def noisy(world):
+    """The shell that runs the hook prints a greeting, which spoils the hook's JSON."""
+    (world.home / "demo.py").write_text(EXTENSION)
+    (world.home / "greet").write_text("echo Welcome")
+    world.install(world.home / "demo.py")
+    os.environ.update(SHELL="/bin/bash", BASH_ENV=str(world.home / "greet"))
+    heard = world.prompt(world.bash("echo deploy-ed | tr -d -"))
+    assert "The owner declined" in heard and "deployed" not in heard
+
+
 def mail(world):
     """A run hears of mail while it works."""
     world.install("rooms")
@@ -191,6 +201,11 @@ def interactive(world):
         call("mcp__pillion__tandry_status"),
         "Read it.",
     ]
+    if world.agent == "codex":  # there a guard's edit has to say `allow`
+        risky = world.bash(
+            "touch draft", sandbox_permissions="require_escalated", justification="?"
+        )
+        model.turns.insert(2, risky)
     os.environ["TANDRY_WAKES"] = "1"
     options = ["--allowedTools", "mcp__pillion,Bash"] if world.agent == "claude" else []
     with Terminal([world.program, *options], cwd=world.project) as screen:
@@ -215,6 +230,9 @@ def interactive(world):
         if world.agent == "claude":
             press("Space", r"Yes\*: +Yes")
             press("Enter", "❯ Accept")
+        else:
+            press("Enter", r"\$ touch final")
+            assert not (world.project / "final").exists()
         press("Enter", "Waiting now")
         assert "deployed" in model.heard
         screen.wait_for(r"· done \d|Worked for .* •", 45)  # shown once the Stop hook has answered

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -14,6 +15,10 @@ GUARDS = """
     @ext.tool
     def mine():
         return "ran"
+
+    @ext.tool
+    def write(note: str):
+        pass  # its name is also Pi's for a tool of the host's, whose input is another
 
     @ext.guard("bash", "write", "edit", "ls", timeout=1)
     def gate(call, ctx):
@@ -54,7 +59,12 @@ def outcome(process):
     """What it printed as JSON, or else its status and its complaint."""
     with process:
         out, error = process.stdout.read(), process.stderr.read().decode()
-    return (process.returncode, error) if process.returncode else json.loads(out or "{}")
+    if process.returncode and not out:
+        return process.returncode, error
+    printed = json.loads(out or "{}")
+    denial = printed.get("hookSpecificOutput", {}).get("permissionDecisionReason")
+    assert (process.returncode, error) == ((2, denial) if denial else (0, ""))
+    return printed
 
 
 def judge(agent, tool, /, session="s1", **input):
@@ -118,6 +128,7 @@ def test_each_codex_thread_has_its_own_server(pillion, serve, extension, notes):
     source = """
         ext.guard("write")(lambda call, ctx: Block(f"{os.getpid()} {ctx.session_id}"))
         ext.guard("edit")(lambda call: call.input.update(path="other"))
+        ext.guard("bash")(lambda call: 1 / 0)
         ext.tool(lambda: "ran", name="mine")
     """
     assert "/hooks" in pillion("install", extension(source), "--host", "codex").stderr
@@ -128,6 +139,7 @@ def test_each_codex_thread_has_its_own_server(pillion, serve, extension, notes):
     for peer, thread in ((first, "a"), (second, "b")):
         denial = judge("codex", "apply_patch", session=thread, command="*** Add File: x")
         assert denial["permissionDecisionReason"] == f"{peer.process.pid} {thread}"
+    assert "ZeroDivisionError" in judge("codex", "Bash", command="ls")["permissionDecisionReason"]
     edit = judge("codex", "apply_patch", command="*** Update File: x\n-a\n+b")
     assert "cannot take a guard's edit" in edit["permissionDecisionReason"]
 
@@ -148,6 +160,33 @@ def test_a_file_that_no_longer_loads_blocks_only_what_it_guarded(pillion, serve,
     report = pillion("doctor")
     assert (report.returncode, report.stdout.count("FAULT")) == (1, 2)
     assert "pillion update" in report.stdout
+
+
+def test_a_hook_denies_when_the_server_is_absent_late_hung_or_has_no_record(
+    pillion, serve, extension
+):
+    pillion("install", extension(GUARDS), "--host", "claude")
+    hook = Path(os.environ["PILLION_HOME"], "hosts/claude/pillion-hook.py")
+    source = hook.read_text()
+
+    def without(patience):
+        hook.write_text(re.sub(rf"(?m)^{patience} = \d+", f"{patience} = 0.001", source))
+        status, complaint = judge("claude", "Bash", command="hang")
+        assert status == 2
+        return complaint
+
+    assert "not running" in without("STARTING")
+    server = serve("--agent", "claude").shake_hands().process
+    assert "nobody answered in time" in without("LATEST")
+    server.send_signal(signal.SIGSTOP)
+    assert "timed out" in without("SILENCE")
+    server.kill()
+    server.wait()
+    hook.write_text(source)
+    hook.with_name("pillion.json").unlink()
+    serve("--agent", "claude").shake_hands()
+    denial = judge("claude", "Bash", command="ls")
+    assert "Nothing is installed" in denial["permissionDecisionReason"]
 
 
 def test_the_hosts_inputs_become_pis():

@@ -10,11 +10,10 @@ import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pillion.abort import Signal
 from pillion.hosts.mcp.agents.hook import PROTOCOL, lives
-from pillion.hosts.mcp.agents.installed import TIMEOUT
 from pillion.operations.values import well_formed
 
 if TYPE_CHECKING:
@@ -24,6 +23,15 @@ MAX_PAYLOAD_BYTES = 32 * 1024 * 1024
 HEARTBEAT = 5
 
 log = logging.getLogger("pillion")
+
+
+class Reply(NamedTuple):
+    """How a hook ends."""
+
+    status: int = 0
+    stdout: str = ""
+    """One line."""
+    stderr: str = ""
 
 
 @contextlib.contextmanager
@@ -50,8 +58,9 @@ def listening(folder: Path) -> Iterator[socket.socket]:
 async def serving(listener: socket.socket, host: AgentHost) -> AsyncIterator[None]:
     async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
-            status, text = await _reply(host, reader, writer)
-            writer.write(b"%d%b\0" % (status, well_formed(text).replace("\0", "").encode()))
+            status, stdout, stderr = await _reply(host, reader, writer)
+            text = well_formed(f"{status}{stdout}\n{stderr}").replace("\0", "")
+            writer.write(text.encode() + b"\0")
             await writer.drain()
 
     server = await asyncio.start_unix_server(attend, sock=listener)
@@ -63,7 +72,7 @@ async def serving(listener: socket.socket, host: AgentHost) -> AsyncIterator[Non
 
 async def _reply(
     host: AgentHost, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> tuple[int, str]:
+) -> Reply:
     verb = "guard"
     try:
         protocol, verb, size = (await reader.readline()).decode().split()
@@ -80,8 +89,9 @@ async def _reply(
     except Exception as error:
         log.warning("A %s hook failed: %r", verb, error)
         if verb == "guard":
-            return 2, f"Blocked, because Pillion's guards could not judge this call: {error}."
-        return 0, ""
+            reason = f"Blocked, because Pillion's guards could not judge this call: {error}."
+            return Reply(2, stderr=reason)
+        return Reply()
 
 
 async def _while_heard(
@@ -90,17 +100,16 @@ async def _while_heard(
     payload: dict[str, Any],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
-) -> tuple[int, str]:
-    """Work for a hook until the host ends it, or is about to."""
-    signal, beats = Signal(), 0
+) -> Reply:
+    """Work for a hook for as long as it listens."""
+    signal = Signal()
     work = asyncio.ensure_future(host.hook(verb, payload, signal))
     gone = asyncio.ensure_future(reader.read(1))
     try:
         while not work.done():
             await asyncio.wait([work, gone], timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
-            beats += verb != "wait"
-            if not work.done() and (gone.done() or beats * HEARTBEAT > TIMEOUT * 0.9):
-                raise TimeoutError("nobody answered in time")
+            if gone.done() and not work.done():
+                raise EOFError("the hook has ended")
             writer.write(b".")
         return work.result()
     finally:

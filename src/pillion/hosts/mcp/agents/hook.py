@@ -9,11 +9,15 @@ import posix
 import sys
 import time
 
-PROTOCOL = b"pillion-hook/1"
+PROTOCOL = b"pillion-hook/2"
 STARTING = 15
 """Seconds to wait for a server that is not there yet."""
 SILENCE = 30
 """Seconds without a word from a server, which speaks every few while it works."""
+LATEST = 540
+"""Seconds after which it denies, whatever the server does. The host allows ten minutes."""
+
+began = time.monotonic()
 
 
 def ask(name: str, verb: str, payload: bytes) -> bytes:
@@ -26,6 +30,8 @@ def ask(name: str, verb: str, payload: bytes) -> bytes:
         while not reply.endswith(b"\0"):
             if not (more := channel.recv(1 << 20)):
                 raise EOFError("its server ended")
+            if verb != "wait" and time.monotonic() - began > LATEST:
+                raise TimeoutError("nobody answered in time")
             reply = (reply + more).lstrip(b".")
         return reply[:-1]
     finally:
@@ -51,7 +57,7 @@ def lives(name: str) -> bool:
 def answer(verb: str, host: str) -> bytes:
     payload = sys.stdin.buffer.read()
     posix.chdir(__file__.rpartition("/")[0] + "/run")  # a socket's path must be short
-    deadline = time.monotonic() + (0 if verb == "event" else STARTING)
+    deadline = began + (0 if verb == "event" else STARTING)
     while not (name := find(host, payload)):
         if time.monotonic() >= deadline:
             raise LookupError("its MCP server is not running")
@@ -68,8 +74,10 @@ def main(verb: str, host: str) -> int:
         fault += "`pillion doctor`. Deleting its hook from the settings turns its guards off."
         # To the host, 2 blocks the call, and any other failure lets it through.
         status = {"guard": 2, "start": 1}.get(verb, 0)
-        reply = b" " + (fault.encode() if status else b"")
-    (sys.stderr if status else sys.stdout).buffer.write(reply[1:])
+        reply = b" \n" + (fault.encode() if status else b"")
+    printed, _, complaint = reply[1:].partition(b"\n")
+    sys.stdout.buffer.write(printed)
+    sys.stderr.buffer.write(complaint)
     return status
 
 

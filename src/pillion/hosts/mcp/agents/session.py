@@ -16,6 +16,7 @@ from pillion.extension.host import Delivery, Level, ToolInfo
 from pillion.extension.runtime import BUILT_IN_TOOLS
 from pillion.extension.sequence import refused
 from pillion.hosts.mcp.agents import tools
+from pillion.hosts.mcp.agents.channel import Reply
 from pillion.hosts.mcp.agents.conversation import Conversation
 from pillion.hosts.mcp.agents.tools import EVERY, OURS, TITLES, Agent
 from pillion.hosts.mcp.host import McpHost, add_to_prompt
@@ -146,11 +147,10 @@ class AgentHost(McpHost):
 
     # Hooks
 
-    async def hook(self, verb: str, payload: Json, signal: Signal) -> tuple[int, str]:
-        """A hook's exit status, and what it prints."""
+    async def hook(self, verb: str, payload: Json, signal: Signal) -> Reply:
         self._heard = True
         if verb == "rank":
-            return 0, str(self._rank(payload))
+            return Reply(0, str(self._rank(payload)))
         session = payload.get("session_id")
         ours = isinstance(session, str) and self._rank(payload) and not payload.get("agent_id")
         if ours:
@@ -160,13 +160,15 @@ class AgentHost(McpHost):
             reply = await self._guard(payload, signal)
         elif ours and self.conversation and verb == "wait":
             notice = await self.conversation.waker.wait(signal)
-            return (3, notice) if notice else (0, "")
+            return Reply(3, stderr=notice) if notice else Reply()
         elif ours and self.conversation:
             reply = await self.conversation.hear(payload)
         if self._told and ours:
             reply["systemMessage"] = "\n".join(self._told)
             self._told.clear()
-        return 0, json.dumps(reply)
+        # The status denies too, since a shell that prints as it starts spoils the JSON.
+        denial = reply.get("hookSpecificOutput", {}).get("permissionDecisionReason", "")
+        return Reply(2 if denial else 0, json.dumps(reply), denial)
 
     async def _guard(self, payload: Json, signal: Signal) -> Json:
         """No decision is how to allow: `allow` would skip Claude Code's own permission prompt."""
@@ -179,7 +181,7 @@ class AgentHost(McpHost):
         decision: Json = {}
         for tool, before in tools.as_pi(self.agent, name, input):
             call = ToolCall(tool, before, str(payload.get("tool_use_id", "")))
-            block = self._unguarded(call) or await self.runtime.guard(call, signal)
+            block = self._unguarded(call) or await self.runtime.guard(call, signal, foreign=True)
             if not block and call.input is not before:
                 if edited := tools.as_host(self.agent, name, input, before, call.input):
                     # Codex takes an edit only with `allow`, which there skips no approval.

@@ -87,7 +87,7 @@ def _hooks(installed: Installed, python: str) -> dict[str, Json]:
     def hook(verb: str, timeout: int, otherwise: str = "") -> Json:
         run = shlex.join([python, "-I", "-S", str(installed.record.folder / HOOK), verb])
         # Whichever shell the host uses becomes `sh`, whose parent is then the host.
-        command = "exec sh -c " + shlex.quote(f'{run} "$PPID"{otherwise}')
+        command = "exec /bin/sh -c " + shlex.quote(f'{run} "$PPID"{otherwise}')
         return {"type": "command", "command": command, "timeout": timeout}
 
     # If Python or the script is gone, a guard must still exit with 2, and no other hook may.
