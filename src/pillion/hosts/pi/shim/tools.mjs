@@ -9,6 +9,7 @@ import { Gone, messageOf } from "./process.mjs";
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionToolContext} ToolContext
  */
 
+const SAID = Symbol("the content as Python gave it");
 const QUOTED_ARGUMENTS = /\s*Received arguments:[^]*/;
 
 /** @param {string} text */
@@ -44,6 +45,11 @@ export class Tools {
     if (session.modern) return;
     // Older Pi ignores a returned isError.
     pi.on("tool_result", ({ input }) => (this.#failed.has(input) ? { isError: true } : undefined));
+    // It also keeps a structured value beside content that a handler has replaced.
+    pi.on("tool_execution_end", ({ result }) => {
+      const replaced = result[SAID] && result[SAID] !== JSON.stringify(result.content);
+      if (replaced) delete result.structuredContent;
+    });
   }
 
   /** Register what is new, and bring the active set into line. Other tools are left alone. */
@@ -118,7 +124,7 @@ export class Tools {
       execute: async (id, input, signal, onUpdate, ctx) => {
         const result = await this.#execute(name, id, input, signal, onUpdate, ctx);
         if (result.isError) this.#failed.add(/** @type {object} */ (input));
-        return result;
+        return this.session.modern ? result : { ...result, [SAID]: JSON.stringify(result.content) };
       },
       ...this.painter.rows(definition),
     };
