@@ -122,7 +122,7 @@ def resume() -> None:
                 "first paint, our rows": show(drawn, "The end"),
                 "our tables on screen": show(drawn, "number +title"),
             },
-            5,
+            ROUNDS,
         )
     print(f"Resuming {ROWS} tool rows under tmux (target: our rows do not delay the first paint)")
     for name, time_ms in ms.items():

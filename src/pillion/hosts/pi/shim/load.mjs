@@ -24,7 +24,7 @@ const INSTALLED = basename(HERE) !== "shim"; // else `pillion pi` runs it, from 
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionAPI} API
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionContext} Context
  * @typedef {Pick<typeof import("@earendil-works/pi-coding-agent"), "getAgentDir" | "keyText" | "VERSION">
- *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth" | "wrapTextWithAnsi">} Library
+ *   & Pick<typeof import("@earendil-works/pi-tui"), "parseKey" | "truncateToWidth" | "visibleWidth" | "wrapTextWithAnsi">} Library
  * @typedef {object} Shared What the global, project and command-line copies of the shim share.
  * @property {Set<string>} targets
  * @property {Map<string, Worker>} tools Who owns each name.

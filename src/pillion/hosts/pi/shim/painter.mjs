@@ -28,7 +28,7 @@ const TOKENS = [
  * @typedef {import("@earendil-works/pi-tui").Component} Component
  * @typedef {object} Slot One place on the screen. It outlives the components that fill it.
  * @property {string} [wanted] What was last asked for.
- * @property {object} [item]
+ * @property {() => object} [item] What it should show now.
  * @property {string[] | null} [lines] The latest answer.
  * @property {() => void} [repaint]
  * @property {unknown} [subject] The arguments or details, if it is a finished, collapsed row.
@@ -51,7 +51,8 @@ export class Painter {
   /** Rows' lines by their subject, for /export, which cannot wait. @type {WeakMap<any, string[]>} */
   #drawn = new WeakMap();
   #draining = false;
-  #theme = {};
+  /** @type {Theme | undefined} */
+  #theme;
 
   /** @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
   constructor(session, worker) {
@@ -73,12 +74,13 @@ export class Painter {
         if (columns !== width) {
           width = columns;
           clipped = undefined;
-          this.#want(slot, theme, { ...item(), width });
+          this.#want(slot, theme, () => ({ ...item(), width: columns }));
         }
         if (!clipped || clipped.from !== slot.lines) {
           // Stale lines may be too wide, and one such line can crash Pi.
+          const { truncateToWidth, visibleWidth } = this.session.library;
           const clip = (/** @type {string} */ line) =>
-            this.session.library.truncateToWidth(line, width, "…");
+            visibleWidth(line) > width ? truncateToWidth(line, width, "…") : line;
           const lines = slot.lines ?? this.#drawn.get(slot.subject) ?? fallback(width);
           clipped = { from: slot.lines, lines: lines.map(clip) };
         }
@@ -170,17 +172,37 @@ export class Painter {
     );
   }
 
-  /** @param {Slot} slot @param {Theme} theme @param {object} item */
+  /**
+   * This runs for every row ahead of Pi's first paint, so it only queues.
+   * @param {Slot} slot @param {Theme} theme @param {() => object} item
+   */
   #want(slot, theme, item) {
-    this.#theme = colours(theme);
-    const wanted = JSON.stringify([item, this.#theme]);
-    if (wanted === slot.wanted) return;
-    Object.assign(slot, { wanted, item });
+    this.#theme = theme;
+    slot.item = item;
     this.#queue.delete(slot);
     this.#queue.add(slot);
     if (this.#draining) return;
     this.#draining = true;
-    setImmediate(() => this.#drain().finally(() => (this.#draining = false)));
+    setImmediate(() =>
+      this.#drain()
+        .catch(() => {})
+        .finally(() => (this.#draining = false)),
+    );
+  }
+
+  /** The newest slots that do not show what they should. @param {object | undefined} theme */
+  #takeChanged(theme) {
+    /** @type {Map<Slot, unknown>} */
+    const batch = new Map();
+    for (const slot of [...this.#queue].reverse()) {
+      if (batch.size === BATCH) break;
+      this.#queue.delete(slot);
+      const item = slot.item?.();
+      const wanted = JSON.stringify([item, theme]);
+      if (wanted !== slot.wanted) batch.set(slot, item);
+      slot.wanted = wanted;
+    }
+    return batch;
   }
 
   /**
@@ -191,13 +213,13 @@ export class Painter {
     /** @type {Map<Slot, string[] | null>} */
     const held = new Map();
     for (let first = true; this.#queue.size; first = false) {
-      const batch = [...this.#queue].slice(-BATCH);
-      for (const slot of batch) this.#queue.delete(slot);
+      const theme = this.#theme && colours(this.#theme);
+      const batch = this.#takeChanged(theme);
       const last = !this.#queue.size;
-      const asked = { theme: this.#theme, items: batch.map((slot) => slot.item) };
-      const drawn = await this.worker.process.request("draw", asked).catch(() => {});
+      const asked = { theme, items: [...batch.values()] };
+      const drawn = batch.size && (await this.worker.process.request("draw", asked).catch(() => 0));
       if (this.session.over) return;
-      batch.forEach((slot, index) => held.set(slot, drawn?.[index] ?? null));
+      [...batch.keys()].forEach((slot, index) => held.set(slot, drawn?.[index] ?? null));
       if (!first && !last) continue;
       for (const [slot, lines] of held) {
         slot.lines = lines;
