@@ -3,7 +3,7 @@
 PI_LATEST := 1.11.0
 PI_OLDEST := 0.85.1
 TYPESCRIPT := 7.1.2
-JOBS ?= 2
+JOBS ?= 3
 
 BIN := .venv/bin
 PI := .tools/pi-$(PI_LATEST)/node_modules/.bin
