@@ -58,6 +58,15 @@ def test_pi_builds_the_same_context_from_any_tree(tmp_path, latest_pi_path):
     assert [[item.wire for item in session.context()] for session in sessions] == theirs
 
 
+def test_the_branch_is_always_the_path_to_the_leaf(tmp_path):
+    session, chance = Session.create(tmp_path, tmp_path), random.Random(0)
+    for _ in range(100):
+        grow(session, chance)
+        session.branch().clear()  # the caller's own copy
+        path = session.path_to(session.leaf_id)
+        assert session.branch() == Session.open(session.path).branch() == path
+
+
 @pytest.fixture
 def session(tmp_path):
     session = Session.create(tmp_path, None)

@@ -106,22 +106,23 @@ def is_system(entry: Json) -> bool:
 
 
 def items_of(entry: Json) -> list[Item]:
-    def made(role: str, *fields: str) -> Item:
-        given = {name: entry[name] for name in fields if name in entry}
-        return Item(entry, {"role": role, **given, "timestamp": _milliseconds(entry)})
-
     match entry["type"]:
         case "message" if message := message_of(entry):
             return [Item(entry, message)]
         case "custom_message":
-            return [made("custom", *CUSTOM_FIELDS)]
+            return [_made(entry, "custom", *CUSTOM_FIELDS)]
         case "branch_summary" if entry.get("summary"):
-            return [made("branchSummary", "summary", "fromId")]
+            return [_made(entry, "branchSummary", "summary", "fromId")]
         case "compaction":
             system = entry.get("systemMessage")
-            summary = made("compactionSummary", "summary", "tokensBefore")
+            summary = _made(entry, "compactionSummary", "summary", "tokensBefore")
             return [Item(entry, system), summary] if isinstance(system, dict) else [summary]
     return []
+
+
+def _made(entry: Json, role: str, *fields: str) -> Item:
+    given = {name: entry[name] for name in fields if name in entry}
+    return Item(entry, {"role": role, **given, "timestamp": _milliseconds(entry)})
 
 
 def _edited(item: Item, replacement: Any) -> Item:
@@ -140,17 +141,19 @@ def _milliseconds(entry: Json) -> int:
         return 0
 
 
-def selection(branch: Iterable[Json]) -> tuple[str | None, str | None]:
+def selection(branch: Sequence[Json]) -> tuple[str | None, str | None]:
     """The `provider/id` and the thinking level that a branch last used."""
-    model = level = None
-    for entry in branch:
-        if entry["type"] == "thinking_level_change":
-            level = entry.get("thinkingLevel")
-        elif entry["type"] == "model_change":
-            model = f"{entry.get('provider')}/{entry.get('modelId')}"
-        elif (message := message_of(entry)).get("role") == "assistant":
-            model = f"{message.get('provider')}/{message.get('model')}"
-    return model, level
+    model = next(filter(None, map(_model_of, reversed(branch))), None)
+    changes = (entry for entry in reversed(branch) if entry["type"] == "thinking_level_change")
+    return model, next(changes, {}).get("thinkingLevel")
+
+
+def _model_of(entry: Json) -> str | None:
+    if entry["type"] == "model_change":
+        return f"{entry.get('provider')}/{entry.get('modelId')}"
+    if (message := message_of(entry)).get("role") == "assistant":
+        return f"{message.get('provider')}/{message.get('model')}"
+    return None
 
 
 def system_state(items: Iterable[Item]) -> Json:

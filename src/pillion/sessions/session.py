@@ -29,6 +29,7 @@ class Session:
         self.damaged: list[int] = []
         """The numbers of the lines that could not be read, if an entry is missing for it."""
         self._written = False
+        self._branch: list[Json] | None = []
         self._context: list[Item] | None = None
 
     @classmethod
@@ -108,7 +109,8 @@ class Session:
 
     def move(self, leaf_id: str | None) -> None:
         """Grow from another entry, or from nothing. The file shows it with the next entry."""
-        self.leaf_id, self._context = leaf_id and self.entry(leaf_id)["id"], None
+        self.leaf_id = leaf_id and self.entry(leaf_id)["id"]
+        self._branch = self._context = None
 
     def save(self) -> None:
         if self.entries and not self._written:
@@ -133,6 +135,10 @@ class Session:
 
     def _take(self, entry: Json) -> None:
         self.entries.append(entry)
+        if entry.get("parentId") != self.leaf_id or entry["id"] in self.by_id:
+            self._branch = None
+        elif self._branch is not None:
+            self._branch.append(entry)
         self.by_id[entry["id"]], self.leaf_id = entry, entry["id"]
         if entry["type"] == "session_info":
             self.name = str(entry.get("name") or "").strip() or None
@@ -157,7 +163,9 @@ class Session:
 
     def branch(self) -> list[Json]:
         """The entries from the root to the leaf."""
-        return self.path_to(self.leaf_id)
+        if self._branch is None:
+            self._branch = self.path_to(self.leaf_id)
+        return list(self._branch)
 
     def context(self) -> list[Item]:
         """The messages that the branch amounts to, after compactions and edits."""
