@@ -39,7 +39,8 @@ def read_json(descriptor: Descriptor, value: object) -> object:
 def input_json(value: object) -> bytes:
     try:
         data = encode(value)
-        if b"null" in data:  # `encode` writes NaN as null, which an input must not come to
+        # `encode` writes NaN as null, which an input must not come to. `in` is slower on bytes.
+        if data.find(b"null") >= 0:
             json.dumps(value, allow_nan=False, default=lambda _: None, skipkeys=True)
     except NotJson as error:
         raise Failure("invalid-input", f"The input is not JSON ({error}).") from None
@@ -59,8 +60,7 @@ def parse(operation: Operation, data: Json) -> Json:
 
 
 def authorise(descriptor: Descriptor, call: Invocation) -> None:
-    if not all(map(call.permissions.__contains__, descriptor.permissions)):
-        missing = [name for name in descriptor.permissions if name not in call.permissions]
+    if missing := [name for name in descriptor.permissions if name not in call.permissions]:
         message = f"{call.name} needs permissions that the caller lacks: {', '.join(missing)}."
         details = {"missing": missing}
         raise Failure("permission-denied", message, category="authorization", details=details)

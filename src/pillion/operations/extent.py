@@ -35,14 +35,22 @@ def check_count(data: bytes) -> None:
 
 
 def too_deep(data: bytes) -> bool:
-    # `find` skips a long text at a fraction of the cost of any other pass.
-    if (
-        len(data) <= 2 * MAX_DEPTH
-        or max(data.find(b"[", MAX_DEPTH), data.find(b"{", MAX_DEPTH)) < 0
-    ):
+    if len(data) <= 2 * MAX_DEPTH or _few_containers(data):
         return False
     steps = memoryview(_outline(data).translate(_STEPS, b",")).cast("b")
     return max(itertools.accumulate(steps), default=0) > MAX_DEPTH
+
+
+def _few_containers(data: bytes) -> bool:
+    """Too few to nest too deep. `find` skips a long text far faster than any other pass."""
+    count = 0
+    for bracket in b"[{":
+        end = 0
+        while end := data.find(bracket, end) + 1:
+            count += 1
+            if count > MAX_DEPTH:
+                return False
+    return True
 
 
 def _outline(data: bytes) -> bytes:

@@ -13,7 +13,10 @@ _MANY = 32
 
 def secrets_in(data: bytes, call: Invocation) -> list[str]:
     """Only those that `data` holds, so that the list tells its reader nothing new."""
-    found = set(call.find_secrets(data)) if call.find_secrets else set()
+    concealed = call.find_secrets(data) if call.find_secrets else ()
+    if not concealed and not call.secrets:
+        return []
+    found = set(concealed)
     if secrets := list(call.secrets):
         strings = set(data.split(b'"')) if len(secrets) > _MANY else ()  # spares a search for each
         found.update(s for s in secrets if (text := to_json(s)[1:-1]) in strings or text in data)

@@ -31,7 +31,7 @@ async def race(
     start = time.monotonic()
     task = asyncio.get_running_loop().create_task(body)
     try:
-        await _one_pass()  # most bodies end in this one pass, and then need no timer
+        await one_pass()  # most bodies end in this one pass, and then need no timer
         late = not task.done() and await _wait(task, outer, timeout and start + timeout)
     except asyncio.CancelledError:
         _abandon(task, inner)
@@ -44,7 +44,8 @@ async def race(
 
 
 @types.coroutine
-def _one_pass() -> Generator[None, None, None]:
+def one_pass() -> Generator[None, None, None]:
+    """Let everything else that is ready run first. It is `sleep(0)`, at less cost."""
     yield
 
 

@@ -145,7 +145,8 @@ class Registry:
                 self.approvals.admit(descriptor, call)
         if call.on_admitted:
             await call.on_admitted()
-        call.on_progress = functools.partial(_progress, descriptor, call, call.on_progress)
+        # Not given the call itself: that cycle would leave each call to the garbage collector.
+        call.on_progress = functools.partial(_progress, descriptor, call.secrets, call.on_progress)
         if self.middleware:
             return await self._through_middleware(operation, call)
         return await self._once(operation, arguments, call)
@@ -216,9 +217,9 @@ def _deadline(descriptor: Descriptor, call: Invocation) -> float | None:
 
 
 def _progress(
-    descriptor: Descriptor, call: Invocation, report: Callable[[Any], None] | None, value: object
+    descriptor: Descriptor, secrets: set[str], report: Callable[[Any], None] | None, value: object
 ) -> None:
-    data = encode(value, None, call.secrets)
+    data = encode(value, None, secrets)
     try:
         check_response(descriptor, data)
     except Failure as failure:

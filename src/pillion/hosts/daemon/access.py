@@ -20,7 +20,7 @@ class Grant:
     approves: bool = False
 
     def limit(self, claimed: Iterable[str]) -> list[str]:
-        return list(filter(self._has, claimed))
+        return [name for name in claimed if self._has(name)]
 
     def _has(self, name: str) -> bool:
         if name == RESOLVE_PERMISSION:
@@ -34,7 +34,7 @@ class Access:
     ) -> None:
         """`hosts` are names by which it may be reached. If `public`, so is any IP address."""
         self._callers = {
-            (digest := _digest(token)): (digest.hex()[:24], grant)
+            _digest(token): (hashlib.sha256(_encoded(token)).hexdigest()[:24], grant)
             for token, grant in tokens.items()
         }
         self._hosts = {"localhost", *(_host_name(host) or host for host in hosts)}
@@ -62,7 +62,12 @@ class Access:
 
 
 def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
+    """BLAKE2, since going through OpenSSL costs more than hashing so little."""
+    return hashlib.blake2s(_encoded(token)).digest()
+
+
+def _encoded(token: str) -> bytes:
+    return token.encode("utf-8", "surrogateescape")
 
 
 def _host_name(host: str) -> str:

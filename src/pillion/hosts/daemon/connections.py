@@ -18,6 +18,7 @@ from pillion.abort import Signal
 from pillion.errors import Failure
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.operations.checks import too_large
+from pillion.operations.race import one_pass
 
 PATIENCE = 10.0
 """Seconds that a client has to send a request, or to take a piece of a stream."""
@@ -37,7 +38,13 @@ class Peer:
     due: float
     """When it is dropped, unless the next move is ours."""
     stop: Signal | None = None
-    """Aborted if it goes away."""
+
+    def watch(self) -> Signal:
+        """A signal that is aborted if it goes away, or has gone."""
+        self.stop = Signal()
+        if self.transport.is_closing():
+            self.stop.abort()
+        return self.stop
 
 
 class Reply(web.StreamResponse):
@@ -48,6 +55,7 @@ class Reply(web.StreamResponse):
         self._parts, self.size = parts, sum(map(len, parts))
 
     async def prepare(self, request: web.BaseRequest) -> None:
+        await one_pass()  # replies are cheaper to write together
         self._keep_alive = request.keep_alive and request.version == HttpVersion11
         if (transport := request.transport) is None or transport.is_closing():
             raise ConnectionResetError

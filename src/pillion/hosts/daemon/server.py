@@ -25,7 +25,7 @@ from pillion.hosts.daemon.wording import NO_INPUT, STATUS, describe
 from pillion.operations import marks, wire
 from pillion.operations.descriptor import Json
 from pillion.operations.invocation import Invocation
-from pillion.operations.race import keep
+from pillion.operations.race import keep, one_pass
 
 EVENT_STREAM = {
     "Content-Type": "text/event-stream",
@@ -108,16 +108,21 @@ class Server:
         if route in _WITH_INPUT:
             largest = self._daemon.largest_request
             limit = largest + min(2 * largest, MAX_ESCAPES) + requests.MAX_ENVELOPE
-        fields = requests.parse(route, await self._connections.read(request, limit))
+        body = await self._connections.read(request, limit)
+        # Requests that came together take each stage together, so that its code stays in the CPU's
+        # caches. Every route makes the same passes, or a cancel could overtake its call.
+        await one_pass()
+        fields = requests.parse(route, body)
+        del body  # it may be large, and the call long
+        await one_pass()
         if route != "invoke":
             return await self._post(route, fields, peer, *identity)
         call = _invocation(fields, fields.pop("deadline_ms", None), *identity)
         if "text/event-stream" in headers.get("Accept", ""):
             return await self._stream(request, peer, call)
-        stop = Signal()
         operation = self._daemon.registry.find(call.name, call.version)
-        if operation and not operation.descriptor.writes:
-            peer.stop = stop  # a write goes on without its caller, who may come back with the key
+        # A write goes on without its caller, who may come back with the key.
+        stop = peer.watch() if operation and not operation.descriptor.writes else Signal()
         try:
             output = await self._daemon.invoke(call, stop)
         except Failure as failure:
@@ -164,7 +169,7 @@ class Server:
         notify, asked = fields.pop("notify_mode", None), fields.pop("wake_budget", None)
         budget = asked and (asked["max_count"], asked["max_bytes"])
         call = _invocation(fields, fields.pop("max_lifetime_ms", None), caller, grant)
-        call.signal = peer.stop = Signal()  # once it is a job, it no longer heeds this
+        call.signal = peer.watch()  # once it is a job, it no longer heeds this
         try:
             self._daemon.prepare(call)
             job_id = await self._daemon.registry.jobs.submit(call, notify or "transition", budget)
@@ -176,7 +181,7 @@ class Server:
         self, request: web.BaseRequest, peer: Peer, call: Invocation
     ) -> web.StreamResponse:
         outbox, response = Outbox(), web.StreamResponse(headers=EVENT_STREAM)
-        stop = peer.stop = Signal()
+        stop = peer.watch()
         call.on_progress = lambda value: outbox.put(event(b"progress", to_json(value), call))
 
         async def run() -> None:
