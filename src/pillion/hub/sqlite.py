@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -148,8 +149,24 @@ class SQLiteStore:
                     tx.connection.rollback()
                     careful, outcomes, tx.events = True, [], []
                     await _when_free(tx.connection, "BEGIN IMMEDIATE")
-        await asyncio.get_running_loop().run_in_executor(self._disk, tx.connection.commit)
+        await self._sync()
         return outcomes
+
+    def _sync(self) -> asyncio.Future[None]:
+        """Commit on the thread, which is under way when this returns.
+
+        Left to win the GIL, it would start only once the loop had run out of work, and the two
+        would take turns where they could overlap.
+        """
+        started = threading.Event()
+
+        def commit() -> None:
+            started.set()
+            self._writer.connection.commit()
+
+        done = asyncio.get_running_loop().run_in_executor(self._disk, commit)
+        started.wait()
+        return done
 
     def _unavailable(self, verb: str, error: sqlite3.Error) -> Failure:
         full = getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_WRITE"
