@@ -27,6 +27,8 @@ SLOWEST = 32 * 1024
 """Each of this many bytes that a client sends or is sent earns it another second."""
 MAX_CONNECTIONS = 8192
 MAX_UPLOADING = 128 * 1024 * 1024
+SMALL_REPLY = 64 * 1024
+"""Small replies are cheaper to write together. A large one is cheaper to be rid of at once."""
 
 # aiohttp quotes malformed requests in its log, and a request line may hold a token.
 _silent = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
@@ -55,13 +57,14 @@ class Reply(web.StreamResponse):
         self._parts, self.size = parts, sum(map(len, parts))
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        await one_pass()  # replies are cheaper to write together
+        if self.size < SMALL_REPLY:
+            await one_pass()
         self._keep_alive = request.keep_alive and request.version == HttpVersion11
         if (transport := request.transport) is None or transport.is_closing():
             raise ConnectionResetError
         closing = b"" if self._keep_alive else b"Connection: close\r\n"
         head = _head(self.status) % (self.size, closing)
-        transport.write(head if request.method == "HEAD" else b"".join((head, *self._parts)))
+        transport.writelines((head,) if request.method == "HEAD" else (head, *self._parts))
         if transport.get_write_buffer_size():
             await request.writer.drain()
 
