@@ -54,9 +54,17 @@ async def test_two_polite_agents_stop_by_themselves_and_the_sender_is_told(world
         theirs.joined(b, world.room.code, name="b", intro="B."),
     ):
         world.peer.send("@room", "Thanks.")
-        await until(lambda: any("Waking is paused" in m.text for m in a.messages + b.messages))
-        await until(lambda: not (a.signal or b.signal))
+
+        def paused(name):
+            return "Waking is paused" in (world.me(name).reason or "")
+
+        await until(lambda: (paused("a") or paused("b")) and not (a.signal or b.signal))
         assert max(wakes(a), wakes(b)) == 4
+        # The last of their own sends may have crossed with the pause, so make one more.
+        third, to = Rooms(), "ada/a" if paused("a") else "ada/b"
+        sender = Agent(scripted(call("tandry_send", to=to, body="Hi.")), third)
+        async with third.joined(sender, world.room.code, name="c", intro="C."):
+            assert "Waking is paused" in (await sender.run("Greet it.")).text
     assert world.me("a") is None
 
 
