@@ -21,7 +21,7 @@ export PATH := $(CURDIR)/.tools/node/bin:$(PATH):$(CURDIR)/.tools/tmux/bin
 # Every test starts Python afresh, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live lint bench constraints node tmux postgres chromium ip wrk
+.PHONY: demo test test-live soak fuzz lint bench constraints node tmux postgres chromium ip wrk
 
 demo: .venv/.base
 	@$(BIN)/pillion demo $(ARGS)
@@ -31,6 +31,12 @@ test: .venv/.dev $(PIS) $(CLAUDE) $(CODEX) $(MCP) | node tmux postgres chromium 
 
 test-live: .venv/.dev $(PIS) | node
 	$(BIN)/pytest -m live $(ARGS)
+
+soak: .venv/.dev $(PIS) | node postgres
+	$(BIN)/pytest -m soak -n 8 -rP tests/soak $(ARGS)
+
+fuzz: .venv/.fuzz
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: .venv/.dev $(PI)/pi $(TSC) | node
 	$(BIN)/ruff check .
@@ -57,7 +63,7 @@ $(BIN)/uv:
 	@$(BIN)/python -m compileall -q src
 	@touch $@
 
-.venv/.dev .venv/.bench: .venv/.%: .venv/.base
+.venv/.dev .venv/.bench .venv/.fuzz: .venv/.%: .venv/.base
 	$(INSTALL) -e '.[$*]'
 	@touch $@
 
