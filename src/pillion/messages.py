@@ -3,8 +3,7 @@
 Fields and roles that Pillion does not know survive a round trip.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: pydantic would compile each one again at every launch.
 import functools
 import json
 import time
@@ -17,7 +16,8 @@ from pydantic.alias_generators import to_camel
 
 
 class Wire(BaseModel):
-    # Validators are built on first use: each launch of Pi pays for this import.
+    # Each launch pays for this import. So validators are built on first use, and a default's
+    # factory is a lambda, whose signature pydantic reads far sooner than a class's.
     model_config = ConfigDict(
         alias_generator=to_camel,
         validate_by_name=True,
@@ -87,7 +87,7 @@ class Usage(Wire):
     cache_read: int = 0
     cache_write: int = 0
     total_tokens: int = 0
-    cost: Cost = Field(default_factory=Cost)
+    cost: Cost = Field(default_factory=lambda: Cost())
 
 
 class BaseMessage(Wire):
@@ -114,12 +114,12 @@ StopReason = Literal["pending", "stop", "length", "toolUse", "error", "aborted",
 
 class AssistantMessage(BaseMessage):
     role: Literal["assistant"] = "assistant"
-    content: list[TextContent | ThinkingContent | ToolCallContent] = Field(default_factory=list)
+    content: list[TextContent | ThinkingContent | ToolCallContent] = Field(default=[])
     api: str = ""
     provider: str = ""
     model: str = ""
     response_id: str | None = None
-    usage: Usage = Field(default_factory=Usage)
+    usage: Usage = Field(default_factory=lambda: Usage())
     stop_reason: StopReason = "pending"
     error_message: str | None = None
 

@@ -1,7 +1,5 @@
 """`models.json`, in Pi's format. Fields that Pillion does not use are ignored."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable
@@ -85,8 +83,8 @@ class ModelEntry(Layer):
 class ProviderEntry(Layer):
     api_key: str | None = Field(default=None, repr=False)
     auth_header: bool = False
-    models: list[ModelEntry] = Field(default_factory=list)
-    model_overrides: dict[str, Layer] = Field(default_factory=dict)
+    models: list[ModelEntry] = Field(default=[])
+    model_overrides: dict[str, Layer] = Field(default={})
 
     @property
     def chat_models(self) -> dict[str, ModelEntry]:

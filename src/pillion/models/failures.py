@@ -5,7 +5,6 @@ A reply is judged by its `error_message` alone, so one that Pi stored is judged 
 
 from __future__ import annotations
 
-import html
 import json
 import re
 from collections.abc import Iterable
@@ -105,6 +104,8 @@ def explain_body(body: bytes) -> str:
     """The message in a response that is JSON, a web page or plain text."""
     text = body.decode("utf-8-sig", "replace").strip()
     if text.startswith("<"):
+        import html
+
         title = re.search(r"(?i)<(?:title|h1)[^<>]*>([^<]+)", text)
         return f'a web page, "{html.unescape(title[1]).strip()}"' if title else "a web page"
     try:
