@@ -83,6 +83,24 @@ def test_sigterm_stops_the_run_and_closes_the_extensions(setup, extension, notes
     assert "toolResult" in [item.role for item in Session.open(path).context()]
 
 
+def test_ending_a_forked_child_ends_the_child_and_not_the_run(setup, extension):
+    ready = setup(
+        extension("""
+            import multiprocessing, time
+
+            @ext.tool
+            async def fork():
+                child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[99])
+                child.start()
+                child.terminate()
+                child.join()
+                return child.exitcode
+        """)
+    )
+    done = ready.run("-p", "call fork")
+    assert (done.returncode, "-15" in done.stdout) == (0, True)
+
+
 def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(inside, tmp_path):
     (tmp_path / "file").touch()
     ready = inside(args=["--session-dir", tmp_path / "file/sessions"])

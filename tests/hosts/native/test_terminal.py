@@ -358,13 +358,15 @@ def test_the_terminal_is_restored_however_the_chat_ends(project, terminal, way):
     assert "scripted/scripted" not in shown
 
 
-def test_the_terminal_is_restored_even_if_an_extension_holds_the_loop(project, terminal):
+@pytest.mark.parametrize("signals", ["SIGINT SIGTERM", "SIGTERM"])
+def test_the_terminal_is_restored_even_if_an_extension_holds_the_loop(project, terminal, signals):
     screen = in_a_shell(terminal, project, "/freeze")
     screen.wait_for(lambda _: (project.cwd / "frozen").exists())
     process = psutil.Process(screen.pid).children()[0]
-    process.send_signal(signal.SIGINT)
-    process.terminate()
-    screen.wait_for(r"status \d+\nsame")
+    for name in signals.split():
+        process.send_signal(signal.Signals[name])
+    screen.wait_for(r"status (130|143)\nsame")
+    assert ("in freeze" in project.log) == (signals == "SIGTERM")
 
 
 def test_a_secret_stays_out_of_the_scrollback_and_the_history(setup, chat):

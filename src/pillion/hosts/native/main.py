@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import gc
 import os
-import signal
 import sys
-import threading
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from pillion.home import home
 from pillion.hosts.native import opening, trust
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.conversation import PATIENCE
+from pillion.hosts.native.ending import until_signalled
 from pillion.hosts.native.environment import HANDED_OVER
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.skills import decode
@@ -56,7 +52,7 @@ def run(options: Options, say: Callable[[str], object]) -> int:
             work = printing.run(chat, streams, decode(piped))
         gc.freeze()
         gc.enable()
-        return asyncio.run(_until_signalled(work))
+        return until_signalled(work, streams)
 
 
 def _ask_for_trust(session: Session, say: Callable[[str], object]) -> None:
@@ -67,33 +63,3 @@ def _ask_for_trust(session: Session, say: Callable[[str], object]) -> None:
         print("Trust it? [y]es, [n]o, or Enter for not now: ", end="", file=sys.stderr, flush=True)
         if (answer := sys.stdin.readline().strip().lower()) in ("y", "yes", "n", "no"):
             trust.save(session.cwd, answer.startswith("y"))
-
-
-async def _until_signalled(work: Coroutine[Any, Any, int]) -> int:
-    """The first signal ends the session tidily. A second does not wait for that."""
-    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work)
-    caught: list[int] = []
-
-    def stop(number: int, _: object) -> None:
-        if caught:
-            os._exit(128 + number)
-        caught.append(number)
-        loop.call_soon_threadsafe(task.cancel)
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, stop)
-    status = 1
-    try:
-        status = await task
-    except asyncio.CancelledError:
-        if not caught:
-            raise
-        status = 128 + caught[0]
-    finally:
-        # A task or a thread that an extension left running must not keep the process alive.
-        last_resort = threading.Timer(PATIENCE, os._exit, [status])
-        last_resort.daemon = True
-        last_resort.start()
-    return status

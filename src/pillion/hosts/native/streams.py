@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -23,6 +23,8 @@ class Streams:
     stderr: TextIO
     log: Path | None
     """Where descriptors 1 and 2 now lead. Descriptor 0 is the null device."""
+    restorers: list[Callable[[bool], object]] = field(default_factory=list)
+    """They put the terminal back after a signal, on any thread. True means the process ends now."""
 
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):

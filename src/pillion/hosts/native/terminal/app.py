@@ -36,7 +36,7 @@ from pillion.hosts.native.terminal.dialogs import Custom
 from pillion.hosts.native.terminal.history import PromptHistory
 from pillion.hosts.native.terminal.keys import Key, Keyboard, same_key
 from pillion.hosts.native.terminal.pen import Pen
-from pillion.hosts.native.terminal.screen import Frame, Screen, restore_on_signals
+from pillion.hosts.native.terminal.screen import Frame, Screen, restorer
 from pillion.hosts.native.terminal.view import View
 from pillion.messages import ImageContent
 
@@ -71,6 +71,7 @@ class Terminal:
         )
         self.view = View(chat, Pen(lambda: output.get_size().columns), self._draft, app.invalidate)
         app.renderer = Screen(output, self._frame, self.view.transcript.finished)
+        streams.restorers.append(restorer(app.input, output))
         app.key_processor = Keyboard(load_key_bindings(), self._take)
         app.ttimeoutlen = 0.03  # how long Escape waits to see if it starts a longer key
         self._commands = Commands(chat, self.view)
@@ -81,7 +82,6 @@ class Terminal:
     async def run(self, prompts: list[tuple[str, list[ImageContent]]]) -> None:
         chat, view = self._chat, self.view
         chat.subscribe(self._hear)
-        restore_on_signals(self._app.input, self._app.output)
         view.transcript.note(f"Pillion in {chat.project.cwd}\n/help lists the commands and keys.")
 
         def begin() -> None:

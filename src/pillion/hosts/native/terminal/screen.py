@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 from prompt_toolkit.input import Input
@@ -99,21 +97,17 @@ class Screen(Renderer):
             self.output.flush()
 
 
-def restore_on_signals(input: Input, output: Output) -> None:
-    """An extension may be holding the loop, and then a second signal ends the process at once."""
-    mode = input.raw_mode()  # it notes the mode as it is, without changing it
-    earlier: dict[int, Callable[[int, FrameType | None], object]] = {}
+def restorer(input: Input, output: Output) -> Callable[[bool], None]:
+    """Puts the terminal back as it is now. It needs no loop, since an extension may hold that."""
+    mode, descriptor = input.raw_mode(), output.fileno()  # it notes the mode, and changes nothing
 
-    def restore(number: int, frame: FrameType | None) -> None:
+    def restore(final: bool) -> None:
+        fresh_line = f"\r\n{_ERASE_BELOW}" if final else ""
         mode.__exit__(None, None, None)
         with contextlib.suppress(OSError):
-            os.write(output.fileno(), f"{_PASTE_OFF}{_SHOW_CURSOR}".encode())
-        earlier[number](number, frame)
+            os.write(descriptor, f"{_PASTE_OFF}{_SHOW_CURSOR}{fresh_line}".encode())
 
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        if callable(handler := signal.getsignal(stop)):
-            earlier[int(stop)] = handler
-            signal.signal(stop, restore)
+    return restore
 
 
 def _move(cells: int, direction: str) -> str:
