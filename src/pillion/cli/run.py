@@ -90,11 +90,14 @@ def run(arguments: list[str]) -> NoReturn:
 
 @contextlib.contextmanager
 def _importing_aiohttp() -> Iterator[None]:
-    """Half of that import is OpenSSL reading certificates, which another core can do meanwhile."""
-    for shared in ("asyncio", "json"):  # two threads in one package's import can trip each other
-        import_module(shared)
+    """A third of that import is OpenSSL reading certificates, which another core can do meanwhile.
+
+    The rest needs the GIL. Were that shared, the certificates would come last and overlap nothing.
+    """
     thread = threading.Thread(target=import_module, args=["aiohttp"], daemon=True)
     thread.start()
+    while thread.is_alive() and "aiohttp.connector" not in sys.modules:
+        thread.join(0.005)
     yield
     thread.join()
 
