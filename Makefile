@@ -21,7 +21,7 @@ export PATH := $(CURDIR)/.tools/node/bin:$(PATH):$(CURDIR)/.tools/tmux/bin
 # Every test starts Python afresh, which is slow without cached bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live soak fuzz lint bench constraints node tmux postgres chromium ip wrk
+.PHONY: demo test test-live soak fuzz lint docs bench constraints node tmux postgres chromium ip wrk
 
 demo: .venv/.base
 	@$(BIN)/pillion demo $(ARGS)
@@ -45,6 +45,10 @@ lint: .venv/.dev $(PI)/pi $(TSC) | node
 	$(BIN)/mypy examples/review_guard/review_guard.py
 	$(BIN)/lint-imports
 	$(TSC) --project scripts/tsconfig.json
+
+docs: .venv/.dev
+	$(BIN)/python scripts/api_page.py
+	$(BIN)/python scripts/speed_chart.py
 
 bench: .venv/.bench $(PI)/pi | node tmux postgres wrk
 	$(BIN)/python -m bench $(ARGS)

@@ -1,0 +1,95 @@
+"""Write docs/api.md from the source's signatures and docstrings."""
+
+import re
+from pathlib import Path
+
+import griffe
+
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs" / "api.md"
+# Each module, and the page that teaches it. One with no `__all__` offers its classes.
+MODULES = {
+    "pillion": "[Tools](tools.md), [Guards, commands and events](extensions.md)",
+    "pillion.events": "[Events](extensions.md#events)",
+    "pillion.messages": "[Sessions](sessions.md)",
+    "pillion.agent": "[`ask`, `step` and `Agent`](agent.md)",
+    "pillion.models": "[Models](models.md)",
+    "pillion.operations.remote": "[Daemons](daemon.md)",
+    "pillion.rooms": "[Scripts and the client](rooms-client.md)",
+    "pillion.sessions": "[Sessions](sessions.md)",
+    "pillion.testing": "[Testing](testing.md)",
+}
+REACHED_THROUGH = {"Context": "pillion.extension.ui.UI"}  # as `ctx.ui`
+GIVEN = {"Context", "UI", "Conversation", "Link", "RoomView", "Session", "Driver", "Run"}
+FOR_HOSTS = re.compile(r"(_|model_).*|(from|to)_wire|apply|returns|editable|watchers")
+
+
+def summary(thing):
+    text = thing.docstring.value.split("\n\n")[0] if thing.docstring else ""
+    return " ".join(text.split())
+
+
+def parameters(function):
+    parts, keyword_only = [], False
+    for each in function.parameters:
+        if each.name in ("self", "cls"):
+            continue
+        stars = {"variadic positional": "*", "variadic keyword": "**"}.get(each.kind.value, "")
+        if each.kind.value == "keyword-only" and not keyword_only:
+            parts.append("*")
+        keyword_only |= bool(stars) or each.kind.value == "keyword-only"
+        default = f"={each.default}" if each.default and not stars else ""
+        parts.append(f"{stars}{each.name}{default}")
+    return f"({', '.join(parts)})"
+
+
+def line(name, thing):
+    if thing.is_function:
+        returns = "" if str(thing.returns) in ("None", "Any") else f" -> {thing.returns}"
+        code = f"{'async ' * ('async' in thing.labels)}{name}{parameters(thing)}{returns}"
+    else:
+        code = f"{name}: {thing.annotation}" if thing.annotation else name
+    return f"- `{code}` {summary(thing)}".rstrip()
+
+
+def section(name, thing):
+    """A class: its plain fields on one line, then each member that has more to say."""
+    built = "__init__" in thing.members and thing["__init__"].lineno  # a dataclass's has no line
+    title = name + parameters(thing["__init__"]) if built and name not in GIVEN else name
+    fields, members = [], []
+    for key, member in thing.members.items():
+        if FOR_HOSTS.fullmatch(key):
+            continue
+        if member.docstring or member.is_function:
+            members.append(line(key, member))
+        elif member.annotation and (not built or "property" in member.labels):
+            fields.append(line(key, member).removeprefix("- "))
+    return [f"\n### `{title}`\n", f"{summary(thing)} {', '.join(fields)}".strip(), "", *members]
+
+
+def page():
+    package = griffe.load("pillion", search_paths=[ROOT / "src"], allow_inspection=False)
+    lines = ["# API reference", "", "Made from the source by `make docs`. Other names are private."]
+    seen = set()
+    for path, guide in MODULES.items():
+        module = package.modules_collection[path]
+        names = module.exports or [n for n, it in module.classes.items() if not it.is_alias]
+        things = {
+            name: module[name].final_target if module[name].is_alias else module[name]
+            for name in map(str, names)
+            if not name.startswith("_")
+        }
+        things = {name: it for name, it in things.items() if it.path not in seen}
+        seen |= {it.path for it in things.values()}
+        lines += [f"\n## `{path}`\n", f"See {guide}.\n"]
+        lines += [line(name, it) for name, it in things.items() if not it.is_class]
+        for name, it in things.items():
+            if it.is_class:
+                lines += section(name, it)
+            if other := REACHED_THROUGH.get(name):
+                lines += section(other.rpartition(".")[2], package.modules_collection[other])
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).rstrip() + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
