@@ -8,18 +8,18 @@ import re
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack, overload
 
 from pillion.errors import UsageError
-from pillion.events import EVENTS, EventName, ToolExecutionEndEvent
+from pillion.events import EventName
 from pillion.extension import faults
 from pillion.extension.callback import Callback
 from pillion.extension.context import Context
-from pillion.extension.function import FunctionTool
+from pillion.extension.function import FunctionTool, local_names
+from pillion.extension.handler import EVENT_NAMES, GUARD_TIMEOUT, Handler
 from pillion.extension.lane import Lane
 from pillion.extension.lifespan import Lifespan
-from pillion.extension.tool import Tool, ToolOptions, suggest, tool_name
+from pillion.extension.tool import ToolOptions, name_taken, suggest, tool_name
 from pillion.operations.client import Client, LocalClient
 from pillion.operations.events import Event
 from pillion.operations.registry import Middleware, Registry
@@ -38,28 +38,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
 R = TypeVar("R", bound="Callable[[CustomMessage, bool], RenderableType]")
 
-GUARD_TIMEOUT = 20.0
-
 
 class Decorator(Protocol):
     def __call__(self, function: F, /) -> F: ...
 
 
-@dataclass(eq=False, slots=True)
-class Handler:
-    extension: Extension
-    topic: str
-    """An event's name, or `bus:`, `command:` or `shortcut:` and a name."""
-    callback: Callback
-    tools: tuple[str, ...] = ()
-    """The tools that a guard judges. None are named if it judges all."""
-    timeout: float = GUARD_TIMEOUT
-    description: str = ""
-    complete: Callback | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Flag:
+class Flag(NamedTuple):
     default: bool | str | None
     description: str
 
@@ -89,6 +73,7 @@ class Extension:
         self.glyphs = Glyphs.named(glyphs) if isinstance(glyphs, str) else glyphs
         self.operations = Registry(name, description, str(version))
         self.tools: dict[str, FunctionTool] = {}
+        self._versions: dict[str, list[FunctionTool]] = {}
         self.mounts: list[Mount] = []
         self.defers_mounts = False
         self.handlers: list[Handler] = []
@@ -115,10 +100,7 @@ class Extension:
         caller = sys._getframe(1)
 
         def register(function: F) -> F:
-            # Postponed annotations may name classes that are local to the caller.
-            words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
-            scope = {name: caller.f_locals[name] for name in words if name in caller.f_locals}
-            tool = FunctionTool(self, function, options, scope)
+            tool = FunctionTool(self, function, options, local_names(function, caller))
             self._add_tool(tool)
             with contextlib.suppress(AttributeError):  # a bound method takes no attributes
                 function.tool = tool  # type: ignore[attr-defined]
@@ -127,16 +109,18 @@ class Extension:
         return register if function is None else register(function)
 
     def _add_tool(self, tool: FunctionTool) -> None:
-        before, new = self.tools, tool.descriptor
-        versions = [other for other in before.values() if other.descriptor.name == new.name]
-        names = {other: name for name, other in before.items()}
-        for other in [*versions, tool] if versions else ():
-            names[other] = tool_name(f"{tool_name(new.name)}_v{other.descriptor.version}")
-        names.setdefault(tool, tool.name)
-        tools: dict[str, FunctionTool] = {}
-        for other, name in names.items():
-            if tools.setdefault(name, other) is not other:
-                raise name_taken(tools[name], other)
+        before, operation = self.tools, tool.descriptor.name
+        versions = [*self._versions.get(operation, ()), tool]
+        names = {tool: tool.name}
+        tools = dict(before)  # other threads may be reading the old one
+        if len(versions) > 1:
+            names = {
+                t: tool_name(f"{tool_name(operation)}_v{t.descriptor.version}") for t in versions
+            }
+            tools = {name: other for name, other in before.items() if other not in names}
+        for each, name in names.items():
+            if tools.setdefault(name, each) is not each:
+                raise name_taken(tools[name], each)
         self.tools = tools
         try:
             self._changed()
@@ -144,8 +128,9 @@ class Extension:
             self.tools = before
             raise
         self.operations.register(tool.operation)
-        for other, name in names.items():
-            other.name = name
+        self._versions[operation] = versions
+        for each, name in names.items():
+            each.name = name
 
     def set_available(
         self, tool: str | Callable[..., Any], available: bool, reason: str | None = None
@@ -191,8 +176,11 @@ class Extension:
     # Daemons and MCP servers
 
     def mount(self, name: str, /, **options: Unpack[McpOptions]) -> None:
-        """Make tools of a daemon's operations. It is found by its name or its URL, and need not
-        be running yet. With `command=` or `url=`, mount an MCP server and call it `name`."""
+        """Make tools of a daemon's operations, or of an MCP server's tools.
+
+        A daemon is found by its name or its URL, and need not be running yet. With `command=` or
+        `url=`, this mounts an MCP server and calls it `name`.
+        """
         from pillion.extension.mounts.mcp.mount import McpMount
         from pillion.extension.mounts.mount import Mount
 
@@ -206,8 +194,10 @@ class Extension:
         self._changed()
 
     def defer_mounts(self) -> None:
-        """Keep every mount's operations from the model, but for the `core` ones. This extension
-        then finds them in `ctx.mounts`, and activates those that are needed."""
+        """Keep every mount's operations from the model, but for the `core` ones.
+
+        This extension then finds them in `ctx.mounts`, and activates those that are needed.
+        """
         self.defers_mounts = True
         self._changed()
 
@@ -235,8 +225,8 @@ class Extension:
     def on(self, event: EventName, handler: Callable[..., Any]) -> Callable[[], None]: ...
     def on(self, event: EventName, handler: Callable[..., Any] | None = None) -> Any:
         """Handle one of Pi's events: `(event, ctx)`. Given `handler`, returns an unsubscriber."""
-        if event not in EVENTS:
-            raise UsageError(f"There is no event {event!r}.{suggest(str(event), EVENTS)}")
+        if event not in EVENT_NAMES:
+            raise UsageError(f"There is no event {event!r}.{suggest(str(event), EVENT_NAMES)}")
         if handler is None:
             return self._decorator(event, ("event", "ctx"))
         return self._add(Handler(self, event, Callback(handler, "event", "ctx")))
@@ -246,14 +236,16 @@ class Extension:
         return self._decorator(f"bus:{channel}", ("data", "ctx"))
 
     def status_refresh(self, *prefixes: str) -> Decorator:
-        """Run `(ctx)` when the session starts and after each tool whose name has one of these
-        prefixes, or after this extension's own tools. Its errors are only logged."""
+        """Run `(ctx)` when the session starts and after each of this extension's tools.
+
+        With `prefixes`, it follows the tools whose names have one. Its errors are only logged.
+        """
 
         def register(function: F) -> F:
             callback = Callback(function, "ctx")
 
-            async def refresh(event: object, ctx: Context) -> None:
-                if isinstance(event, ToolExecutionEndEvent):
+            async def refresh(event: Any, ctx: Context) -> None:
+                if event.type == "tool_execution_end":
                     name = event.tool_name
                     tool = ctx._host.runtime.tools.get(name)
                     ours = tool is not None and tool.extension is self
@@ -347,9 +339,3 @@ class Extension:
     def _changed(self) -> None:
         for watcher in list(self.watchers):
             watcher()
-
-
-def name_taken(first: Tool, second: Tool) -> UsageError:
-    return UsageError(
-        f"Two tools would share a name: {first} and {second}. Rename one, or give it name=..."
-    )

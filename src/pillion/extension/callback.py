@@ -42,9 +42,10 @@ class Callback:
         else:
             raise UsageError(f"{self.name} must take ({', '.join(parameters)}), or the first ones.")
         self._async = is_async(function)
+        self._label = f"{self.name} ({where(function)})"
 
     def __str__(self) -> str:
-        return f"{self.name} ({where(self.function)})"
+        return self._label
 
     async def __call__(self, *arguments: Any, lane: Lane | None, kind: Kind = "handler") -> Any:
         """A plain function runs on `lane` or, with none, on a thread of its own."""

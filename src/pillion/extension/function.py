@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from pillion.errors import Failure, UsageError
@@ -120,6 +122,12 @@ class FunctionTool(Tool):
         elif served and output.value is not None:
             call.text = output.text
         return output.text if output.value is None else output.value
+
+
+def local_names(function: Callable[..., Any], frame: FrameType) -> dict[str, Any]:
+    """Postponed annotations may name classes that are local to the caller."""
+    words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
+    return {name: frame.f_locals[name] for name in words if name in frame.f_locals}
 
 
 def _check(function: Callable[..., Any], options: ToolOptions) -> None:

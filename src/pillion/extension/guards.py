@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-import copy
-import dataclasses
 import time
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from pillion.abort import Signal
 from pillion.events import Block, Json, ToolCall
-from pillion.extension.api import Handler
 from pillion.extension.bridge import unless_aborted
 from pillion.extension.context import Context
+from pillion.extension.handler import Handler
 from pillion.extension.ui import last_waited
+from pillion.operations.race import one_pass
 from pillion.operations.values import encode
 
 if TYPE_CHECKING:
@@ -43,8 +42,8 @@ async def judge(
     seen: list[Json] = []
     normal = normalized()
     for guard in guards:
-        view = dataclasses.replace(call, input=copy.deepcopy(normal))
-        if block := await _ask(runtime, guard, view, signal):
+        view = ToolCall(call.tool_name, _copy(normal), call.tool_call_id, call.parent_tool_call_id)
+        if block := await _ask(runtime, guard, view, normal, signal):
             return block
         # Compared as JSON, since Python takes True for 1.
         if not final and encode(view.input) != encode(normal):
@@ -55,13 +54,28 @@ async def judge(
     return await judge(runtime, stale, call, signal, True, foreign) if stale else None
 
 
-async def _ask(runtime: Runtime, guard: Handler, call: ToolCall, signal: Signal) -> Block | None:
+def _copy(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _copy(item) for key, item in data.items()}
+    return [_copy(item) for item in data] if isinstance(data, list) else data
+
+
+async def _ask(
+    runtime: Runtime, guard: Handler, view: ToolCall, input: Json, signal: Signal
+) -> Block | None:
+    if signal.aborted:
+        return STOPPED
     own = Signal()  # a guard that is given up on must not open a dialog afterwards
     unsubscribe = signal.subscribe(own.abort)
     ctx = Context(runtime.host, guard.extension, own)
-    task = asyncio.ensure_future(_verdict(runtime, guard, call, ctx))
+    task = asyncio.create_task(_verdict(runtime, guard, view, input, ctx))
     try:
-        return await unless_aborted(_in_time(task, guard, ctx), signal, STOPPED)
+        await one_pass()  # most guards answer in this one pass, and then need no timer
+        if task.done():
+            verdict = task.result()
+        else:
+            verdict = await unless_aborted(_in_time(task, guard, ctx), signal, STOPPED)
+        return STOPPED if signal.aborted else verdict
     finally:
         unsubscribe()
         if not task.done():
@@ -80,19 +94,20 @@ async def _in_time(
     return _fault(guard, f"did not answer within {guard.timeout:g} s")
 
 
-async def _verdict(runtime: Runtime, guard: Handler, call: ToolCall, ctx: Context) -> Block | None:
+async def _verdict(
+    runtime: Runtime, guard: Handler, view: ToolCall, input: Json, ctx: Context
+) -> Block | None:
     if problem := runtime.not_started.get(guard.extension):
         return _fault(guard, f"cannot run ({problem})")
-    known: Collection[str] = runtime.secrets_in(call)
-    with runtime.catching(guard.callback, known, warn=False) as caught:
+    given = ToolCall(view.tool_name, input)  # the guard may take a secret out of its view
+    with runtime.catching(guard.callback, lambda: runtime.secrets_in(given), warn=False) as caught:
         # Never on the extension's lane, where it could wait behind a tool.
-        verdict = await guard.callback(call, ctx, lane=None)
+        verdict = await guard.callback(view, ctx, lane=None)
         if verdict is None or isinstance(verdict, Block):
             return verdict
         return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")
-    return _fault(
-        guard, f"raised {caught.summary if runtime.host.shows_exceptions else 'an exception'}"
-    )
+    shown = caught.summary if runtime.host.shows_exceptions else "an exception"
+    return _fault(guard, f"raised {shown}")
 
 
 def _fault(guard: Handler, fault: str) -> Block:

@@ -29,6 +29,8 @@ Placement = Literal["aboveEditor", "belowEditor"]
 Delivery = Literal["steer", "followUp", "nextTurn"]
 Exposure = Literal["direct", "model-only", "codemode", "deferred", "hidden"]
 Approval = Literal["once", "always", "deny"]
+OnUpdate = Callable[[ToolResult], None]
+"""Takes a running tool's progress."""
 
 _ANSWERS: dict[str, Approval] = {
     "Allow once": "once",
@@ -50,6 +52,8 @@ class Annotations(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class ToolInfo:
+    """A tool as `ctx.get_all_tools` describes it."""
+
     name: str
     description: str
     parameters: Json
@@ -61,6 +65,8 @@ class ToolInfo:
 
 @dataclass(frozen=True, slots=True)
 class ContextUsage:
+    """How full the context window is. The counts are None just after a compaction."""
+
     tokens: int | None
     context_window: int
     percent: float | None
@@ -70,9 +76,14 @@ class Component(Protocol):
     """Something that takes over the keyboard in a terminal until it is `done`."""
 
     @property
-    def done(self) -> bool: ...
-    def render(self, width: int) -> RenderableType: ...
-    def handle(self, key: str) -> None: ...
+    def done(self) -> bool:
+        """Whether it has finished."""
+
+    def render(self, width: int) -> RenderableType:
+        """What to show in `width` columns."""
+
+    def handle(self, key: str) -> None:
+        """Take a typed character, or a key's name such as `up`, `confirm` or `cancel`."""
 
 
 class Host:
@@ -182,7 +193,7 @@ class Host:
         name: str,
         input: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         call_id = f"{parent.tool_call_id}/{next(self._nested_ids)}"
         call = ToolCall(name, input, call_id, parent.tool_call_id)

@@ -14,6 +14,8 @@ from pillion.extension.bridge import unless_aborted
 
 @dataclass(frozen=True, slots=True)
 class ExecResult:
+    """What a program wrote, and how it ended."""
+
     stdout: str
     stderr: str
     code: int

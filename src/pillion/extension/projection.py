@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from pillion.errors import Failure
 from pillion.events import Json, ToolCall
 from pillion.extension import faults
+from pillion.extension.host import OnUpdate
 from pillion.extension.tool import Result, Row, Tool
 from pillion.messages import TextContent, ToolResult
 from pillion.operations.values import encode, well_formed
@@ -64,7 +65,7 @@ class Projection:
             terminate=wording.terminate or None,
         )
 
-    def progress(self, on_update: Callable[[ToolResult], None], value: Any) -> None:
+    def progress(self, on_update: OnUpdate, value: Any) -> None:
         """An update that cannot be projected is dropped."""
         row, known = self._tool.row, self.secrets()
         with self._runtime.catching(f"Progress of {self._tool.name}", known, warn=False):
@@ -132,6 +133,12 @@ class Projection:
             "operationVersion": descriptor.version,
             "toolCallId": self._call.tool_call_id,
         }
+
+
+def refused(reason: str, terminate: bool = False) -> ToolResult:
+    """The result of a call that did not run."""
+    content = TextContent(text=reason)
+    return ToolResult(content=[content], details={}, is_error=True, terminate=terminate or None)
 
 
 def _custom(row: Row, project: Callable[[Any], Any], value: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -14,6 +13,7 @@ from pillion.errors import Failure
 from pillion.events import ToolCall
 from pillion.extension.approval import refusal
 from pillion.extension.context import Context
+from pillion.extension.host import OnUpdate
 from pillion.extension.lane import Job, Kind
 from pillion.extension.progress import Throttle
 from pillion.extension.projection import Projection
@@ -36,7 +36,7 @@ class ToolRun:
         self._projection = Projection(runtime, tool, call)
         self._turn: Job | None = None
 
-    async def run(self, turn: str, on_update: Callable[[ToolResult], None] | None) -> ToolResult:
+    async def run(self, turn: str, on_update: OnUpdate | None) -> ToolResult:
         """`turn` identifies the assistant message that made the call."""
         if self.tool.takes_turns:
             self._turn = self.take_turn()  # now, so that an approval does not cost it its place

@@ -6,39 +6,43 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.events import Block, Event, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
-from pillion.extension import faults, guards, sequence
-from pillion.extension.api import Extension, Handler, name_taken
+from pillion.extension import faults, guards
+from pillion.extension.api import Extension
 from pillion.extension.context import Context
-from pillion.extension.host import Host
+from pillion.extension.handler import Handler
+from pillion.extension.host import Host, OnUpdate
 from pillion.extension.keys import Keys
 from pillion.extension.mounts.table import Mounts
-from pillion.extension.projection import Projection
+from pillion.extension.projection import Projection, refused
 from pillion.extension.run import ToolRun
-from pillion.extension.tool import Tool, suggest, tool_name
-from pillion.messages import ToolResult
+from pillion.extension.tool import Tool, name_taken, suggest, tool_name
+from pillion.messages import AssistantMessage, ToolResult
 from pillion.operations.checks import read_input
 from pillion.presentation.content import failure_text
 from pillion.presentation.redaction import redact, scrub, secrets_in
 
-OnUpdate = Callable[[ToolResult], None]
+Secrets = Collection[str] | Callable[[], Collection[str]]
+"""The values, or a function that finds them once there is an error to report."""
 
 BUILT_IN_TOOLS = ("read", "write", "edit", "bash", "powershell", "grep", "find", "ls")
 """Pi's names, which a guard may use on any host."""
 
 
-@dataclass(slots=True)
 class Caught:
+    """What `Runtime.catching` caught, if anything."""
+
     error: BaseException | None = None
-    summary: str = ""
+    summary = ""
 
 
 class Runtime:
+    """One session's extensions, joined to one host."""
+
     def __init__(
         self, extensions: Iterable[Extension], host: Host, allow: Iterable[str] = ()
     ) -> None:
@@ -134,12 +138,13 @@ class Runtime:
         if (mounted := self.mounts.names) is None:
             return []
         known = {*host_tools, *self.tools, *mounted}
+        aliases = {alias for tool in self.tools.values() for alias in tool.aliases}
         return [
             f"The guard {guard.callback} names {name!r}, but there is no such tool."
             + suggest(name, known)
             for guard in self.handlers.get("tool_call", ())
             for name in guard.tools
-            if known.isdisjoint(self.spellings([name]))
+            if name not in aliases and known.isdisjoint({name, tool_name(name)})
         ]
 
     # Events
@@ -151,11 +156,9 @@ class Runtime:
         """Run the handlers in order, chaining their results into `event`. One that raises is
         reported and skipped."""
         for handler in self.handlers.get(event.type, ()):
-            with self.catching(f"The {event.type} handler {handler.callback}"):
-                result = await self._run(handler, event, signal=signal)
-                if event.returns is None or result is None:
-                    continue
-                if event.apply(event.returns.model_validate(result)):
+            who = f"The {event.type} handler {handler.callback}"
+            with self.catching(who, lambda: self._secrets_of(event)):
+                if event.take(await self._run(handler, event, signal=signal)):
                     return
 
     async def deliver(self, channel: str, data: Any) -> None:
@@ -204,11 +207,8 @@ class Runtime:
     ) -> Block | None:
         """Let the guards judge a call, and edit `call.input` unless it is `final`. A `foreign`
         call is to the host's own tool, even if one of ours has that name."""
-        matching = [
-            guard
-            for guard in self.handlers.get("tool_call", ())
-            if not guard.tools or call.tool_name in self.spellings(guard.tools)
-        ]
+        tool = self.tools.get(call.tool_name)
+        matching = [g for g in self.handlers.get("tool_call", ()) if g.covers(call.tool_name, tool)]
         if not matching:
             return None
         try:
@@ -230,7 +230,7 @@ class Runtime:
         """Run a call that has passed the guards. `turn` names the message that made it."""
         tool = self.tools.get(call.tool_name)
         if tool is None or tool.exposure == "hidden":
-            return sequence.refused(f"Tool {call.tool_name} not found")
+            return refused(f"Tool {call.tool_name} not found")
         run = ToolRun(self, tool, call, signal or Signal())
         return await run.run(turn or self.host.turn, on_update)
 
@@ -248,6 +248,8 @@ class Runtime:
         on_update: OnUpdate | None = None,
     ) -> list[ToolResult]:
         """The calls of one message, as Pi runs them: judged in order, then run together."""
+        from pillion.extension import sequence  # an agent's own loop takes these steps
+
         return await sequence.run(self, calls, signal or Signal(), on_update)
 
     def explain(self, call: ToolCall) -> ToolResult | None:
@@ -280,6 +282,17 @@ class Runtime:
         tool = self.tools.get(call.tool_name)
         return secrets_in(call.input, tool.signature.input_schema if tool else None)
 
+    def _secrets_of(self, event: Any) -> set[str]:
+        """Those of each call that an event tells of."""
+        calls = []
+        if hasattr(event, "tool_name"):
+            input = getattr(event, "input", None) or getattr(event, "args", {})
+            calls.append(ToolCall(event.tool_name, input))
+        for message in [getattr(event, "message", None), *(getattr(event, "messages", None) or ())]:
+            if isinstance(message, AssistantMessage):
+                calls += [ToolCall(each.name, each.arguments) for each in message.tool_calls]
+        return {secret for call in calls for secret in self.secrets_in(call)}
+
     def redact_nested(self, record: Json) -> Json:
         """A nested call's record, which is stored on its parent's result, without secrets."""
         tool, arguments = self.tools.get(record["name"]), record.get("arguments", {})
@@ -295,9 +308,9 @@ class Runtime:
 
     @contextlib.contextmanager
     def catching(
-        self, who: object, known: Collection[str] = (), *, warn: bool = True
+        self, who: object, secrets: Secrets = (), *, warn: bool = True
     ) -> Iterator[Caught]:
-        """Contain whatever an extension's code raises, `sys.exit` included."""
+        """Contain whatever an extension's code raises, `sys.exit` included, and hide `secrets`."""
         caught = Caught()
         try:
             yield caught
@@ -307,6 +320,7 @@ class Runtime:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
+            known = secrets() if callable(secrets) else secrets
             caught.error, caught.summary = error, faults.summarize(error, known)
             self.record(f"{who} failed", error, known)
             if warn:

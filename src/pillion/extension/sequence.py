@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pillion.abort import Signal
@@ -15,16 +15,16 @@ from pillion.events import (
     ToolExecutionUpdateEvent,
     ToolResultEvent,
 )
-from pillion.messages import TextContent, ToolResult
+from pillion.extension.host import OnUpdate
+from pillion.extension.projection import refused as refused
+from pillion.messages import ToolResult
 
 if TYPE_CHECKING:
     from pillion.extension.runtime import Runtime
 
-OnUpdate = Callable[[ToolResult], None] | None
-
 
 async def run(
-    runtime: Runtime, calls: Sequence[ToolCall], signal: Signal, on_update: OnUpdate
+    runtime: Runtime, calls: Sequence[ToolCall], signal: Signal, on_update: OnUpdate | None
 ) -> list[ToolResult]:
     tools = [runtime.tools.get(call.tool_name) for call in calls]
     if len(calls) > 1 and any(tool and tool.sequential for tool in tools):
@@ -58,7 +58,11 @@ async def _reachable(runtime: Runtime, call: ToolCall) -> bool:
 
 
 async def _finish(
-    runtime: Runtime, call: ToolCall, refusal: ToolResult | None, signal: Signal, report: OnUpdate
+    runtime: Runtime,
+    call: ToolCall,
+    refusal: ToolResult | None,
+    signal: Signal,
+    report: OnUpdate | None,
 ) -> ToolResult:
     parent = call.parent_tool_call_id
     updates: list[asyncio.Task[None]] = []
@@ -100,11 +104,6 @@ async def patch(runtime: Runtime, call: ToolCall, result: ToolResult, signal: Si
     if event.structured_content is None:
         del fields["structured_content"]
     return ToolResult(**fields, terminate=result.terminate)
-
-
-def refused(reason: str, terminate: bool = False) -> ToolResult:
-    content = TextContent(text=reason)
-    return ToolResult(content=[content], details={}, is_error=True, terminate=terminate or None)
 
 
 def _about(call: ToolCall) -> tuple[str, str]:

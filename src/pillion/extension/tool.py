@@ -240,6 +240,12 @@ class Tool(abc.ABC):
             )
 
 
+def name_taken(first: Tool, second: Tool) -> UsageError:
+    return UsageError(
+        f"Two tools would share a name: {first} and {second}. Rename one, or give it name=..."
+    )
+
+
 def check_options(what: str, options: Mapping[str, Any], kind: Any) -> None:
     """`kind` is the `TypedDict` that lists the options."""
     known = kind.__optional_keys__

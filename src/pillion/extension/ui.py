@@ -22,8 +22,11 @@ T = TypeVar("T")
 
 
 class UI:
-    """Dialogs show one at a time. One gives None or False if nobody can be asked, if `timeout`
-    seconds pass, or if the run is stopped."""
+    """Dialogs, notices, the status line and widgets.
+
+    Dialogs show one at a time. One gives None or False if nobody can be asked, if `timeout` seconds
+    pass, or if the run is stopped.
+    """
 
     def __init__(self, host: Host, signal: Signal, loop: asyncio.AbstractEventLoop) -> None:
         self._host, self._signal, self._loop = host, signal, loop
@@ -33,11 +36,13 @@ class UI:
     def confirm(
         self, title: str, message: str = "", *, timeout: float | None = None
     ) -> Awaitable[bool]:
+        """Ask for a yes or a no. Only a yes is True."""
         return self._ask(lambda: self._host.confirm(clean(title), clean(message)), False, timeout)
 
     def select(
         self, title: str, options: Iterable[str], *, timeout: float | None = None
     ) -> Awaitable[str | None]:
+        """Ask for one of `options`."""
         shown = {clean(option): option for option in options}
 
         async def show() -> str | None:
@@ -49,12 +54,13 @@ class UI:
     def input(
         self, title: str, placeholder: str = "", *, timeout: float | None = None
     ) -> Awaitable[str | None]:
+        """Ask for one line of text."""
         return self._ask(lambda: self._host.input(clean(title), clean(placeholder)), None, timeout)
 
     def editor(
         self, title: str, text: str = "", *, timeout: float | None = None
     ) -> Awaitable[str | None]:
-        """Edit several lines."""
+        """Ask for several lines, starting from `text`."""
         return self._ask(lambda: self._host.editor(clean(title), clean(text)), None, timeout)
 
     def multi_select(
@@ -77,6 +83,7 @@ class UI:
         return self._ask(show, False, timeout)
 
     def notify(self, message: str, level: Level = "info") -> Awaitable[None]:
+        """Show a notice, which the model does not read."""
         return submit(self._host.notify(clean(message), level), self._loop)
 
     def set_status(self, key: str, text: RenderableType | None) -> Awaitable[None]:
@@ -95,6 +102,7 @@ class UI:
         return submit(self._host.set_widget(key, shown, placement), self._loop)
 
     def set_editor_text(self, text: str) -> Awaitable[None]:
+        """Replace what the person has typed in the prompt's editor."""
         return submit(self._host.set_editor_text(clean(text)), self._loop)
 
     def _ask(

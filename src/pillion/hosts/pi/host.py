@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING, Any
 from pillion.abort import Signal
 from pillion.events import Json, ToolCall
 from pillion.extension.bridge import unless_aborted
-from pillion.extension.host import Component, ContextUsage, Delivery, Host, Placement, ToolInfo
-from pillion.extension.sequence import refused
+from pillion.extension.host import (
+    Component,
+    ContextUsage,
+    Delivery,
+    Host,
+    OnUpdate,
+    Placement,
+    ToolInfo,
+)
+from pillion.extension.projection import refused
 from pillion.hosts.pi.channel import Channel
 from pillion.hosts.pi.painter import Painter
 from pillion.messages import Content, CustomMessage, ToolResult
@@ -34,7 +42,7 @@ class PiHost(Host):
         super().__init__()
         self.channel, self._on_change = channel, on_change
         self.painter = Painter(self, channel)
-        self.watching: dict[int, Callable[[ToolResult], None]] = {}
+        self.watching: dict[int, OnUpdate] = {}
         """Callbacks for the progress of nested calls."""
         self._watch_ids = itertools.count(1)
 
@@ -113,7 +121,7 @@ class PiHost(Host):
         name: str,
         input: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         watch = next(self._watch_ids) if on_update else 0
         if on_update:

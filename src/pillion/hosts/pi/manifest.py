@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from pillion.events import EVENTS, Json
-from pillion.extension.api import Extension, Handler
+from pillion.events import Json
+from pillion.extension.api import Extension
+from pillion.extension.handler import EVENT_NAMES, Handler
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 
@@ -24,7 +25,7 @@ def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Js
             for source, loaded in sources.items()
         },
         "guardTimeout": max((guard.timeout for guard in guards), default=0),
-        "events": [topic for topic in runtime.handlers if topic in EVENTS],
+        "events": [topic for topic in runtime.handlers if topic in EVENT_NAMES],
         "commands": {name: handler.description for name, handler in runtime.commands.items()},
         "shortcuts": {key: handler.description for key, handler in named("shortcut:").items()},
         "channels": list(named("bus:")),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pillion.abort import Signal
@@ -19,11 +18,9 @@ if TYPE_CHECKING:
 _KINDS = {"text": "text", "thinking": "thinking", "toolCall": "toolcall"}
 
 
-@dataclass(frozen=True)
 class PiModel:
-    provider: str
-    id: str
-    channel: Channel = field(repr=False, compare=False)
+    def __init__(self, provider: str, id: str, channel: Channel) -> None:
+        self.provider, self.id, self.channel = provider, id, channel
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         """The reply arrives whole, since older Pi offers extensions nothing else."""
