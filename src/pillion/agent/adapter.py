@@ -140,14 +140,14 @@ class AgentHost(Host):
         self.model, self.state = model, state
         self._holders += 1
         if self._holders == 1:
-            self._lane = Lane("agent")
+            self._lane = Lane.borrow("agent")
             await self.runtime.start()
 
     async def close(self) -> None:
         self._holders -= 1
         self.running = False
         if self._holders == 0:
-            self._lane.close()
+            self._lane.give_back()
             await self.runtime.stop()
 
     # A run

@@ -53,16 +53,18 @@ class Run:
 
     async def add(self, message: T, *, started: bool = False) -> T:
         """Store a message, and return it as the listeners left it."""
-        event = MessageEndEvent(cast(Message, message))
-        if not started:
-            await self.emit(MessageStartEvent(event.message))
-        self.transcript.append(event.message)
-        await self.emit(event)
-        if event.message is not message:
-            self.transcript[-1] = event.message
-        self.context.messages.append(event.message)
-        self.new_messages.append(event.message)
-        return cast(T, event.message)
+        stored: Any = message
+        heard = self.listeners()
+        if heard and not started:
+            await self.emit(MessageStartEvent(stored))
+        self.transcript.append(stored)
+        if heard:
+            await self.emit(event := MessageEndEvent(stored))
+            if event.message is not stored:
+                stored = self.transcript[-1] = event.message
+        self.context.messages.append(stored)
+        self.new_messages.append(stored)
+        return cast(T, stored)
 
 
 async def consult(hook: Callable[..., Answer[T]] | None, *arguments: Any) -> T | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
 
 from pillion.errors import Failure
@@ -23,35 +24,66 @@ PATIENCE = 2.0
 BRIEF = 0.0005
 """Seconds for which the event loop waits in place for a job that was that quick last time."""
 
+SPARE = 4
+"""How many idle threads are kept for the next borrower."""
+
 _here = threading.local()
+_spare: list[Lane] = []
 
 
-def _held_lock() -> threading.Lock:
-    lock = threading.Lock()
-    lock.acquire()
-    return lock
-
-
-@dataclass(eq=False, slots=True)
 class Job:
-    kind: Kind
-    name: str
-    function: Callable[[], Any] | None = None
-    """None while the job only holds its place in the queue."""
-    future: Future[Any] = field(default_factory=Future)
-    ended: threading.Lock = field(default_factory=_held_lock)
-    """Released once the lane is free again."""
-    stopped_at: float | None = None
+    """One call on a thread. It does a `Future`'s work, which would cost more than a small tool."""
+
+    def __init__(self, kind: Kind, name: str) -> None:
+        self.kind, self.name = kind, name
+        self.function: Callable[[], Any] | None = None
+        """None while the job only holds its place in the queue."""
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.stopped_at: float | None = None
+        self._done = False
+        self._wake: Callable[[], None] | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
 
     def run(self) -> None:
-        if self.function and self.future.set_running_or_notify_cancel():
-            try:
-                self.future.set_result(self.function())
-            except StopIteration as error:  # asyncio cannot carry one
-                fault = RuntimeError("StopIteration")
-                self.future.set_exception(fault.with_traceback(error.__traceback__))
-            except BaseException as error:
-                self.future.set_exception(error)
+        assert self.function
+        try:
+            self.value = self.function()
+        except StopIteration as error:  # asyncio cannot carry one
+            self.error = RuntimeError("StopIteration").with_traceback(error.__traceback__)
+        except BaseException as error:
+            self.error = error
+
+    def end(self) -> None:
+        self._done = True
+        if self._wake:
+            self._wake()
+        self._unfinished.release()
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._unfinished.acquire(timeout=seconds)
+
+    def exception(self, timeout: float) -> BaseException | None:
+        if not self.ends_within(timeout):
+            raise TimeoutError
+        return self.error
+
+    async def ended(self) -> None:
+        loop, over = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed, so nothing waits
+                loop.call_soon_threadsafe(over.set)
+
+        self._wake = wake
+        if not self._done:
+            await over.wait()
+
+    def result(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
 
 
 class Lane:
@@ -59,7 +91,8 @@ class Lane:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._bell: SimpleQueue[None] = SimpleQueue()  # far cheaper than a `Condition`
         self._queue: list[Job] = []
         self._running: list[Job] = []  # several only while the outer ones wait on `ctx`
         self._slow: set[str] = set()
@@ -72,45 +105,82 @@ class Lane:
         lane: Lane | None = getattr(_here, "lane", None)
         return lane if lane and lane._running[-1].kind == "import" else None
 
+    @staticmethod
+    def borrow(name: str) -> Lane:
+        """A lane for the caller alone, until `give_back`. To start a thread costs many calls."""
+        with contextlib.suppress(IndexError):
+            lane = _spare.pop()
+            if lane.thread and lane.thread.is_alive():  # it is not, after a fork
+                lane._name = lane.thread.name = name
+                return lane
+        return Lane(name)
+
+    def give_back(self) -> None:
+        with self._lock:
+            idle = self.thread and not self._queue and not self._running
+        if idle and len(_spare) < SPARE:
+            _spare.append(self)
+        else:
+            self.close()
+
+    def ahead_of(self, name: str) -> str | None:
+        """The name of the running job, if one called `name` still waits in the queue."""
+        with self._lock:
+            waits = any(job.name == name for job in self._queue)
+            return next((job.name for job in reversed(self._running) if waits), None)
+
     def reserve(self, kind: Kind, name: str) -> Job:
         """Take a place in the queue. Either `start` the job or `release` it."""
         job = Job(kind, name)
-        with self._changed:
+        with self._lock:
             self._queue.append(job)
         return job
 
-    def release(self, job: Job) -> None:
-        with self._changed:
-            if job in self._queue:
-                self._queue.remove(job)
-                self._changed.notify()
+    def release(self, job: Job) -> bool:
+        """Give up a place. False if the job has already left the queue."""
+        with self._lock:
+            if job not in self._queue:
+                return False
+            self._queue.remove(job)
+        self._ring()
+        return True
 
-    def start(self, job: Job, function: Callable[[], T]) -> Future[T]:
-        context = contextvars.copy_context()
-        with self._changed:
-            job.function = lambda: context.run(function)
+    def start(self, job: Job, function: Callable[[], object]) -> Job:
+        with self._lock:
+            job.function = functools.partial(contextvars.copy_context().run, function)
             if self.thread is None:
                 self.thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
                 self.thread.start()
-            self._changed.notify()
-        return job.future
+        self._ring()
+        return job
 
     async def run(self, job: Job, function: Callable[[], T]) -> T:
-        if threading.current_thread() is self.thread:  # a plain tool is running a loop of its own
+        if getattr(_here, "lane", None) is self:  # a plain tool is running a loop of its own
             self.release(job)
-            return await self._inner.run(self._inner.reserve(job.kind, job.name), function)
-        brief = not self._running and self._queue[0] is job and job.name not in self._slow
-        future = self.start(job, function)
+            inner: Lane = self._inner
+            return await inner.run(inner.reserve(job.kind, job.name), function)
+        free = self.thread and not self._running and self._queue[0] is job
+        brief = free and job.name not in self._slow
+        self.start(job, function)
         # Waking the loop from another thread costs more than most small tools do.
-        if brief and job.ended.acquire(timeout=BRIEF):
-            return future.result()
-        self._watch()
+        if not (brief and job.ends_within(BRIEF)):
+            await self._follow(job)
+        result: T = job.result()
+        return result
 
-        def stopped() -> None:
+    async def _follow(self, job: Job) -> None:
+        """A thread cannot be cancelled, so a tool's task lasts as long as its body does."""
+        self._watch()
+        try:
+            await job.ended()
+        except asyncio.CancelledError:
+            if self.release(job):
+                raise
             job.stopped_at = time.monotonic()
             self._watch()
-
-        return await _outcome(future, stopped, linger=job.kind in ("tool", "nested"))
+            if job.kind not in ("tool", "nested"):
+                raise
+            await job.ended()
 
     @functools.cached_property
     def _inner(self) -> Lane:
@@ -120,9 +190,13 @@ class Lane:
 
     def close(self) -> None:
         """End the thread once it is idle. Another starts if there is more work after all."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
+        self._closed = True
+        self._ring()
+
+    def _ring(self, _: object = None) -> None:
+        """Have the thread look again. Call this after the change that it should see."""
+        if self._bell.empty():
+            self._bell.put(None)
 
     def _serve(self) -> None:
         _here.lane = self
@@ -140,18 +214,19 @@ class Lane:
             quick = time.perf_counter() - start < BRIEF
             (self._slow.discard if quick else self._slow.add)(job.name)
             self._running.pop()
-            job.ended.release()
+            job.end()
             del job  # an idle lane must not keep its extension alive
 
     def _take(self, until: Callable[[], bool], kinds: tuple[Kind, ...]) -> Job | None:
-        with self._changed:
-            while not until():
+        while True:
+            with self._lock:
+                if until():
+                    return None
                 if job := self._next(kinds):
                     self._queue.remove(job)
                     self._running.append(job)
                     return job
-                self._changed.wait()
-        return None
+            self._bell.get()
 
     def _next(self, kinds: tuple[Kind, ...]) -> Job | None:
         for job in self._queue:
@@ -166,12 +241,7 @@ class Lane:
         kinds: tuple[Kind, ...] = ("tool", "nested", "handler", "command")
         if any(job.kind in ("tool", "nested") for job in self._running):
             kinds = ("handler", "nested") if nested else ("handler",)
-
-        def wake(_: object) -> None:
-            with self._changed:
-                self._changed.notify()
-
-        future.add_done_callback(wake)
+        future.add_done_callback(self._ring)
         self._work(future.done, kinds)
 
     def _watch(self) -> None:
@@ -181,14 +251,14 @@ class Lane:
                 asyncio.get_running_loop().call_later(delay, self._fail_queued, job)
 
     def _fail_queued(self, stuck: Job) -> None:
-        if stuck.future.done():
+        if stuck not in self._running:
             return
-        with self._changed:
+        with self._lock:
             behind = [job for job in self._queue if job.function]
             self._queue = [job for job in self._queue if not job.function]
         for job in behind:
-            if job.future.set_running_or_notify_cancel():
-                job.future.set_exception(_held_up(job, stuck))
+            job.error = _held_up(job, stuck)
+            job.end()
 
 
 def _held_up(job: Job, stuck: Job) -> Failure:
@@ -202,25 +272,13 @@ def _held_up(job: Job, stuck: Job) -> Failure:
 
 
 async def on_new_thread(name: str, function: Callable[[], T], *, linger: bool = False) -> T:
-    """A daemon thread, unlike an executor's, cannot keep the process from ending."""
-    context = contextvars.copy_context()
-    job = Job("handler", name, lambda: context.run(function))
-    threading.Thread(target=job.run, name=name, daemon=True).start()
-    result: T = await _outcome(job.future, lambda: None, linger)
-    return result
-
-
-async def _outcome(future: Future[T], stopped: Callable[[], None], linger: bool) -> T:
-    """A thread cannot be cancelled. With `linger`, the task lasts as long as the body does."""
+    """Run on a thread that has no other work. It is a daemon thread, which unlike an executor's
+    cannot keep the process from ending. With `linger`, a cancelled task waits for the body."""
+    lane = Lane.borrow(name)
     try:
-        return await asyncio.wrap_future(future)
-    except asyncio.CancelledError:
-        if future.cancel():
-            raise
-        stopped()
-        if not linger:
-            raise
-        return await asyncio.wrap_future(future)
+        return await lane.run(lane.reserve("tool" if linger else "handler", name), function)
+    finally:
+        lane.give_back()
 
 
 def block_on(future: Future[T], *, nested: bool = False) -> T:
