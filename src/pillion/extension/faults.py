@@ -23,6 +23,24 @@ concealed: set[str] = set()
 """Values that extensions have declared secret, for as long as this process lives."""
 
 
+_scanned: tuple[object, set[str]] = (None, set())
+
+
+def keys_in_environment() -> set[str]:
+    """The credentials in environment variables that could not be in a result by chance."""
+    global _scanned
+    # Each call asks, so the variables are compared as they are held, which costs next to nothing.
+    variables = getattr(os.environ, "_data", os.environ)
+    if variables != _scanned[0]:
+        _scanned = dict(variables), set(filter(_is_distinctive, environment_secrets()))
+    return _scanned[1]
+
+
+def _is_distinctive(value: str) -> bool:
+    wordy = " " in value and len(value) < 64
+    return len(value) >= 16 and not wordy and not os.path.exists(value)  # noqa: PTH110 (never raises)
+
+
 def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

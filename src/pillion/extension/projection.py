@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.events import Json, ToolCall
@@ -38,12 +38,12 @@ class Projection:
     def secrets(self, output: Any = None) -> set[str]:
         """Every secret that this call is known to have touched."""
         found = secrets_in(output, self._tool.signature.output_schema)
-        return self._given | self.returned | faults.concealed | found
+        return self._given | self.returned | faults.concealed | faults.keys_in_environment() | found
 
     def result(self, output: Any, wording: Result[Any]) -> ToolResult:
         """It raises if the tool's own row cannot be made. The raw output is never used instead."""
         tool, schema = self._tool, self._tool.signature.output_schema
-        safe = redact(output, schema, self._recognisable(self._given))
+        safe = redact(output, schema, self._recognisable(self._given | _keys_in(output)))
         if safe is not output:  # what one field hides, another may repeat
             safe = redact(safe, schema, self._recognisable(secrets_in(output, schema)))
         if wording.text is not None:
@@ -133,6 +133,13 @@ class Projection:
             "operationVersion": descriptor.version,
             "toolCallId": self._call.tool_call_id,
         }
+
+
+def _keys_in(output: Any) -> set[str]:
+    """The environment's keys, if any is in `output`. One search is far quicker than a walk."""
+    keys = faults.keys_in_environment()
+    text = to_json(output).decode() if keys else ""
+    return keys if scrub(text, keys) is not text else set()
 
 
 def refused(reason: str, terminate: bool = False) -> ToolResult:

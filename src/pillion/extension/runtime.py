@@ -296,7 +296,8 @@ class Runtime:
     def redact_nested(self, record: Json) -> Json:
         """A nested call's record, which is stored on its parent's result, without secrets."""
         tool, arguments = self.tools.get(record["name"]), record.get("arguments", {})
-        known = self.secrets_in(ToolCall(record["name"], arguments)) | faults.concealed
+        known = self.secrets_in(ToolCall(record["name"], arguments))
+        known |= faults.concealed | faults.keys_in_environment()
         if "arguments" in record:
             schema = tool.signature.input_schema if tool else None
             record["arguments"] = redact(arguments, schema, known)

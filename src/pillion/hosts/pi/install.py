@@ -6,33 +6,17 @@ Pi finds it there unaided, so Pi's own settings are never written.
 from __future__ import annotations
 
 import contextlib
-import os
 from pathlib import Path
 
 from pillion.errors import UsageError
 from pillion.home import read_json
 from pillion.hosts.pi.launch import SHIM
+from pillion.hosts.pi.places import folder as folder
+from pillion.hosts.pi.places import is_trusted as is_trusted
 from pillion.packages import Entry, files
 from pillion.packages.record import ARCHIVES, FILE, Record
 
 _ENTRY_POINTS = ("pillion.js", "package.json")
-
-
-def agent_dir() -> Path:
-    return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
-
-
-def folder(*, local: bool) -> Path:
-    return (Path.cwd() / ".pi" if local else agent_dir()) / "extensions" / "pillion"
-
-
-def is_trusted(project: Path) -> bool:
-    """Whether Pi would load this project's extensions without asking."""
-    decisions = read_json(agent_dir() / "trust.json")
-    for directory in (project, *project.parents):
-        if isinstance(decision := decisions.get(str(directory)), bool):
-            return decision
-    return read_json(agent_dir() / "settings.json").get("defaultProjectTrust") == "always"
 
 
 def write(record: Record, python: str | None) -> None:
