@@ -132,8 +132,9 @@ class AgentHost(Host):
         Runtime([*listed, functions], self)
         for name in self._own.keys() & self.runtime.tools.keys():
             raise _name_taken(name)
-        for warning in self.runtime.unknown_guards([*BUILT_IN_TOOLS, *self._own]):
-            self.warn(warning)
+        if listed:
+            for warning in self.runtime.unknown_guards([*BUILT_IN_TOOLS, *self._own]):
+                self.warn(warning)
 
     async def open(self, model: Model, state: Any) -> None:
         """Follow this with `close`, even if it raises."""
@@ -141,14 +142,17 @@ class AgentHost(Host):
         self._holders += 1
         if self._holders == 1:
             self._lane = Lane.borrow("agent")
-            await self.runtime.start()
+            self.dialog_lock = asyncio.Lock()  # this may be another event loop than last time
+            if self.listeners:  # functions alone have nothing to start
+                await self.runtime.start()
 
     async def close(self) -> None:
         self._holders -= 1
         self.running = False
         if self._holders == 0:
             self._lane.give_back()
-            await self.runtime.stop()
+            if self.listeners:
+                await self.runtime.stop()
 
     # A run
 
@@ -186,7 +190,8 @@ class AgentHost(Host):
 
     async def settle(self) -> None:
         self.running = False
-        await self.hear(AgentSettledEvent(self._run.signal.aborted))
+        if self.listeners:
+            await self.hear(AgentSettledEvent(self._run.signal.aborted))
 
     async def hear(self, event: Event) -> None:
         if self.runtime.handles(event.type):

@@ -42,6 +42,8 @@ INTERRUPTED = "The call was interrupted. Check whether it took effect before cal
 async def run_calls(run: Run, reply: AssistantMessage) -> tuple[list[ToolResultMessage], bool]:
     """The stored results, and whether the model is to read them."""
     calls, results = reply.tool_calls, run.results
+    if not calls:
+        return [], False
     tools = {tool.name: tool for tool in run.context.tools}
     cut_off = reply.stop_reason == "length"
     one_by_one = run.sequential or cut_off or len(calls) == 1
@@ -71,7 +73,8 @@ async def run_call(
     if result is None:
         assert tool
         result = await _execute(run, asked, call, tool, together=False)
-    await _announce(run, call, result)
+    if run.listeners():
+        await _announce(run, call, result)
     return result
 
 
@@ -101,9 +104,9 @@ async def _prepare(
     run: Run, asked: ToolCallContent, call: ToolCall, tool: Tool | None, cut_off: bool
 ) -> ToolResult | None:
     """The result of a call that is not to run."""
-    await run.emit(
-        ToolExecutionStartEvent(asked.id, asked.name, asked.arguments, call.parent_tool_call_id)
-    )
+    if run.listeners():
+        parent = call.parent_tool_call_id
+        await run.emit(ToolExecutionStartEvent(asked.id, asked.name, asked.arguments, parent))
     if cut_off or run.signal.aborted:
         return error_result(CUT_OFF if cut_off else STOPPED)
     if tool is None:
@@ -116,8 +119,10 @@ async def _prepare(
             return result
     except Exception as error:
         return error_result(describe(error))
+    if not (hook := run.hooks.get("before_tool_call")):
+        return None
     try:
-        block = await consult(run.hooks.get("before_tool_call"), call)
+        block = await consult(hook, call)
         if not isinstance(block, Block | None):
             raise UsageError("before_tool_call must return Block(...) or None.")
     except Exception as error:

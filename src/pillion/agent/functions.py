@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 import sys
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from typing import Any
 
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
-from pillion.extension.function import FunctionTool
+from pillion.extension.function import FunctionTool, local_names
 from pillion.extension.lane import Lane
 from pillion.extension.tool import Policy
 
@@ -74,11 +73,9 @@ def _decorated(function: Any) -> FunctionTool | None:
 
 
 def _callers_names(function: Callable[..., Any]) -> Mapping[str, Any]:
-    """Postponed annotations may name classes that are local to the caller."""
     if "<locals>" not in getattr(function, "__qualname__", ""):
         return {}
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    words = re.findall(r"\w+", str([*getattr(function, "__annotations__", {}).values()]))
-    return {name: frame.f_locals[name] for name in words if name in frame.f_locals}
+    return local_names(function, frame)

@@ -49,23 +49,26 @@ async def run_loop(run: Run, prompts: Sequence[Message], *, poll: bool = True) -
         turn, due = await _take_turn(run, index)
         if due is None:
             break
-        update = await consult(run.hooks.get("prepare_next_turn"), turn)
-        # Preparing can take long. A second poll would bring two messages where one is due.
-        incoming = _apply(run, update) + (due or run.steering.drain())
-        await run.emit(TurnStartEvent(index + 1))
+        incoming = due
+        if hook := run.hooks.get("prepare_next_turn"):
+            # Preparing can take long. A second poll would bring two messages where one is due.
+            incoming = _apply(run, await consult(hook, turn)) + (due or run.steering.drain())
+        if run.listeners():
+            await run.emit(TurnStartEvent(index + 1))
     await run.emit(AgentEndEvent(run.new_messages))
     return turn.message
 
 
 async def _take_turn(run: Run, index: int) -> tuple[Turn, list[Message] | None]:
     """The turn, and the queued messages that open the next one; None if there is to be none."""
-    for message in _apply(run, await consult(run.hooks.get("prepare_request"), run.context)):
-        await run.add(message)
+    if hook := run.hooks.get("prepare_request"):
+        for message in _apply(run, await consult(hook, run.context)):
+            await run.add(message)
     reply = await _request(run)
     failed = reply.stop_reason in ("error", "aborted")
     results, unread = ([], False) if failed else await run_calls(run, reply)
     turn = Turn(reply, results, run.context, run.new_messages)
-    decision = await consult(run.hooks.get("finish_turn"), turn)
+    decision = await consult(finish, turn) if (finish := run.hooks.get("finish_turn")) else None
     if decision not in (None, "end", "continue"):
         raise UsageError('finish_turn must return "end", "continue" or None.')
     ended = TurnEndEvent(reply, results, index)
@@ -134,16 +137,14 @@ async def _build_request(run: Run, faults: list[Exception]) -> Request:
     for hook in (hooks.get("transform_context"), hooks.get("convert_to_llm")):
         if hook and (changed := await consult(hook, messages)) is not None:
             messages = list(changed)
-    given: dict[str, Any] = hooks  # type: ignore[assignment]
-    return Request(
-        _for_model(messages),
-        context.tools,
-        context.force_tool,
-        context.thinking_level,
-        await consult(hooks.get("get_api_key"), context.model.provider),
-        run.signal,
-        **{name: partial(lend, given[name]) for name in _PROVIDER_HOOKS if given.get(name)},
-    )
+    shown, level = _for_model(messages), context.thinking_level
+    request = Request(shown, context.tools, context.force_tool, level, None, run.signal)
+    if get_api_key := hooks.get("get_api_key"):
+        request.api_key = await consult(get_api_key, context.model.provider)
+    for name in _PROVIDER_HOOKS:
+        if given := hooks.get(name):
+            setattr(request, name, partial(lend, given))
+    return request
 
 
 def _for_model(messages: list[Message]) -> list[Message]:
