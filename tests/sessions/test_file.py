@@ -8,7 +8,7 @@ import pytest
 
 from pillion import UsageError
 from pillion.messages import AssistantMessage, UserMessage
-from pillion.sessions import Session, find, folder_for, listings
+from pillion.sessions import Session, find, folder_for, listings, usage
 
 FROM_PI = Path(__file__).with_name("pi-session.jsonl")
 
@@ -73,6 +73,25 @@ def test_unknown_entries_and_fields_survive_a_fork(path, tmp_path):
     assert fork.labels()["46ed18d9"]["label"] == "start"  # it was set on another branch
     assert fork.header["parentSession"] == str(path)
     assert fork.context()[-1].message.text == "look"
+
+
+@pytest.mark.parametrize("parent", [1, ["1"], {"id": "1"}])
+def test_a_parent_that_is_no_id_counts_as_lost(path, parent):
+    entries = [{"type": "custom", "id": "1", "parentId": None}]
+    entries.append({"type": "custom", "id": "2", "parentId": parent})
+    path.write_text(path.read_text() + "".join(f"{json.dumps(entry)}\n" for entry in entries))
+    session = Session.open(path)
+    assert [entry["id"] for entry in session.path_to("2")] == ["1", "2"]
+
+
+@pytest.mark.parametrize("count", [-1, 10**400, "many"], ids=["negative", "vast", "text"])
+def test_a_senseless_count_of_tokens_is_ignored(path, count):
+    session = Session.open(path)
+    before = usage.spent(session.entries)
+    used = {"input": count, "totalTokens": count, "cost": {"total": count}}
+    session.append("message", message={"role": "assistant", "content": [], "usage": used})
+    assert usage.spent(session.entries) == before
+    assert 0 < usage.context_tokens(session) < 10_000
 
 
 def test_only_strict_json_is_written(path):

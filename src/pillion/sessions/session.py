@@ -59,7 +59,7 @@ class Session:
                 unread.append(number)
             elif isinstance(entry.get("id"), str) and entry.get("type") not in (None, "session"):
                 parent = entry.get("parentId")
-                if parent is not None and str(parent) not in session.by_id:
+                if not (parent is None or (isinstance(parent, str) and parent in session.by_id)):
                     # Its parent is lost. All that came before need not be.
                     entry["parentId"] = session.leaf_id
                     session.damaged += unread

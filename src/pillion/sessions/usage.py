@@ -73,11 +73,12 @@ def total(usages: Iterable[Any]) -> Usage:
     return Usage(**counts, total_tokens=sum(counts.values()), cost=Cost(**costs))
 
 
-def used(session: Session) -> Usage:
-    """On every branch, summaries included."""
-    return total((message_of(entry) or entry).get("usage") for entry in session.entries)
+def spent(entries: Iterable[Json], *earlier: Usage) -> Usage:
+    """What these entries used, summaries included, on top of an earlier sum."""
+    usages = ((message_of(entry) or entry).get("usage") for entry in entries)
+    return total([*usages, *(each.to_wire() for each in earlier)])
 
 
 def _number(usage: Any, key: str) -> float:
     value = usage.get(key) if isinstance(usage, dict) else None
-    return value if isinstance(value, int | float) else 0
+    return value if isinstance(value, int | float) and 0 <= value < 1e15 else 0  # a file may lie

@@ -142,6 +142,19 @@ def test_a_handlers_invalid_entries_are_reported_and_the_run_goes_on(inside, ext
     assert sent(ready) == ["one", "two"]
 
 
+def test_a_context_handlers_edits_last_for_one_request(inside, extension):
+    source = """
+        @ext.on("context")
+        def shout(event):
+            if len(event.messages) != 3:
+                event.messages[0].content[0].text += "!"
+    """
+    ready = inside(extension(source))
+    ready.run("one", "two", "three", "four")
+    firsts = [request["messages"][1]["content"] for request in ready.model.requests]
+    assert firsts == ["one!", "one", "one!", "one!"]
+
+
 def test_a_call_that_is_left_over_from_the_last_prompt_is_refused(inside, extension):
     source = """
         kept = []

@@ -14,7 +14,6 @@ from pillion.abort import Signal
 from pillion.errors import UsageError
 from pillion.events import Event, Json
 from pillion.extension import faults
-from pillion.extension.host import ContextUsage
 from pillion.extension.runtime import Runtime
 from pillion.home import allowed_tools
 from pillion.hosts.native import choice, opening
@@ -30,9 +29,9 @@ from pillion.hosts.native.project import Project
 from pillion.hosts.native.runner import Behavior, Disposition, Runner, in_command, split_command
 from pillion.hosts.native.settings import changed
 from pillion.hosts.native.tree import move
-from pillion.messages import ImageContent, Message, Usage
+from pillion.messages import ImageContent, Message
 from pillion.models.protocol import Model, ThinkingLevel
-from pillion.sessions import Listing, Session, listings, usage
+from pillion.sessions import Listing, Session, listings
 
 Reason = Literal["new", "resume", "fork", "reload"]
 
@@ -120,13 +119,6 @@ class Chat:
     @property
     def thinking_level(self) -> ThinkingLevel:
         return self.talk.thinking_level
-
-    def usage(self) -> Usage:
-        """All that the session has used. It reads every entry, so ask once a turn."""
-        return usage.used(self.session)
-
-    def context_usage(self) -> ContextUsage | None:
-        return self.talk.context_usage()
 
     def commands(self) -> dict[str, str]:
         """Extensions' commands and `skill:name`s, with their descriptions."""

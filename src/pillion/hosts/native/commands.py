@@ -19,10 +19,10 @@ from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.hosts.native import choice
 from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.host import file_of
 from pillion.hosts.native.runner import Behavior
 from pillion.hosts.native.wire import encode_tree
 from pillion.messages import ImageContent
-from pillion.operations.signature import where
 from pillion.operations.values import encode
 from pillion.sessions.context import Item, message_of
 
@@ -138,7 +138,7 @@ class Commands:
         messages = [message for entry in session.entries if (message := message_of(entry))]
         roles = Counter(str(message.get("role")) for message in messages)
         replies = (Item({}, m).message for m in messages if m.get("role") == "assistant")
-        tokens, context = chat.usage().to_wire(), chat.context_usage()
+        tokens, context = chat.talk.used().to_wire(), chat.talk.context_usage()
         return _given(
             sessionFile=session.path and str(session.path),
             sessionId=session.id,
@@ -162,8 +162,7 @@ class Commands:
 
         def origin(name: str) -> Json:
             if handler := chat.runtime.commands.get(name):
-                file = where(handler.callback.function).rpartition(":")[0]
-                return {"source": "extension", "sourceInfo": {"path": file}}
+                return {"source": "extension", "sourceInfo": {"path": file_of(handler)}}
             skill = chat.project.skills[name.removeprefix("skill:")]
             return {"source": "skill", "sourceInfo": {"path": str(skill.path)}}
 

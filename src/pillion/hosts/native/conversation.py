@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar, cast
 
@@ -29,7 +30,7 @@ from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
 from pillion.hosts.native.loadout import Loadout
 from pillion.hosts.native.project import Project
 from pillion.hosts.native.settings import Settings
-from pillion.messages import CustomMessage, Message, ToolResultMessage
+from pillion.messages import CustomMessage, Message, ToolResultMessage, Usage
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.operations.values import NotJson, encode
 from pillion.presentation.text import clean
@@ -69,6 +70,9 @@ class Conversation:
         self.runtime, self.loadout, self.front, self.publish = runtime, loadout, front, publish
         self.thinking_level: ThinkingLevel = "off"
         self._noted: tuple[str | None, str | None] | None = None
+        self._lent: dict[int, tuple[Message, Message]] = {}
+        self._used = 0, Usage.model_construct()
+        """How many entries have been counted, and their sum."""
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @property
@@ -105,6 +109,16 @@ class Conversation:
             except TimeoutError:
                 self.warn(f"The {event.type} handlers went on after the stop, and were cancelled.")
 
+    def lend(self, messages: Iterable[Message]) -> list[Message]:
+        """Copies that handlers may edit. One that came back unchanged is lent again, which spares
+        each request of a long session the copying, and the model's adapter the encoding."""
+        before, self._lent, copies = self._lent, {}, []
+        for message in messages:
+            _, lent = before.pop(id(message), (None, None))
+            copies.append(lent if lent and lent == message else copy.deepcopy(message))
+            self._lent[id(message)] = message, copies[-1]  # held, so that its id is not reused
+        return copies
+
     # The model
 
     @property
@@ -130,6 +144,12 @@ class Conversation:
             self._ready()
         if self.thinking_level != previous:
             self.report("thinking_level_changed", level=self.thinking_level)
+
+    def used(self) -> Usage:
+        """All that the session has used: on every branch, summaries included."""
+        (counted, so_far), entries = self._used, self.session.entries
+        self._used = len(entries), usage.spent(entries[counted:], so_far)
+        return self._used[1]
 
     def context_usage(self) -> ContextUsage | None:
         if not (window := choice.window_of(self.model)):

@@ -50,7 +50,7 @@ async def _supervise(work: Coroutine[Any, Any, int], streams: Streams) -> int:
         while _turns(loop):
             time.sleep(0.1)
         faulthandler.dump_traceback(2)
-        leave(number, f"An extension held up the stop. See where in {streams.log or 'the above'}.")
+        leave(number, f"The stop was held up. See by what in {streams.log or 'the above'}.")
 
     signals.on_stop(stop, leave)
     status = 1

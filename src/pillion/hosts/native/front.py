@@ -66,6 +66,9 @@ class FrontEnd:
         """A fault that no tool result shows."""
         self.notify(message, "warning")
 
+    def handler_failed(self, message: str, file: str, event: str) -> None:
+        self.warn(message)
+
     def set_status(self, key: str, text: RenderableType | None) -> None:
         pass
 

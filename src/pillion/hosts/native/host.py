@@ -10,20 +10,23 @@ from typing import TYPE_CHECKING, TypeVar
 from pillion.abort import Signal
 from pillion.errors import Unsupported, UsageError
 from pillion.events import Json, ToolCall, UIPromptEndEvent, UIPromptStartEvent
+from pillion.extension.handler import Handler
 from pillion.extension.host import (
     Component,
     ContextUsage,
     Delivery,
     Host,
     Level,
+    OnUpdate,
     Placement,
     ToolInfo,
 )
-from pillion.extension.sequence import refused
+from pillion.extension.projection import refused
 from pillion.hosts.native.conversation import Conversation
 from pillion.hosts.native.front import FrontEnd
 from pillion.hosts.native.runner import Runner, in_command
 from pillion.messages import Content, CustomMessage, ImageContent, ToolResult, text_of
+from pillion.operations.signature import where
 from pillion.presentation.text import clean
 
 if TYPE_CHECKING:
@@ -65,6 +68,10 @@ class NativeHost(Host):
     def warn(self, message: str) -> None:
         super().warn(message)
         self.front.warn(clean(message))
+
+    def handler_failed(self, handler: Handler, message: str) -> None:
+        super().warn(message)
+        self.front.handler_failed(clean(message), file_of(handler), handler.topic.partition(":")[0])
 
     # The person
 
@@ -123,7 +130,7 @@ class NativeHost(Host):
         name: str,
         input: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         turns = self.runner.turns
         result = await turns.call_nested(parent, name, input, signal, on_update) if turns else None
@@ -215,6 +222,10 @@ class NativeHost(Host):
     def _require_command(self, method: str) -> None:
         if not in_command.get() or self._runner.closed:
             raise Unsupported(f"ctx.{method} is possible only in a command.")
+
+
+def file_of(handler: Handler) -> str:
+    return where(handler.callback.function).rpartition(":")[0]
 
 
 def _copies(entries: Iterable[Json], custom_type: str | None) -> list[Json]:

@@ -53,12 +53,7 @@ class Loadout:
 
     def permitted(self) -> list[Tool]:
         """The tools that `--tools` and `--exclude-tools` leave. No extension can reach the rest."""
-        only, excluded = self._only, self._options.exclude_tools
-        return [
-            tool
-            for name, tool in self._runtime.tools.items()
-            if (only is None or _matches(name, only)) and not _matches(name, excluded)
-        ]
+        return [tool for name, tool in self._runtime.tools.items() if self._permits(name)]
 
     def infos(self) -> list[ToolInfo]:
         """Pi's built-in tools have no hints, and a guard must judge ours as it does those."""
@@ -74,7 +69,7 @@ class Loadout:
 
     def callable(self, name: str) -> Tool | None:
         """The tool, if another tool may call it."""
-        tool = next((tool for tool in self.permitted() if tool.name == name), None)
+        tool = self._runtime.tools.get(name) if self._permits(name) else None
         if tool and tool.exposure == "direct":
             return tool if tool.usable and self._is_chosen(tool) else None
         return tool if tool and tool.exposure in ("codemode", "deferred") else None
@@ -86,6 +81,12 @@ class Loadout:
             for name in [*flagged, *self._options.exclude_tools, *self._named_in_settings]
             if not any(fnmatchcase(tool, name) for tool in known)
         ]
+
+    def _permits(self, name: str) -> bool:
+        only, excluded = self._only, self._options.exclude_tools
+        return (only is None or _matches(name, only)) and not (
+            excluded and _matches(name, excluded)
+        )
 
     def _is_chosen(self, tool: Tool) -> bool:
         named = self._only is not None and tool.exposure in ("direct", "model-only")

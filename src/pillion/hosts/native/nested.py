@@ -6,12 +6,12 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pillion.agent.adapter import PipelineTool, run_nested
 from pillion.agent.run import Run
 from pillion.events import Json, ToolCall
+from pillion.extension.host import OnUpdate
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 from pillion.messages import ToolCallContent, ToolResult, ToolResultMessage
@@ -62,7 +62,7 @@ class NestedCalls:
         name: str,
         input: Json,
         tool: Tool | None,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         caller, runtime = parent.tool_call_id, self._runtime
         self._counts[caller] += 1

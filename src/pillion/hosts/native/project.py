@@ -11,7 +11,7 @@ from pillion.hosts.native import skills, trust
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.settings import read_settings
 from pillion.hosts.native.skills import read_text
-from pillion.hosts.pi import install
+from pillion.hosts.pi import places as pi_places
 from pillion.packages import Entry
 from pillion.packages.planning import anchored
 from pillion.packages.record import Record
@@ -54,7 +54,7 @@ class Project:
         self.skills = skills.discover(places, self.warnings.append)
 
         records = [
-            install.folder(local=False),
+            pi_places.folder(local=False),
             *([cwd / ".pi/extensions/pillion"] if loads else []),
         ]
         installed = [] if options.no_extensions else [e for f in records for e in _installed(f)]

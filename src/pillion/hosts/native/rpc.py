@@ -79,9 +79,12 @@ class Client(FrontEnd):
         self._tell("notify", message=message, notifyType=level)
 
     def warn(self, message: str) -> None:
+        self.handler_failed(message, "pillion", "")
+
+    def handler_failed(self, message: str, file: str, event: str) -> None:
         self._streams.say(message)
         self.write(
-            {"type": "extension_error", "extensionPath": "pillion", "event": "", "error": message}
+            {"type": "extension_error", "extensionPath": file, "event": event, "error": message}
         )
 
     def set_status(self, key: str, text: RenderableType | None) -> None:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Callable
 
 from pillion.abort import Signal
 from pillion.agent.adapter import PipelineTool
@@ -25,6 +23,7 @@ from pillion.events import (
     TurnStartEvent,
 )
 from pillion.extension import sequence
+from pillion.extension.host import OnUpdate
 from pillion.hosts.native import prompt
 from pillion.hosts.native.conversation import Conversation, patiently
 from pillion.hosts.native.front import RunEnded
@@ -169,7 +168,7 @@ class Turns:
     async def _transform_context(self, messages: list[Message]) -> list[Message]:
         said = [message for message in messages if message.role != "system"]
         if self._runtime.handles("context"):
-            event = ContextEvent(copy.deepcopy(said))
+            event = ContextEvent(self._talk.lend(said))
             await self._talk.emit(event, self._signal)
             said = event.messages
         if self._forced is not None:
@@ -182,7 +181,7 @@ class Turns:
         name: str,
         input: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult | None:
         """None if the loop has not begun, so the caller is left over from an earlier prompt."""
         if self._loop is None:

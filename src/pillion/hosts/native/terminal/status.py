@@ -22,7 +22,7 @@ class Status:
         self._doing, self._since = "Working", 0.0
 
     def refresh(self) -> None:
-        used, context = self._chat.usage(), self._chat.context_usage()
+        used, context = self._chat.talk.used(), self._chat.talk.context_usage()
         sent = used.input + used.cache_read + used.cache_write
         self._used = [
             f"↑{_count(sent)} ↓{_count(used.output)}" if sent or used.output else "",
