@@ -57,8 +57,8 @@ def test_ctx_blocks_in_plain_code_and_an_unawaited_dialog_is_not_a_yes(run, note
     assert len(host.dialogs) == 2
 
 
-def test_lifespans_open_before_the_session_and_close_after_it(run, notes):
-    host = run("""
+def test_lifespans_open_before_the_session_and_close_after_it(host, extension, notes):
+    path = extension("""
         @ext.lifespan
         async def group(ctx):
             async with asyncio.TaskGroup():
@@ -73,8 +73,9 @@ def test_lifespans_open_before_the_session_and_close_after_it(run, notes):
         def where(ctx: Context):
             return ctx.resource["cwd"]
     """)
-    assert host.call("where").text == str(host.cwd)
-    host.close()
+    session = host(path)
+    assert session.call("where").text == str(session.cwd)
+    session.close()
     assert notes() == ["open", "startup", "quit", "close"]
 
 
