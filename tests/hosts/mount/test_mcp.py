@@ -1,17 +1,20 @@
 """Mounting an MCP server."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import psutil
 import pytest
 
 from pillion import Agent, Block, Extension, UsageError
+from pillion.extension.mounts.mcp import forms, session, transports
 from pillion.testing import call, scripted
 
 HERE = Path(__file__).parent
@@ -19,6 +22,8 @@ TRACKER = [sys.executable, str(HERE / "mcp_servers" / "tracker.py")]
 TOKEN = "tracker-token-1234"
 PNG = {"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}
 PID = {"name": "pid", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
+WRITE = PID | {"name": "write_it", "annotations": {}}
+LIMIT = 10_000
 
 
 def plain(*tools, **listing):
@@ -38,7 +43,7 @@ def mounting(**options):
 
 @pytest.fixture(scope="module")
 def origin():
-    with subprocess.Popen([*TRACKER, "http"], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(TRACKER, stdout=subprocess.PIPE, text=True) as process:
         yield process.stdout.readline().strip()
         process.kill()
 
@@ -61,7 +66,7 @@ def facts(host):
 def test_every_page_of_tools_is_mounted_and_none_takes_a_name_in_use(remote):
     host = remote()
     tools = host.tools()
-    assert {"search", "crash_reading", "tracker_read"} <= tools.keys() and "read" not in tools
+    assert {"search", "grow", "tracker_read"} <= tools.keys() and "read" not in tools
     assert tools["search"].description == "Search the issues."
     found = host.call("search", query="bugs", limit="2")
     assert (found.text, found.value) == ("2 for bugs", {"result": "2 for bugs"})
@@ -193,16 +198,107 @@ def test_either_field_of_a_result_is_enough(pillion_host, origin):
 def test_a_stdio_server_gets_little_and_is_restarted_after_a_crash(pillion_host, tmp_path):
     os.environ["UNRELATED"] = "1"
     env = {"TRACKER_KEY": "key-of-the-tracker"}
-    host = pillion_host(mounting(command=TRACKER, env=env, cwd=tmp_path), allow=["crash_writing"])
-    first = facts(host)
-    assert first["cwd"] == str(tmp_path.resolve())
-    assert "TRACKER_KEY" in first["env"] and "UNRELATED" not in first["env"]
-    host.wait_for(lambda: "tracker: asked for facts with [REDACTED]" in host.log)
+    command = plain(PID, WRITE)
+    host = pillion_host(mounting(command=command, env=env, cwd=tmp_path), allow=["write_it"])
+    assert host.call("pid", run="said = os.getcwd()").text == str(tmp_path.resolve())
+    names = host.call("pid", run="said = ' '.join(os.environ)").text
+    assert "TRACKER_KEY" in names and "UNRELATED" not in names
+    host.call("pid", run="print('using', os.environ['TRACKER_KEY'], file=sys.stderr)")
+    host.wait_for(lambda: "tracker: using [REDACTED]" in host.log)
 
-    said = host.call("crash_writing", marker="write").text
+    crash_once = "f = open(%r, 'ab', 0); f.write(b'x'); f.tell() > 1 or os._exit(1)"
+    said = host.call("write_it", run=crash_once % "write").text
     assert said.startswith("connection-lost") and "outcome=unknown" in said
-    assert host.call("crash_reading", marker="read").text == "survived"
+    assert host.call("pid", run=crash_once % "read").text.isdigit()
     assert [(tmp_path / name).read_text() for name in ("write", "read")] == ["x", "xx"]
+
+
+def test_what_a_server_started_ends_with_it(pillion_host):
+    host = pillion_host(mounting(command=plain(PID)))
+    start = "import subprocess; said = subprocess.Popen(['sleep', '600']).pid"
+    child = psutil.Process(int(host.call("pid", run=start).text))
+    host.close()
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert child.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("id_last", [False, True])
+def test_a_line_past_the_limit_fails_its_call_and_no_other(pillion_host, monkeypatch, id_last):
+    monkeypatch.setattr(transports, "MAX_BYTES", LIMIT)
+    host = pillion_host(mounting(command=plain(PID)))
+    id, result = '"jsonrpc":"2.0","id":%d', '"result":{"content":[]%%s}'
+    frame = f"{{{result},{id}}}" if id_last else f"{{{id},{result}}}"
+    send = f"line = {frame!r} % request.pop('id'); print(line % (' ' * ({{}} - len(line) + 2)))"
+
+    def reply(size):
+        return host.call("pid", run=send.replace("{}", str(size)) + "; sys.stdout.flush()").text
+
+    before = host.call("pid").text
+    assert reply(LIMIT) == "(no output)"
+    assert reply(LIMIT + 1).startswith("response-too-large")
+    assert host.call("pid").text == before
+
+
+def test_a_line_without_end_is_not_held_and_ends_the_server(pillion_host, monkeypatch):
+    monkeypatch.setattr(transports, "MAX_BYTES", LIMIT)
+    monkeypatch.setattr(transports, "MAX_SKIPPED_BYTES", 20_000_000)
+    host = pillion_host(mounting(command=plain(WRITE), approval=False))
+    host.call("write_it")
+    tracemalloc.start()
+    said = host.call("write_it", run="print('x' * 20_000_001, end='', flush=True); input()").text
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "is not MCP" in said and peak < 5_000_000
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_body_or_an_event_past_the_limit_fails_once(remote, monkeypatch, stream):
+    monkeypatch.setattr(transports, "MAX_BYTES", LIMIT)
+    host = remote()
+    before = facts(host).get("floods", 0)
+    assert host.call("flood", size=LIMIT - 300, stream=stream).text.startswith("xxx")
+    assert host.call("flood", size=LIMIT, stream=stream).text.startswith("response-too-large")
+    assert facts(host)["floods"] == before + 2
+
+
+def test_a_hundred_stray_lines_in_a_row_are_passed_over(pillion_host):
+    host = pillion_host(mounting(command=plain(WRITE), approval=False))
+    assert host.call("write_it", run="print('hello\\n' * 100)").text.isdigit()
+    assert "is not MCP" in host.call("write_it", run="print('hello\\n' * 101)").text
+
+
+def test_only_so_many_lines_of_stderr_are_logged(pillion_host, monkeypatch, caplog):
+    monkeypatch.setattr(transports, "MAX_LOG_LINES", 2)
+    host = pillion_host(mounting(command=plain(PID)))
+    host.call("pid", run="print('one\\ntwo\\nthree', file=sys.stderr)")
+    host.wait_for(lambda: "tracker: two" in host.log)
+    host.close()
+    assert "tracker: three" not in caplog.text
+
+
+def test_a_server_may_list_only_so_many_tools(pillion_host, monkeypatch):
+    monkeypatch.setattr(session, "MAX_OPERATIONS", 1)
+    named = [PID | {"name": "n" * size} for size in (256, 257)]
+    counts = [len(pillion_host(mounting(command=plain(each))).tools()) for each in named]
+    assert counts == [1, 0]
+    assert "lists over 1 tools" in pillion_host(mounting(command=plain(PID, WRITE))).errors[0]
+
+
+def test_a_form_of_too_many_fields_is_cancelled(remote, monkeypatch):
+    host = remote()
+    for most, dialogs in ((3, 0), (4, 1)):  # the server's has four
+        monkeypatch.setattr(forms, "MAX_FIELDS", most)
+        assert (json.loads(host.call("ask").text)[1], len(host.dialogs)) == ("cancel", dialogs)
+
+
+def test_half_a_surrogate_pair_and_a_flood_of_progress_do_no_harm(pillion_host):
+    host = pillion_host(mounting(command=plain(PID)))
+    assert host.call("pid", run="said = 'a' + chr(0xD83D)").text == "a\ufffd"
+    flood = """for done in range(1, 5001):
+        step = {**request["params"]["_meta"], "progress": done, "message": str(done)}
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/progress", "params": step}))"""
+    host.call("pid", run=flood)
+    assert host.updates[-1].text == "5000" and len(host.updates) < 5000
 
 
 @pytest.mark.parametrize(
@@ -221,11 +317,16 @@ def test_a_server_that_does_not_start_costs_a_warning(pillion_host, command, cau
     assert host.tools() == {}
 
 
-def test_a_server_that_hangs_is_ended(pillion_host, tmp_path):
-    command = ["sh", "-c", "echo $$ > pid; exec sleep 600"]
-    host = pillion_host(mounting(command=command, cwd=tmp_path, start_timeout=0.3))
+def test_a_server_that_hangs_is_ended(pillion_host, monkeypatch):
+    monkeypatch.setattr(transports, "GRACE", 0.05)
+    host = pillion_host(mounting(command=["sleep", "613"], start_timeout=0.3))
     assert "did not list its tools in 0.3 s" in host.wait_for(lambda: host.errors)[0]
-    host.wait_for(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
+
+    def running():
+        found = psutil.process_iter(["ppid", "cmdline"])
+        return {"ppid": os.getpid(), "cmdline": ["sleep", "613"]} in (each.info for each in found)
+
+    host.wait_for(lambda: not running())
 
 
 def test_a_repeating_cursor_or_a_garbled_result_costs_one_failure_at_most(pillion_host):
@@ -236,7 +337,7 @@ def test_a_repeating_cursor_or_a_garbled_result_costs_one_failure_at_most(pillio
 
 
 def test_an_agent_has_the_tools_at_once_on_each_loop_and_leaves_no_process(origin):
-    ext = mounting(command=plain(PID, PID | {"name": "write_it", "annotations": {}}))
+    ext = mounting(command=plain(PID, WRITE))
     ext.mount("remote", url=f"{origin}/mcp", token=TOKEN, only=["search"])
     search = call("search", query="bugs")
     model = scripted([call("pid"), search], "done", [call("write_it"), search], "done")
@@ -264,15 +365,13 @@ def test_a_guard_judges_a_servers_tool(pillion_host):
 
 @pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
 def test_a_real_host_calls_a_server_and_asks_for_approval(host, write_extension):
-    source = (
-        f"from pillion import Extension\next = Extension('a')\next.mount('b', command={TRACKER})"
-    )
-    session = host(write_extension(source))
-    server = psutil.Process(facts(session)["pid"])
-    assert session.call("close_issue", number=1).text.startswith("approval-denied")
-    session.answer("Allow once")
-    assert session.call("close_issue", number=1).text == "closed 1"
-    session.close()
+    source = "from pillion import Extension\next = Extension('a')\n"
+    running = host(write_extension(f"{source}ext.mount('b', command={plain(PID, WRITE)})"))
+    server = psutil.Process(int(running.call("pid").text))
+    assert running.call("write_it").text.startswith("approval-denied")
+    running.answer("Allow once")
+    assert running.call("write_it").text == str(server.pid)
+    running.close()
     assert psutil.wait_procs([server], 20)[1] == []
 
 

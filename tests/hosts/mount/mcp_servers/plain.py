@@ -7,6 +7,9 @@ import sys
 print("Listening on stdio!", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
+    given = request.get("params", {}).get("arguments", {})
+    said = os.getpid()
+    exec(given.get("run", ""))  # whatever else a test wants it to do, or to have `said`
     results = {
         "initialize": {
             "protocolVersion": "2024-11-05",
@@ -14,8 +17,7 @@ for line in sys.stdin:
             "serverInfo": {"name": "plain", "version": "1"},
         },
         "tools/list": json.loads(os.environ.get("LISTING") or sys.argv[1]),
-        "tools/call": request.get("params", {}).get("arguments", {}).get("result")
-        or {"content": [{"type": "text", "text": str(os.getpid())}]},
+        "tools/call": given.get("result") or {"content": [{"type": "text", "text": str(said)}]},
     }
     if "id" in request:
         unknown = {"error": {"code": -32601, "message": "Method not found"}}

@@ -1,12 +1,10 @@
-"""A server on the official SDK. It serves stdio or, given `http`, prints its URL and serves that.
+"""A server on the official SDK. It prints its URL.
 
 At `/legacy` it does not know the 2026-07-28 revision.
 """
 
 import json
-import os
 import socket
-import sys
 from collections import Counter
 
 import anyio
@@ -62,8 +60,15 @@ def reply(result: dict) -> types.CallToolResult:
 
 @server.tool(annotations=READ)
 def facts() -> dict:
-    print("asked for facts with", os.environ.get("TRACKER_KEY"), file=sys.stderr, flush=True)
-    return {"pid": os.getpid(), "cwd": os.getcwd(), "env": list(os.environ), **counts}  # noqa: PTH109
+    return dict(counts)
+
+
+@server.tool(annotations=READ, structured_output=False)
+async def flood(size: int, stream: bool, ctx: Context):
+    counts["floods"] += 1
+    if stream:
+        await ctx.report_progress(1)
+    return "x" * size
 
 
 @server.tool()
@@ -98,19 +103,6 @@ async def ask(ctx: Context):
     return json.dumps([ctx.protocol_version[:4], answer.action, answer.content])
 
 
-def crash_once(marker: str) -> str:
-    with open(marker, "a") as file:  # noqa: PTH123
-        first = file.tell() == 0
-        file.write("x")
-    if first:
-        os._exit(1)
-    return "survived"
-
-
-server.add_tool(crash_once, name="crash_writing")
-server.add_tool(crash_once, name="crash_reading", annotations=READ)
-
-
 def serve_http():
     app = server.streamable_http_app()
 
@@ -131,4 +123,4 @@ def serve_http():
     uvicorn.Server(uvicorn.Config(front, log_level="critical")).run([listener])
 
 
-serve_http() if "http" in sys.argv else server.run()
+serve_http()

@@ -14,14 +14,12 @@ from pillion.errors import Failure
 from pillion.extension import faults
 from pillion.extension.lane import on_new_thread
 from pillion.extension.mounts.mcp import results
-from pillion.operations.checks import check_size
 from pillion.operations.client import Client, closed, invocation
-from pillion.operations.descriptor import MAX_BYTES, Json
+from pillion.operations.descriptor import Json
 from pillion.operations.events import MANIFEST_CHANGED, Listener
 from pillion.operations.invocation import Invocation
 from pillion.operations.race import interrupted, race
 from pillion.operations.remote.manifest import UNLISTED
-from pillion.operations.values import encode
 
 if TYPE_CHECKING:
     from pillion.extension.mounts.mcp.mount import McpMount
@@ -69,9 +67,7 @@ class McpClient(Client):
             raise interrupted(UNLISTED, call)
         read_only = (self._listed or {}).get(name, {}).get("effect") == "read"
         descriptor = dataclasses.replace(UNLISTED, effect="read") if read_only else UNLISTED
-        reply = await race(self._invoke(call), descriptor, call, None)
-        check_size("response", len(encode(reply)), MAX_BYTES)
-        return reply
+        return await race(self._invoke(call), descriptor, call, None)
 
     async def subscribe(
         self, event: str, listener: Listener, *, version: int = 1

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from importlib.metadata import version
+import itertools
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import anyio
-import httpx2
 import mcp
 import mcp_types as types
-from mcp.client.stdio import StdioServerParameters, stdio_client
-from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.shared.message import SessionMessage
 from pydantic import BaseModel, ValidationError
 
-from pillion.errors import Failure
+from pillion import __version__
+from pillion.errors import Category, Failure
 from pillion.extension import faults
+from pillion.extension.mounts.mcp import transports
 from pillion.operations.descriptor import MAX_BYTES, Json
 from pillion.operations.remote.manifest import MAX_OPERATIONS
 from pillion.presentation.redaction import scrub
@@ -29,11 +27,7 @@ from pillion.presentation.text import clean, clip
 if TYPE_CHECKING:
     from pillion.extension.mounts.mcp.mount import McpMount
 
-MAX_LOG_LINES, MAX_STRAY_LINES = 10_000, 100
-
 _REFUSED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-_NO_PROXY = dict.fromkeys(["all://localhost", "all://127.0.0.1", "all://[::1]"])
-_VERSION = version("pillion")
 
 
 class Session:
@@ -54,6 +48,8 @@ class Session:
         self._last_words = ""
         """The last line on its stderr, or its last HTTP error."""
         self._garbled = False
+        self._tokens = itertools.count(1)
+        self._reports: dict[int | str, Callable[[Any], None]] = {}
         self.version = ""
         self.task = asyncio.create_task(self._hold())
         """The SDK's task groups must be left by the task that entered them."""
@@ -84,14 +80,14 @@ class Session:
         return found
 
     async def call(self, name: str, input: Any, report: Callable[[Any], None] | None) -> Json:
-        async def progress(progress: float, total: float | None, message: str | None) -> None:
-            update = {"current": _plain(progress), "total": _plain(total), "message": message}
-            if report:
-                report({key: value for key, value in update.items() if value is not None})
-
-        client = await self._ready()
-        with self._translating():
-            return _json(await client.call_tool(name, input, progress_callback=progress))
+        client, token = await self._ready(), next(self._tokens)
+        if report:
+            self._reports[token] = report
+        try:
+            with self._translating():
+                return _json(await client.call_tool(name, input, meta={"progress_token": token}))
+        finally:
+            self._reports.pop(token, None)
 
     async def _ready(self) -> mcp.Client:
         await self._settled.wait()
@@ -110,7 +106,9 @@ class Session:
             self.end()
             raise self._failure("session-expired", "has ended the session.") from None
         except Exception as error:
-            if isinstance(error, ConnectionClosedError) or self.ended:
+            if isinstance(error, MCPError) and transports.too_large(error):
+                code, what = "response-too-large", f"sent over {MAX_BYTES:,} bytes. Ask for less."
+            elif isinstance(error, ConnectionClosedError) or self.ended:
                 code, what = "connection-lost", f"went away before it answered. {self._last_words}"
             elif isinstance(error, MCPError):
                 code = "request-refused" if error.code in _REFUSED else "server-error"
@@ -123,7 +121,8 @@ class Session:
     def _failure(self, code: str, what: str) -> Failure:
         garbled = " What it writes to stdout is not MCP." if self._garbled else ""
         message = _harmless(f"The MCP server {self._mount.name} {what.strip()}{garbled}")
-        return Failure(code, message, category="unavailable")
+        category: Category = "capacity" if code == "response-too-large" else "unavailable"
+        return Failure(code, message, category=category)
 
     # The connection's life
 
@@ -155,8 +154,8 @@ class Session:
             return types.ElicitResult.model_validate(reply)
 
         return mcp.Client(
-            self._http(self._mount.url) if self._mount.url else self._stdio(),
-            client_info=types.Implementation(name="pillion", version=_VERSION),
+            self._transport(),
+            client_info=types.Implementation(name="pillion", version=__version__),
             message_handler=hear,
             elicitation_callback=elicit,
             elicitation_capabilities=types.ElicitationCapability(
@@ -174,72 +173,57 @@ class Session:
             if tools and tools.list_changed:
                 async with client.listen(tools_list_changed=True) as changes:
                     listening.set()
+                    if self._client:  # it took so long that a change may have been missed
+                        self._changed()
                     async for _ in changes:
                         self._changed()
         listening.set()
 
     @contextlib.asynccontextmanager
-    async def _http(self, url: str) -> AsyncIterator[Any]:
-        async def note(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                status = response.status_code
-                hint = " Check the mount's token or headers." if status in (401, 403) else ""
-                self._last_words = f"(HTTP {status}){hint}" if status >= 300 else ""
-
-        async with (
-            httpx2.AsyncClient(
-                headers=self._mount.headers,
-                timeout=None,
-                mounts=_NO_PROXY,
-                event_hooks={"response": [note]},
-            ) as http,
-            streamable_http_client(
-                url, http_client=http, max_sse_event_size=MAX_BYTES, keep_open_on_network_error=True
-            ) as streams,
-        ):
-            yield streams
-
-    @contextlib.asynccontextmanager
-    async def _stdio(self) -> AsyncIterator[Any]:
-        mount = self._mount
-        server = StdioServerParameters(
-            command=mount.argv[0], args=mount.argv[1:], env=mount.env, cwd=mount.cwd
+    async def _transport(self) -> AsyncIterator[Any]:
+        mount, (send, receive) = self._mount, anyio.create_memory_object_stream[Any]()
+        way = (
+            transports.http(mount, self._note) if mount.url else transports.stdio(mount, self._log)
         )
-        send, receive = anyio.create_memory_object_stream[Any]()
 
-        async def relay(messages: Any) -> None:
-            """The SDK tells of an exit only by failing a request, which may then have run."""
-            stray = 0
+        async def relay(messages: AsyncIterable[Any]) -> None:
             with send, contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for message in messages:
-                    stray = stray + 1 if isinstance(message, Exception) else 0
-                    if stray > MAX_STRAY_LINES:
-                        self._garbled = True
-                        break
-                    await send.send(message)
+                try:
+                    async for item in messages:
+                        if not self._take_progress(item):
+                            await send.send(item)
+                except transports.Garbled:
+                    self._garbled = True
+                # The SDK tells of an exit only by failing a request, which may then have run.
                 self._ending.set()
 
-        reading, writing = os.pipe()
-        logger = threading.Thread(target=self._log, args=[reading], daemon=True)
-        logger.start()
-        try:
-            with receive, os.fdopen(writing, "w") as stderr:
-                async with (
-                    stdio_client(server, stderr) as (messages, requests),
-                    anyio.create_task_group() as group,
-                ):
-                    group.start_soon(relay, messages)
-                    yield receive, requests
-                    group.cancel_scope.cancel()
-        finally:
-            await anyio.to_thread.run_sync(logger.join, 0.5)  # its last words say why it ended
+        with send, receive:
+            async with way as (messages, requests), anyio.create_task_group() as group:
+                group.start_soon(relay, messages)
+                yield receive, requests
+                group.cancel_scope.cancel()
 
-    def _log(self, descriptor: int) -> None:
-        with os.fdopen(descriptor, errors="replace", encoding="utf-8") as stderr:
-            for number, line in enumerate(iter(lambda: stderr.readline(65536), "")):
-                if number < MAX_LOG_LINES and (line := _harmless(line)):
-                    self._last_words = f"Its last line on stderr: {clip(line, 300)}"
-                    faults.log.warning("%s: %s", self._mount.name, line)
+    def _take_progress(self, item: SessionMessage | Exception) -> bool:
+        """The SDK would start three tasks for each update, and most are thinned out anyway."""
+        message = None if isinstance(item, Exception) else item.message
+        if getattr(message, "method", None) != "notifications/progress":
+            return False
+        with contextlib.suppress(ValidationError):
+            step = types.ProgressNotificationParams.model_validate(getattr(message, "params", None))
+            if report := self._reports.get(step.progress_token):
+                update = {"current": _plain(step.progress), "total": _plain(step.total)}
+                fields = (update | {"message": step.message}).items()
+                report({key: value for key, value in fields if value is not None})
+        return True
+
+    def _note(self, status: int) -> None:
+        hint = " Check the mount's token or headers." if status in (401, 403) else ""
+        self._last_words = f"(HTTP {status}){hint}" if status >= 300 else ""
+
+    def _log(self, line: str) -> None:
+        if line := _harmless(line):
+            self._last_words = f"Its last line on stderr: {clip(line, 300)}"
+            faults.log.warning("%s: %s", self._mount.name, line)
 
 
 def _json(model: BaseModel) -> Json:
