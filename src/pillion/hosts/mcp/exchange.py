@@ -7,12 +7,14 @@ its request with the person's answer. The work waits here meanwhile, so nothing 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import mcp_types as types
 from mcp import MCPError
@@ -22,6 +24,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from pillion.abort import Signal
 from pillion.events import Json
+from pillion.extension.lane import Lane
 from pillion.messages import Content, ToolResult
 
 T = TypeVar("T")
@@ -29,6 +32,10 @@ Request = ServerRequestContext[Any, Any]
 
 PATIENCE = 600
 """Seconds that work waits for a client to come back with an answer."""
+ABANDONED = 15.0
+"""Seconds after which a question holds up no other. A client need not say that it dropped one."""
+MAX_WAITING = 1000
+"""Calls that wait for an answer. One more stops the one that has waited longest."""
 
 _current: contextvars.ContextVar[Exchange[Any]] = contextvars.ContextVar("exchange")
 
@@ -50,12 +57,43 @@ class _Question(NamedTuple):
     answer: asyncio.Future[object]
 
 
+class _Turn(asyncio.Lock):
+    """An exchange's dialogs take turns, and queue in `line` too while `patience` lasts."""
+
+    def __init__(self, line: asyncio.Lock, patience: float | None) -> None:
+        super().__init__()
+        self._line, self._patience, self._first = line, patience, False
+
+    async def acquire(self) -> Literal[True]:
+        await super().acquire()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._patience):
+                    self._first = await self._line.acquire()
+        except BaseException:
+            super().release()
+            raise
+        return True
+
+    def step_aside(self) -> None:
+        if self._first:
+            self._first = False
+            self._line.release()
+
+    def release(self) -> None:
+        self.step_aside()
+        super().release()
+
+
 class Exchange(Generic[T]):
     def __init__(
         self, request: Request, work: Callable[[Exchange[T]], Coroutine[Any, Any, T]]
     ) -> None:
         self.request, self.signal = request, Signal()
-        self.dialog_lock = asyncio.Lock()
+        self._modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self.lane: Lane | None = None
+        """Where its plain tool has a place, ahead of later ones."""
+        self._turn: _Turn | None = None
         self.prompt: list[Content] | None = None
         """What a command has sent to the model."""
         self.notices: list[str] = []
@@ -67,6 +105,10 @@ class Exchange(Generic[T]):
         context.run(_current.set, self)
         self.task = asyncio.create_task(work(self), context=context)
         self.task.add_done_callback(lambda _: self._news.set())
+
+    def turn(self, line: asyncio.Lock) -> asyncio.Lock:
+        self._turn = self._turn or _Turn(line, ABANDONED if self._modern else None)
+        return self._turn
 
     def post(self, send: Callable[[Request], Awaitable[None]]) -> None:
         """Send a notification ahead of the result, on whichever request is open by then."""
@@ -85,11 +127,14 @@ class Exchange(Generic[T]):
 
     async def ask(self, message: str, schema: Json) -> object:
         """The client's answer to a form."""
-        request = self.request
-        if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            return await request.session.elicit_form(message, schema, request.request_id)
+        if not self._modern:
+            return await self.request.session.elicit_form(message, schema, self.request.request_id)
         form = types.ElicitRequestFormParams(message=message, requested_schema=schema)
-        answer = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        answer = loop.create_future()
+        if self._turn:
+            timer = loop.call_later(ABANDONED, self._turn.step_aside)
+            answer.add_done_callback(lambda _: timer.cancel())
         self._question = _Question(os.urandom(8).hex(), form, answer)
         self._news.set()
         return await answer
@@ -118,12 +163,19 @@ class Exchange(Generic[T]):
             raise
 
 
+class _Waiting(NamedTuple):
+    exchange: Exchange[Any]
+    about: object
+    since: float
+    timer: asyncio.TimerHandle
+
+
 class Exchanges:
     """All that are under way."""
 
     def __init__(self) -> None:
         self._running: set[Exchange[Any]] = set()
-        self._waiting: dict[str, tuple[Exchange[Any], object, asyncio.TimerHandle]] = {}
+        self._waiting: dict[str, _Waiting] = {}
 
     async def serve(
         self,
@@ -142,23 +194,35 @@ class Exchanges:
             exchange.answer(params.input_responses or {})
         if (questions := await exchange.follow(request)) is None:
             return exchange.task.result()
+        if len(self._waiting) >= MAX_WAITING:
+            self._give_up(next(iter(self._waiting)))
         state = os.urandom(16).hex()
-        timer = asyncio.get_running_loop().call_later(
-            PATIENCE, lambda: self._waiting.pop(state)[0].signal.abort()
-        )
-        self._waiting[state] = exchange, about, timer
+        timer = asyncio.get_running_loop().call_later(PATIENCE, self._give_up, state)
+        self._waiting[state] = _Waiting(exchange, about, time.monotonic(), timer)
         return types.InputRequiredResult(input_requests=questions, request_state=state)
 
     def _resume(self, state: str, about: object) -> Exchange[Any]:
-        if state not in self._waiting or self._waiting[state][1] != about:
+        if state not in self._waiting or self._waiting[state].about != about:
             raise MCPError(
                 types.INVALID_PARAMS,
                 "This requestState has been used, has expired or is another call's. "
                 "Nothing was run for this request.",
             )
-        exchange, _, timer = self._waiting.pop(state)
-        timer.cancel()
-        return exchange
+        return self._take(state)
+
+    def _take(self, state: str) -> Exchange[Any]:
+        waiting = self._waiting.pop(state)
+        waiting.timer.cancel()
+        return waiting.exchange
+
+    def _give_up(self, state: str) -> None:
+        self._take(state).signal.abort()
+
+    def clear(self, lane: Lane) -> None:
+        """Stop the calls that hold a place there for a question that seems to be abandoned."""
+        for exchange, _, since, _ in self._waiting.values():
+            if exchange.lane is lane and time.monotonic() - since >= ABANDONED:
+                exchange.signal.abort()
 
     async def stop(self) -> None:
         for exchange in self._running:

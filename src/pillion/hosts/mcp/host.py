@@ -117,8 +117,9 @@ class McpHost(Host):
 
     @property
     def dialog_lock(self) -> asyncio.Lock:
-        served = exchange.current()
-        return served.dialog_lock if served and self.shared else self._dialog_lock
+        if served := exchange.current():
+            return served.turn(asyncio.Lock() if self.shared else self._dialog_lock)
+        return self._dialog_lock
 
     @dialog_lock.setter
     def dialog_lock(self, lock: asyncio.Lock) -> None:
@@ -164,7 +165,8 @@ class McpHost(Host):
 
     def tell(self, message: str, level: Level) -> None:
         if served := exchange.current():
-            served.notices.append(message)
+            if served.prompt is not None:
+                served.notices.append(message)
             served.post(lambda r: self.send_notice(r.session, message, level, r.request_id))
         elif not self.shared:
             self.untold.append((message, level))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import ipaddress
 import socket
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -22,6 +23,10 @@ from pillion.errors import UsageError
 from pillion.hosts.daemon.access import Access, Grant
 from pillion.hosts.mcp.server import MAX_FRAME_BYTES, McpServer
 
+MAX_IDLE_SESSIONS = 1000
+
+_SESSION = b"mcp-session-id"
+
 
 class Address(NamedTuple):
     host: str
@@ -39,7 +44,7 @@ async def serve(
     ip, port = listener.getsockname()[:2]
     public = not ipaddress.ip_address(ip).is_loopback
     access = Access({address.token: Grant()}, [address.host, *address.names], public=public)
-    sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_FRAME_BYTES)
+    sessions = _Sessions(server, max_request_body_size=MAX_FRAME_BYTES)
     plain = StreamableHTTPSessionManager(server, json_response=True)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,6 +68,7 @@ async def serve(
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        timeout_keep_alive=75,  # longer than clients keep one, or a call may meet its closing
     )
     web = _Web(config)
     async with sessions.run(), plain.run():
@@ -77,6 +83,48 @@ async def serve(
             connection.transport.abort()
         web.should_exit = web.force_exit = True
         await serving
+
+
+class _Sessions(StreamableHTTPSessionManager):
+    """Few clients end their session. The SDK keeps each for half an hour, and refuses new ones when
+    it is full, so here the one that has been idle longest makes way."""
+
+    @functools.cached_property
+    def _open(self) -> dict[bytes, int]:
+        """The requests under way in each, with the one that was used last at the end."""
+        return {}
+
+    async def handle_request(self, scope: Scope, receive: Receive, send: Send) -> None:
+        session = dict(scope["headers"]).get(_SESSION)
+
+        async def learn(message: Message) -> None:
+            nonlocal session
+            if not session and (session := dict(message.get("headers", ())).get(_SESSION)):
+                self._open[session] = 1
+                await self._make_way(scope)
+            await send(message)
+
+        if session in self._open:
+            self._open[session] += 1
+        try:
+            await super().handle_request(scope, receive, learn)
+        finally:
+            if session in self._open:
+                left = self._open.pop(session) - 1
+                if scope["method"] != "DELETE":
+                    self._open[session] = left
+
+    async def _make_way(self, scope: Scope) -> None:
+        async def receive() -> Message:
+            return {"type": "http.request"}
+
+        async def ignore(_: Message) -> None:
+            pass
+
+        idle = [session for session, requests in self._open.items() if not requests]
+        for session in idle[: 1 - MAX_IDLE_SESSIONS]:
+            ending = {**scope, "method": "DELETE", "headers": [(_SESSION, session)]}
+            await self.handle_request(ending, receive, ignore)
 
 
 class _Web(uvicorn.Server):

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import gc
 import os
-import signal
 import threading
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, BinaryIO
@@ -17,6 +16,7 @@ from pillion import eventloop
 from pillion.hosts.mcp.host import McpHost
 from pillion.hosts.mcp.server import McpServer
 from pillion.hosts.mcp.stdio import Lines
+from pillion.signals import on_stop
 
 if TYPE_CHECKING:
     import socket
@@ -59,8 +59,7 @@ def serve_http(host: McpHost, address: Address, ready: Callable[[str], None]) ->
 class _End:
     def __init__(self) -> None:
         self.asked, self._loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, self._now)  # the loop's own handlers need a loop that turns
+        on_stop(self._now, self._now)
 
     def soon(self) -> None:
         timer = threading.Timer(GRACE, os._exit, [0])

@@ -1,0 +1,234 @@
+"""What a client can leave behind or send too much of. The server runs in this process."""
+
+import asyncio
+import contextlib
+import json
+import os
+
+import httpx2
+import pytest
+from mcp import Client, MCPError, types
+
+from pillion import Context, Extension
+from pillion.extension.runtime import Runtime
+from pillion.hosts.mcp import exchange, http, stdio
+from pillion.hosts.mcp.agents import channel
+from pillion.hosts.mcp.agents.hook import PROTOCOL
+from pillion.hosts.mcp.agents.session import AgentHost
+from pillion.hosts.mcp.host import McpHost
+from pillion.hosts.mcp.server import McpServer
+
+LIMIT = 10_000
+HELLO = {
+    "protocolVersion": "2025-11-25",
+    "capabilities": {},
+    "clientInfo": {"name": "test", "version": "1"},
+}
+
+
+@pytest.fixture
+def ext():
+    ext = Extension("demo")
+    ext.tool(lambda: "read", name="look")
+    ext.tool(lambda: "wiped", name="wipe", effect="destructive")
+    ext.command("pick", complete=lambda prefix: range(int(prefix)))(lambda: None)
+    ext.stopped = asyncio.Queue()
+
+    @ext.tool
+    async def ask(ctx: Context):
+        name = await ctx.ui.input("Name?")
+        if name is None:
+            ext.stopped.put_nowait(True)
+        return name
+
+    return ext
+
+
+@contextlib.asynccontextmanager
+async def serving(ext, **options):
+    runtime = Runtime([ext], host := McpHost(**options))
+    await runtime.start()
+    await (server := McpServer(host)).start()
+    try:
+        yield server
+    finally:
+        await server.stop()
+        await runtime.stop()
+
+
+@contextlib.asynccontextmanager
+async def calling(ext, **options):
+    """`call(name)` gives a question, and `call(name, question, answer)` goes on from that."""
+
+    async def call(name, asked=None, answer=None):
+        reply = types.ElicitResult(action="accept", content={"answer": answer})
+        result = await client.session.call_tool(
+            name,
+            request_state=asked and asked.request_state,
+            input_responses=asked and dict.fromkeys(asked.input_requests, reply),
+            allow_input_required=True,
+        )
+        return result.content[0].text if isinstance(result, types.CallToolResult) else result
+
+    async with (
+        serving(ext, **options) as server,
+        Client(server, elicitation_callback=lambda *_: None) as client,
+    ):
+        yield call
+
+
+async def test_an_abandoned_question_holds_up_no_later_one_and_can_still_be_answered(
+    ext, monkeypatch
+):
+    monkeypatch.setattr(exchange, "ABANDONED", 0.01)
+    async with calling(ext) as call:
+        first, second, third = await asyncio.gather(call("ask"), call("ask"), call("ask"))
+        assert await call("ask", third, "Cy") == "Cy"
+        assert await call("ask", first, "Ada") == "Ada"
+        assert await call("ask", second, "Bo") == "Bo"
+
+
+async def test_a_new_call_stops_an_abandoned_approval_that_it_would_queue_behind(ext, monkeypatch):
+    async with calling(ext) as call:
+        recent = await call("wipe")
+        looking = asyncio.create_task(call("look"))
+        with pytest.raises(MCPError):
+            await call("nothing")  # by now the server has the call ahead of this one
+        assert [await call("wipe", recent, "Allow once"), await looking] == ["wiped", "read"]
+
+        abandoned = await call("wipe")
+        monkeypatch.setattr(exchange, "ABANDONED", 0)
+        assert await call("look") == "read"
+        assert (await call("wipe", abandoned, "Allow once")).startswith("cancelled")
+
+
+async def test_one_question_too_many_stops_the_oldest(ext, monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_WAITING", 2)
+    async with calling(ext, shared=True) as call:
+        oldest, older = await call("ask"), await call("ask")
+        assert ext.stopped.empty()
+        await call("ask")
+        with pytest.raises(MCPError, match="has expired"):
+            await call("ask", oldest, "Ada")
+        assert await call("ask", older, "Bo") == "Bo"
+
+
+async def test_a_call_whose_client_never_comes_back_is_stopped(ext, monkeypatch):
+    monkeypatch.setattr(exchange, "PATIENCE", 0)
+
+    @ext.tool
+    async def wait(ctx: Context):
+        ctx.on_cancel(lambda: ext.stopped.put_nowait(True))
+        await ctx.ui.input("Name?")
+
+    async with calling(ext) as call:
+        asked = await call("wait")
+        await ext.stopped.get()
+        with pytest.raises(MCPError, match="has expired"):
+            await call("wait", asked, "Ada")
+
+
+async def test_a_hundred_completions_are_offered_at_most(ext):
+    async with serving(ext) as server, Client(server) as client:
+        for offered in ("100", "101"):
+            typed = {"name": "args", "value": offered}
+            reply = await client.complete(types.PromptReference(name="pick"), typed)
+            assert len(reply.completion.values) == 100
+
+
+def ping(size=0, depth=1, *, id_last=False):
+    """Python's SDK writes the id first, and TypeScript's last."""
+    nested = "[" * (depth - 1) + "]" * (depth - 1)
+    id, call = '"jsonrpc":"2.0","id":7', f'"method":"ping","params":{{"id":8,"x":{nested or 0}%s}}'
+    frame = f"{{{call},{id}}}" if id_last else f"{{{id},{call}}}"
+    return (frame % (" " * (size - len(frame) + 2))).encode()
+
+
+@pytest.mark.parametrize("id_last", [False, True])
+async def test_a_line_past_a_limit_gets_an_error_under_its_own_id(ext, monkeypatch, id_last):
+    monkeypatch.setattr(stdio, "MAX_FRAME_BYTES", LIMIT)
+    (ours, theirs), (replies, written) = (
+        (os.fdopen(reading, "rb"), os.fdopen(writing, "wb", 0))
+        for reading, writing in (os.pipe(), os.pipe())
+    )
+    with ours, replies, written:
+        async with serving(ext) as server:
+            lines = stdio.Lines(ours, written, lambda: None)
+            running = asyncio.create_task(
+                server.run(lines, lines, server.create_initialization_options())
+            )
+
+            async def code(**shape):
+                theirs.write(ping(**shape, id_last=id_last) + b"\n")
+                reply = json.loads(await asyncio.to_thread(replies.readline))
+                assert reply["id"] == 7
+                return reply.get("error", {}).get("code")
+
+            with theirs:
+                assert [await code(size=LIMIT), await code(size=LIMIT + 1)] == [None, -32600]
+                assert [await code(depth=200), await code(depth=201)] == [None, -32700]
+            await running
+
+
+@contextlib.asynccontextmanager
+async def over_http(ext):
+    headers = {"Authorization": "Bearer token", "Content-Type": "application/json"}
+    headers["Accept"] = "application/json, text/event-stream"
+    url, ended = asyncio.Future(), asyncio.Event()
+    async with serving(ext, shared=True) as server, asyncio.TaskGroup() as group:
+        address = http.Address("127.0.0.1", 0, [], "token")
+        group.create_task(http.serve(server, address, url.set_result, ended))
+        async with httpx2.AsyncClient(base_url=await url, headers=headers, timeout=None) as client:
+            yield client
+        ended.set()
+
+
+async def open_session(client):
+    frame = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+    return {"Mcp-Session-Id": (await client.post("/mcp", json=frame)).headers["Mcp-Session-Id"]}
+
+
+async def test_a_body_past_the_limit_gets_413(ext, monkeypatch):
+    monkeypatch.setattr(http, "MAX_FRAME_BYTES", LIMIT)
+    async with over_http(ext) as client:
+        session = await open_session(client)
+        for size, status in ((LIMIT, 200), (LIMIT + 1, 413)):
+            reply = await client.post("/mcp", content=ping(size), headers=session)
+            assert reply.status_code == status
+
+
+async def test_the_session_that_has_been_idle_longest_makes_way(ext, monkeypatch):
+    monkeypatch.setattr(http, "MAX_IDLE_SESSIONS", 2)
+
+    async def status(session):
+        return (await client.post("/mcp", content=ping(), headers=session)).status_code
+
+    async with over_http(ext) as client:
+        listening = await open_session(client)
+        async with client.stream("GET", "/mcp", headers=listening):
+            used, unused = await open_session(client), await open_session(client)
+            assert [await status(unused), await status(used)] == [200, 200]
+            new = await open_session(client)
+            assert [await status(each) for each in (listening, used, new, unused)] == [
+                *(200, 200, 200),
+                404,
+            ]
+
+
+async def test_a_hooks_payload_past_the_limit_is_denied(ext, monkeypatch, tmp_path):
+    monkeypatch.setattr(channel, "MAX_PAYLOAD_BYTES", LIMIT)
+    monkeypatch.chdir(tmp_path)
+    Runtime([ext], host := AgentHost("claude", ["bash"], follows=False))
+    payload = json.dumps({"tool_name": "Bash", "tool_input": {"command": "ls"}}).encode()
+
+    async def answer(size):
+        [name] = tmp_path.glob("[0-9]*.[0-9]*")
+        reader, writer = await asyncio.open_unix_connection(name.name)
+        with contextlib.closing(writer):
+            writer.write(b"%b guard %d\n%b" % (PROTOCOL, size, payload.ljust(size)))
+            return (await reader.read()).lstrip(b".")
+
+    with channel.listening(tmp_path) as listener:
+        async with channel.serving(listener, host):
+            assert (await answer(LIMIT)).startswith(b"0{}")
+            assert (await answer(LIMIT + 1)).startswith(b"2\nBlocked")
