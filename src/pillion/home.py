@@ -1,4 +1,4 @@
-"""Where Pillion keeps a user's settings and state."""
+"""Where Pillion keeps a user's settings and state, and reading the files that people edit."""
 
 from __future__ import annotations
 
@@ -24,6 +24,20 @@ def home() -> Path:
 def log_path() -> Path:
     """The file that takes extensions' tracebacks and printed output."""
     return home() / "extensions.log"
+
+
+def read_text(path: Path) -> str:
+    """A file that a person wrote, however their editor saved it."""
+    try:
+        return re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(data: bytes) -> str:
+    """Text in UTF-8, or in UTF-16 as PowerShell writes it."""
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return data.decode(encoding, "replace")
 
 
 def read_json(path: Path) -> dict[str, Any]:

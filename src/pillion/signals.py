@@ -66,6 +66,13 @@ def on_stop(first: Heard, again: Heard) -> None:
         _keep_from_forks(stops)
 
 
+def exit_within(seconds: float, status: int) -> None:
+    """Let the process end in its own way, but let no task or thread keep it for longer."""
+    timer = threading.Timer(seconds, os._exit, [status])
+    timer.daemon = True
+    timer.start()
+
+
 def _keep_from_forks(stops: list[signal.Signals]) -> None:
     """Else ending a `multiprocessing` child would stop this process, and not the child."""
 

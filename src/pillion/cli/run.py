@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from pillion.cli import say
 from pillion.errors import UsageError
+from pillion.home import read_text
 from pillion.hosts.native.options import Options
 from pillion.packages import Entry
 from pillion.packages.planning import anchored
@@ -201,8 +202,4 @@ def _path(given: str) -> Path:
 
 def _text(given: str) -> str:
     """The text of the file that it names, or else itself."""
-    if not os.path.isfile(given):  # noqa: PTH113 (never raises)
-        return given
-    from pillion.hosts.native.skills import read_text
-
-    return read_text(Path(given))
+    return read_text(Path(given)) if os.path.isfile(given) else given  # noqa: PTH113 (never raises)

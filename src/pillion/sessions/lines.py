@@ -6,11 +6,17 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import from_json
 
+from pillion.errors import UsageError
 from pillion.events import Json
+from pillion.operations import extent
 from pillion.operations.values import encode, well_formed
+
+MAX_DEPTH = 240
+"""Of a line's nesting. A call's arguments may take 200 of that, and pydantic stops at 255."""
 
 
 def read(path: Path) -> Iterator[tuple[int, Json | None]]:
@@ -31,7 +37,17 @@ def parse(line: bytes) -> Json | None:
             record = json.loads(well_formed(json.dumps(loose, ensure_ascii=False)))
         except (ValueError, RecursionError):
             return None
+        if isinstance(record, dict) and _too_deep(record):
+            return None
     return record if isinstance(record, dict) else None
+
+
+def _too_deep(record: Json) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [inner for each in members for inner in each if isinstance(inner, dict | list)]
+    return bool(level)
 
 
 def append(path: Path, records: Iterable[Json]) -> None:
@@ -40,7 +56,7 @@ def append(path: Path, records: Iterable[Json]) -> None:
     There is no lock, since Pi would not heed it. The system places each appending write whole,
     so the one danger is landing on the end of a line that a dying writer tore.
     """
-    data = b"".join(encode(record) + b"\n" for record in records)
+    data = b"".join(map(_line, records))
     with open(path, "a+b", buffering=0, opener=_private) as file:
 
         def starts_line(position: int) -> bool:
@@ -53,6 +69,13 @@ def append(path: Path, records: Iterable[Json]) -> None:
             whole = file.write(text) == len(text)
             if whole and starts_line(file.tell() - len(data)):
                 return
+
+
+def _line(record: Json) -> bytes:
+    line = encode(record)
+    if extent.too_deep(line) and parse(line) is None:  # the first test is quicker, and stricter
+        raise UsageError(f"An entry may be nested {MAX_DEPTH} deep at most. Store it flatter.")
+    return line + b"\n"
 
 
 def _private(path: str, flags: int) -> int:

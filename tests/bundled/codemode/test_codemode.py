@@ -193,6 +193,12 @@ def test_each_limit_ends_the_script_and_nothing_else(host, run, monkeypatch, cod
     assert run("1 + 1") == "2"
 
 
+def test_a_script_may_make_as_many_calls_as_the_limit(run, monkeypatch):
+    monkeypatch.setattr(f"{SCRIPT}.CALLS", 3)
+    assert run("len([await tools.login() for _ in range(3)])") == "3"
+    assert "limit of 3 calls" in run("len([await tools.login() for _ in range(4)])")
+
+
 def test_long_output_keeps_its_start_and_end(run):
     text = run("for n in range(50_000): print(n)")
     assert text.startswith("0\n1\n") and text.endswith("\n49999\n")

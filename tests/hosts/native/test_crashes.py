@@ -112,7 +112,11 @@ def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(insid
 
 
 def test_a_handler_that_hangs_does_not_keep_the_process_when_its_client_has_gone(setup, extension):
-    process = setup(extension("ext.on('agent_start', lambda: until('never'))")).spawn("--mode=rpc")
+    source = """
+        sys.modules["pillion.hosts.native.conversation"].PATIENCE = 0.2
+        ext.on("agent_start", lambda: until("never"))
+    """
+    process = setup(extension(source)).spawn("--mode=rpc")
     _, err = process.communicate(b'{"type":"prompt","message":"Go."}\n', timeout=60)
     assert process.returncode == 0
     assert b"The agent_start handlers went on" in err

@@ -62,7 +62,7 @@ def test_a_bad_rpc_line_gets_an_error_and_the_next_is_served(setup):
         b"{oops",
         b"[1]",
         b"\xff" + b"[" * 100_000,
-        b"x" * (64 * 2**20 + 5),
+        b"x" * 2**21,
         b'{"id":1}',
         b'{"id":2,"type":"prompt"}',
         b'{"id":3,"type":"prompt","message":5}',

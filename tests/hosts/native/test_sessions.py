@@ -221,7 +221,8 @@ async def test_a_chat_runs_in_process_and_moves_in_its_tree(
     await chat.prompt("three")
     await chat.wait_for_idle()
     await chat.close()
-    assert [message.text for message in chat.messages[1:]] == ["one", "One.", "", "three", "Three."]
+    said = [item.message.text for item in chat.session.context()[1:]]
+    assert said == ["one", "One.", "", "three", "Three."]
     assert (notes(), heard[-1]) == (["We tried two."], AgentSettledEvent())
 
 

@@ -59,6 +59,8 @@ TOOLS = """
 
     @ext.command("freeze")
     async def freeze(args: str, ctx: Context) -> None:
+        import pillion.hosts.native.ending as ending
+        ending.PATIENCE = float(args)
         (ctx.cwd / "frozen").touch()
         time.sleep(60)
 
@@ -358,9 +360,11 @@ def test_the_terminal_is_restored_however_the_chat_ends(project, terminal, way):
     assert "scripted/scripted" not in shown
 
 
-@pytest.mark.parametrize("signals", ["SIGINT SIGTERM", "SIGTERM"])
-def test_the_terminal_is_restored_even_if_an_extension_holds_the_loop(project, terminal, signals):
-    screen = in_a_shell(terminal, project, "/freeze")
+@pytest.mark.parametrize(("signals", "patience"), [("SIGINT SIGTERM", 99), ("SIGTERM", 0.1)])
+def test_the_terminal_is_restored_even_if_an_extension_holds_the_loop(
+    project, terminal, signals, patience
+):
+    screen = in_a_shell(terminal, project, f"/freeze {patience}")
     screen.wait_for(lambda _: (project.cwd / "frozen").exists())
     process = psutil.Process(screen.pid).children()[0]
     for name in signals.split():

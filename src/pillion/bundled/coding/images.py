@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from typing import BinaryIO
 
 import PIL.Image
 import PIL.ImageOps
@@ -18,7 +19,8 @@ MAX_PIXELS = 80_000_000
 _ACCEPTED = ("PNG", "JPEG", "GIF", "WEBP")
 
 
-def read(stream: io.BufferedReader, name: str, file_size: int) -> list[str | Image]:
+def read(stream: BinaryIO, name: str, file_size: int) -> tuple[str, Image]:
+    """A note for the model, and the image."""
     if file_size > MAX_FILE:
         raise _too_large(name, size(file_size))
     data = stream.read()
@@ -41,7 +43,7 @@ def read(stream: io.BufferedReader, name: str, file_size: int) -> list[str | Ima
     note = f"Read image file {name} [{image.mime_type}]"
     if picture.size != (width, height):
         note += f"\nIt is {width}x{height}, shown at {picture.width}x{picture.height}."
-    return [note, image]
+    return note, image
 
 
 def _shrink(picture: PIL.Image.Image) -> bytes:

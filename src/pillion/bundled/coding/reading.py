@@ -15,16 +15,16 @@ CHUNK = 1 << 20
 MAX_COUNTED = 64 << 20
 """The lines of a larger file are not counted."""
 
-_IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL)
+IMAGE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0", re.DOTALL)
 
 
 def read(file: Path, name: str, offset: int, limit: int, ctx: Context) -> str | list[str | Image]:
     with files.open_regular(file) as stream:
         file_size = file.stat().st_size
-        if _IMAGE.match(stream.peek()):
+        if IMAGE.match(stream.peek()):
             from pillion.bundled.coding import images
 
-            return images.read(stream, name, file_size)
+            return [*images.read(stream, name, file_size)]
         if (text := files.as_text(stream)) is None:
             raise Failure(
                 "binary-file",

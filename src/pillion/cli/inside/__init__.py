@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
 from typing import NoReturn
+
+from pillion.signals import exit_within
 
 
 def leave(status: int) -> NoReturn:
     """Run the exit handlers, but do not wait for ever on a thread that an extension left."""
-    timer = threading.Timer(2, os._exit, [status])
-    timer.daemon = True
-    timer.start()
+    exit_within(2, status)
     sys.exit(status)

@@ -29,7 +29,7 @@ from pillion.hosts.native.project import Project
 from pillion.hosts.native.runner import Behavior, Disposition, Runner, in_command, split_command
 from pillion.hosts.native.settings import changed
 from pillion.hosts.native.tree import move
-from pillion.messages import ImageContent, Message
+from pillion.messages import ImageContent
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.sessions import Listing, Session, listings
 
@@ -107,10 +107,6 @@ class Chat:
     @property
     def busy(self) -> bool:
         return self.runner.busy
-
-    @property
-    def messages(self) -> list[Message]:
-        return [item.message for item in self.session.context()]
 
     @property
     def model(self) -> Model | None:

@@ -61,10 +61,7 @@ async def _supervise(work: Coroutine[Any, Any, int], streams: Streams) -> int:
             raise
         status = 128 + caught[0]
     finally:
-        # A task or a thread that an extension left running must not keep the process alive.
-        timer = threading.Timer(PATIENCE, os._exit, [status])
-        timer.daemon = True
-        timer.start()
+        signals.exit_within(PATIENCE, status)
     return status
 
 

@@ -1,19 +1,12 @@
-"""The rest of the command line: extensions' flags, and prompts with their files."""
+"""The rest of the command line: extensions' flags, and the words that are left."""
 
 from __future__ import annotations
 
-import base64
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
 from pillion.extension.tool import suggest
-from pillion.hosts.native.skills import read_text
-from pillion.messages import ImageContent
-
-_IMAGES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".webp": "webp"}
 
 
 def read_flags(
@@ -49,21 +42,3 @@ def is_option(word: str) -> bool:
     """A prompt may start with a dash too, but then its first word is no option's name."""
     name = word.partition("=")[0]
     return name.startswith("-") and name.lstrip("-")[:1].isalpha() and len(name.split()) == 1
-
-
-def first_prompts(
-    words: Sequence[str], piped: str, base: Path
-) -> list[tuple[str, list[ImageContent]]]:
-    """Piped text and each `@file` go ahead of the first prompt."""
-    parts, images, prompts = [piped.strip()], [], []
-    for word in words:
-        if not word.startswith("@") or (" " in word and not os.path.isfile(base / word[1:])):  # noqa: PTH113
-            prompts.append(word)
-            continue
-        path = base / Path(word[1:]).expanduser()
-        if kind := _IMAGES.get(path.suffix.lower()):
-            data = base64.b64encode(path.read_bytes()).decode()
-            images.append(ImageContent(data=data, mime_type=f"image/{kind}"))
-        parts.append(f'<file name="{path}">\n{"" if kind else read_text(path)}\n</file>')
-    first = "\n\n".join(filter(None, [*parts, *prompts[:1]]))
-    return ([(first, images)] if first else []) + [(text, []) for text in prompts[1:]]

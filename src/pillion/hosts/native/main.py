@@ -9,24 +9,16 @@ from collections.abc import Callable
 
 from pillion.home import home
 from pillion.hosts.native import opening, trust
+from pillion.hosts.native.attachments import piped_text
 from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.ending import until_signalled
 from pillion.hosts.native.environment import HANDED_OVER
 from pillion.hosts.native.options import Options
-from pillion.hosts.native.skills import decode
 from pillion.hosts.native.streams import private_streams
 from pillion.sessions import Session
 
 
 def run(options: Options, say: Callable[[str], object]) -> int:
-    """In a terminal, this awaits `terminal.run(chat, streams) -> int`, the exit status.
-
-    `chat` is a `Chat` that has not loaded. The terminal calls `chat.load(front)` with its
-    `FrontEnd`, then `subscribe` and `start`, and `close` in a `finally`, since SIGTERM and SIGHUP
-    cancel it. `flags.first_prompts(chat.prompts, "", directory)` gives the command line's
-    prompts, and `options.resume` asks it to offer `chat.sessions()` first. `streams` has the real
-    terminal: by then `sys.stdout` and `sys.stderr` lead to the log, and `sys.stdin` to nothing.
-    """
     # A relative one would come to mean a folder of whichever project a session leads to.
     if os.environ.get("PILLION_HOME"):
         os.environ["PILLION_HOME"] = str(home())
@@ -48,8 +40,7 @@ def run(options: Options, say: Callable[[str], object]) -> int:
         else:
             from pillion.hosts.native import printing
 
-            piped = b"" if streams.stdin.isatty() else streams.stdin.read()
-            work = printing.run(chat, streams, decode(piped))
+            work = printing.run(chat, streams, piped_text(streams.stdin))
         gc.freeze()
         gc.enable()
         return until_signalled(work, streams)

@@ -7,8 +7,8 @@ from pathlib import Path
 from pillion.errors import UsageError
 from pillion.extension.host import Level
 from pillion.hosts.native import wire
+from pillion.hosts.native.attachments import first_prompts
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.flags import first_prompts
 from pillion.hosts.native.front import FrontEnd
 from pillion.hosts.native.streams import Streams
 from pillion.operations.values import well_formed

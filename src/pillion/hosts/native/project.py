@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pillion.errors import UsageError
-from pillion.home import home
+from pillion.home import home, read_text
 from pillion.hosts.native import skills, trust
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.settings import read_settings
-from pillion.hosts.native.skills import read_text
 from pillion.hosts.pi import places as pi_places
 from pillion.packages import Entry
 from pillion.packages.planning import anchored

@@ -15,9 +15,9 @@ from pillion.extension import faults
 from pillion.extension.host import Level, Placement
 from pillion.hosts.native import wire
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.commands import NOTHING, Commands
 from pillion.hosts.native.conversation import PATIENCE
 from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.rpc_commands import NOTHING, Commands
 from pillion.hosts.native.streams import Streams
 from pillion.sessions.lines import parse
 
@@ -143,7 +143,7 @@ async def run(chat: Chat, streams: Streams) -> int:
 
     def read() -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            _read(streams.stdin, lambda record: loop.call_soon_threadsafe(receive, record))
+            read_commands(streams.stdin, lambda record: loop.call_soon_threadsafe(receive, record))
             loop.call_soon_threadsafe(client.shutdown)
 
     threading.Thread(target=read, name="reader", daemon=True).start()
@@ -161,12 +161,12 @@ async def run(chat: Chat, streams: Streams) -> int:
         await chat.close()
 
 
-def _read(stdin: BinaryIO, deliver: Callable[[Json | str], object]) -> None:
+def read_commands(stdin: BinaryIO, deliver: Callable[[Json | str], object]) -> None:
     """Give each command, or what is wrong with its line."""
     with contextlib.suppress(OSError):
         while line := stdin.readline(MAX_LINE_BYTES):
             if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
-                deliver("The line is over the limit of 64 MiB.")
+                deliver(f"The line is over the limit of {MAX_LINE_BYTES >> 20} MiB.")
                 while line and not line.endswith(b"\n"):
                     line = stdin.readline(2**20)
             elif not line.isspace():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pillion.errors import UsageError
-from pillion.home import home
+from pillion.home import home, read_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,19 +26,6 @@ class Skill:
         start = f'<skill name="{self.name}" location="{self.path}">'
         block = f"{start}\nReferences are relative to {self.path.parent}.\n\n{body}\n</skill>"
         return f"{block}\n\n{args.strip()}".rstrip()
-
-
-def read_text(path: Path) -> str:
-    """A file that a person wrote, however their editor saved it."""
-    try:
-        return re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def decode(data: bytes) -> str:
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, "replace")
 
 
 def user_folders() -> list[Path]:

@@ -24,8 +24,8 @@ from pillion.events import AgentSettledEvent, Event
 from pillion.extension import faults
 from pillion.extension.tool import suggest
 from pillion.home import home
+from pillion.hosts.native.attachments import Prompt, first_prompts
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.flags import first_prompts
 from pillion.hosts.native.front import SessionEvent
 from pillion.hosts.native.runner import Behavior, split_command
 from pillion.hosts.native.streams import Streams
@@ -79,7 +79,7 @@ class Terminal:
         self._tasks: dict[asyncio.Task[None], bool] = {}
         """Work in hand, and whether Escape cancels it."""
 
-    async def run(self, prompts: list[tuple[str, list[ImageContent]]]) -> None:
+    async def run(self, prompts: list[Prompt]) -> None:
         chat, view = self._chat, self.view
         chat.subscribe(self._hear)
         view.transcript.note(f"Pillion in {chat.project.cwd}\n/help lists the commands and keys.")
@@ -103,7 +103,7 @@ class Terminal:
                 view.transcript.note(f"To go on: pillion run --session {which}")
             self._app.renderer.erase()
 
-    async def _start(self, prompts: list[tuple[str, list[ImageContent]]]) -> None:
+    async def _start(self, prompts: list[Prompt]) -> None:
         chat = self._chat
         await chat.start()
         if chat.options.resume:

@@ -1,0 +1,66 @@
+"""Each limit, just below and just above. A large one is scaled down."""
+
+import tempfile
+
+import PIL.Image
+import pytest
+
+CODING = "pillion.bundled.coding"
+
+
+@pytest.mark.parametrize("tool", ["read", "bash"])
+@pytest.mark.parametrize(
+    ("fits", "more"),
+    [("a\n" * 2000, "a\n"), (("a" * 99 + "\n") * 512, "a")],
+    ids=["lines", "bytes"],
+)
+def test_output_is_cut_only_past_its_bounds(coding, put, monkeypatch, tmp_path, tool, fits, more):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    arguments = {"path": "a"} if tool == "read" else {"command": "cat a"}
+    put("a", fits)
+    assert coding.call(tool, **arguments).text == fits
+    put("a", fits + more)
+    assert "[Showing lines" in coding.call(tool, **arguments).text
+
+
+def test_a_commands_saved_output_is_bounded(coding, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(f"{CODING}.output.MAX_SAVED", 6000)
+    assert "Full output" in coding.call("bash", command="yes | head -c 6000").text
+    assert "Its first" in coding.call("bash", command="yes | head -c 6001").text
+
+
+def test_a_file_past_the_limit_is_not_edited(coding, put, monkeypatch):
+    monkeypatch.setattr(f"{CODING}.editing.MAX_EDITED", 10)
+    edits = [{"oldText": "a", "newText": "A"}]
+    fits, over = put("fits", "a" + "b" * 9), put("over", "a" + "b" * 10)
+    assert not coding.call("edit", path="fits", edits=edits).is_error
+    assert coding.call("edit", path="over", edits=edits).is_error
+    assert (fits.read_text()[0], over.read_text()[0]) == ("A", "a")
+
+
+@pytest.mark.parametrize("limit", ["MAX_FILE", "MAX_PIXELS"])
+def test_an_image_past_a_limit_is_refused(coding, monkeypatch, limit):
+    PIL.Image.new("RGB", (8, 6)).save(file := coding.cwd / "a.png")
+    measure = file.stat().st_size if limit == "MAX_FILE" else 48
+    for allowed in (measure, measure - 1):
+        monkeypatch.setattr(f"{CODING}.images.{limit}", allowed)
+        assert ("too large" in coding.call("read", path="a.png").text) == (allowed < measure)
+
+
+@pytest.mark.parametrize("side", [2000, 2001])
+def test_an_image_is_shrunk_only_past_its_bound(coding, side):
+    PIL.Image.new("RGB", (side, 2)).save(coding.cwd / "a.png")
+    assert ("shown at 2000x" in coding.call("read", path="a.png").text) == (side > 2000)
+
+
+@pytest.mark.parametrize("length", [500, 501])
+def test_a_matching_line_is_cut_only_past_its_bound(coding, put, length):
+    put("a", "x" * length)
+    assert ("were cut" in coding.call("grep", pattern="x").text) == (length > 500)
+
+
+def test_a_search_that_runs_out_of_time_says_so(coding, put, monkeypatch):
+    put("a", "x")
+    monkeypatch.setattr(f"{CODING}.search.MAX_SECONDS", -1)
+    assert "unfinished" in coding.call("grep", pattern="x").text
