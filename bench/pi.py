@@ -6,17 +6,20 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from pillion.testing import call
+import psutil
+
+from pillion.testing import Pi, Reply, call
 from pillion.testing.scratch import PiSetup
 
 HERE = Path(__file__).parent
 PI = HERE.parent / ".tools/pi-1.11.0/node_modules/.bin/pi"
-TOOLS = HERE / "pi_tools.py"
+TOOLS, LARGE = HERE / "pi_tools.py", HERE / "pi_large.py"
 PLAIN_PI = [str(PI), "--model", "scripted/scripted"]
 ROUNDS, CALLS, ROWS = 9, 100, 500
 
@@ -129,9 +132,78 @@ def resume() -> None:
         print(f"  {name:28}{time_ms:7.0f} ms")
 
 
+def cpu(pi: Pi) -> tuple[float, float]:
+    """Milliseconds so far, of Pi and of what it has started."""
+    root = psutil.Process(pi.pid)
+    own, *others = (1000 * sum(p.cpu_times()[:2]) for p in [root, *root.children(recursive=True)])
+    return own, sum(others)
+
+
+def launch(*sources: Path, **options: object) -> tuple[float, float]:
+    with Pi(*sources, pi=PI, **options) as pi:
+        pi.prompt("hello")
+        assert not pi.errors, pi.errors
+        return cpu(pi)
+
+
+def launch_files(count: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as directory:
+        files = [Path(directory, f"e{n}.py") for n in range(count)]
+        for file in files:
+            file.write_text(TOOLS.read_text().replace("name=name,", f"name='{file.stem}_' + name,"))
+        return launch(*files)
+
+
+def launch_session(turns: int) -> tuple[float, float]:
+    with PiSetup(TOOLS, pi=PI) as setup:
+        session = setup.home / "session.jsonl"
+        setup.model.add(call("search0", label="bug", limit=1), "Done.")
+        setup.run("--session", session, "-p", "go").check_returncode()
+        *head, asked, answered, last = map(json.loads, session.read_text().splitlines())
+        entries = [*head, *map(dict, [asked, answered] * turns), last]
+        for n in range(len(head), len(entries)):
+            entries[n] |= {"id": f"{n:08x}", "parentId": entries[n - 1]["id"]}
+        session.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+        with Terminal(setup.argv("--session", session), cwd=setup.cwd, env=setup.env) as screen:
+            screen.wait_for("Number +Title|number +title")
+            return cpu(screen)
+
+
+def turn(reply: object, *before: object) -> tuple[float, float]:
+    with Pi(LARGE, pi=PI) as pi:
+        pi.request("set_auto_compaction", enabled=False)
+        pi.start(call("give", rows=1), *before).wait()
+        start = cpu(pi)
+        pi.model.add(reply, "Done.")
+        pi.prompt("go")
+        assert not pi.errors and not any(event.get("isError") for event in pi.events)
+        return tuple(after - before for before, after in zip(start, cpu(pi), strict=True))
+
+
+def sizes() -> None:
+    def streamed(pieces: int) -> Reply:
+        return Reply(text="word " * pieces, chunk=5)
+
+    row = {"text": "lorem ipsum " * 8}
+    cases = {
+        "Launch with 500 tools": lambda k: launch(LARGE, env={"TOOLS": str(50 * k)}),
+        "Launch with 20 files of 15 tools": lambda k: launch_files(2 * k),
+        "Resume 2,000 turns": lambda k: launch_session(200 * k),
+        "Add 500 tools in a call": lambda k: turn(call("define", tools=50 * k)),
+        "10 MB of guarded arguments": lambda k: turn(call("take", rows=[row] * 9000 * k)),
+        "A 10 MB result": lambda k: turn(call("give", rows=10_000 * k)),
+        "100,000 progress updates": lambda k: turn(call("count", to=10_000 * k)),
+        "A reply in 10,000 pieces": lambda k: turn(streamed(1000 * k)),
+        "The same with a handler": lambda k: turn(streamed(1000 * k), call("listen")),
+    }
+    print("CPU ms of Pi + the worker, at a tenth of the size and at the whole of it")
+    for name, case in cases.items():
+        print(f"  {name:34}", *("{:6.0f} +{:5.0f}  ".format(*case(k)) for k in (1, 10)), flush=True)
+
+
 def main() -> None:
     print(f"Pi 1.11.0, mcp {version('mcp')}")
-    for part in (start_up, calls, resume):
+    for part in (start_up, calls, resume, sizes):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()
 

@@ -14,6 +14,9 @@ export default function (pi) {
     label: "Add",
     description: "Add two numbers.",
     parameters: { type: "object", properties: { a: { type: "integer" }, b: { type: "integer" } } },
-    execute: async (_, { a, b }) => ({ content: [{ type: "text", text: `${a + b}` }], details: {} }),
+    execute: async (_, { a, b }) => ({
+      content: [{ type: "text", text: `${a + b}` }],
+      details: {},
+    }),
   });
 }

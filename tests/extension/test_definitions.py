@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import inspect
 import json
 import logging
 import re
@@ -10,8 +11,10 @@ import typing
 import pytest
 
 import pillion
-from pillion import Extension, Failure, UsageError
+from pillion import Context, Extension, Failure, UsageError
 from pillion.events import EVENTS, EventName
+from pillion.extension.host import Component
+from pillion.extension.ui import UI
 from pillion.testing import Host
 
 
@@ -30,6 +33,23 @@ def test_defining_a_tool_loads_no_heavy_library():
     code = "import sys, pillion; pillion.Extension('a').tool(lambda: 1); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"rich", "aiohttp", "click", "numpy", "pandas", "psutil"} & set(loaded)
+
+
+def test_the_events_package_offers_each_class_and_loads_few_until_asked():
+    offered = {getattr(pillion.events, name) for name in pillion.events.__all__ if name != "EVENTS"}
+    assert {*EVENTS.values()} <= offered
+    assert {kind.returns for kind in EVENTS.values()} <= {"", *pillion.events.__all__}
+    code = "import sys, pillion.hosts.pi.worker; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    ours = {name for name in loaded if name.startswith("pillion.events.")}
+    assert ours == {"pillion.events.base", "pillion.events.lifecycle"}
+
+
+@pytest.mark.parametrize("kind", [Extension, Context, UI, Component])
+def test_each_public_member_has_a_summary_line(kind):
+    members = inspect.getmembers(kind, lambda m: callable(m) or inspect.isdatadescriptor(m))
+    for name, member in [(kind.__name__, kind), *members]:
+        assert name[0] == "_" or (member.__doc__ or "").partition("\n")[0].endswith("."), name
 
 
 def test_names_suit_every_provider(ext):

@@ -19,7 +19,7 @@ class Reusable:
             left.unlink()
         (self.setup.home / "pillion" / "extensions.log").write_text("")
         seen = (self.dialogs, self.notices, self.errors, self.statuses, self.widgets, self.updates)
-        for record in (*seen, self._answers, self.events, self.model.requests):
+        for record in (*seen, self._answers, self.events, self.model.requests, self.model._turns):
             record.clear()
         self._holding, self._settled_at, self._turn_ended_at = False, 0, 0
         assert self.request("new_session") == {"cancelled": False}

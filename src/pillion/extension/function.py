@@ -40,7 +40,8 @@ class FunctionTool(Tool):
         scope: Mapping[str, Any],
     ) -> None:
         _check(function, options)
-        signature = Signature(function, scope, options.get("prepare"))
+        self.prepare = options.get("prepare")
+        signature = Signature(function, scope, self.prepare)
         super().__init__(extension, _describe(function, signature, options), signature, options)
         self.function = function
         self.operation = Operation(self.descriptor, signature, self._handle)
@@ -71,6 +72,10 @@ class FunctionTool(Tool):
     @property
     def unavailable(self) -> str | None:
         return self.operation.unavailable
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.extension.operations.approvals.required(self.descriptor)
 
     def validate(self, input: Json) -> None:
         parse(self.operation, read_input(self.descriptor, input))

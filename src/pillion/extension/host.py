@@ -19,6 +19,7 @@ from pillion.messages import Content, CustomMessage, ToolResult
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from pillion.extension.handler import Handler
     from pillion.extension.runtime import Runtime
     from pillion.extension.tool import Tool
     from pillion.models.protocol import Model, ThinkingLevel
@@ -61,6 +62,8 @@ class ToolInfo:
     annotations: Annotations = field(default_factory=Annotations)
     namespace: str | None = None
     output_schema: Json | None = None
+    needs_approval: bool = False
+    """Whether Pillion lets it run only with a person's approval, or the owner's `--allow`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,6 +127,10 @@ class Host:
     def warn(self, message: str) -> None:
         """Tell the owner of a fault that no tool result shows."""
         log.warning("%s", message)
+
+    def handler_failed(self, handler: Handler, message: str) -> None:
+        """Like `warn`, for a handler, command, shortcut or subscriber that raised."""
+        self.warn(message)
 
     def report(self, message: str, error: BaseException) -> None:
         """Sees each exception from an extension's code, which has been logged already."""

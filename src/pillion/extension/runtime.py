@@ -29,6 +29,9 @@ from pillion.presentation.redaction import redact, scrub, secrets_in
 Secrets = Collection[str] | Callable[[], Collection[str]]
 """The values, or a function that finds them once there is an error to report."""
 
+NOTICEABLE = 0.5
+"""Seconds that a command may wait for its turn before the person is told."""
+
 BUILT_IN_TOOLS = ("read", "write", "edit", "bash", "powershell", "grep", "find", "ls")
 """Pi's names, which a guard may use on any host."""
 
@@ -157,21 +160,21 @@ class Runtime:
         reported and skipped."""
         for handler in self.handlers.get(event.type, ()):
             who = f"The {event.type} handler {handler.callback}"
-            with self.catching(who, lambda: self._secrets_of(event)):
+            with self.catching(who, lambda: self._secrets_of(event), handler=handler):
                 if event.take(await self._run(handler, event, signal=signal)):
                     return
 
     async def deliver(self, channel: str, data: Any) -> None:
         """Hand a message from the event bus to its subscribers."""
         for handler in self.handlers.get(f"bus:{channel}", ()):
-            with self.catching(f"The subscriber {handler.callback}"):
+            with self.catching(f"The subscriber {handler.callback}", handler=handler):
                 await self._run(handler, data)
 
     async def command(self, name: str, args: str = "") -> None:
         if name not in self.commands:
             raise UsageError(f"There is no command /{name}.{suggest(name, self.commands)}")
-        with self.catching(f"/{name}"):
-            await self._run(self.commands[name], args)
+        with self.catching(f"/{name}", handler=self.commands[name]):
+            await self._for_person(f"/{name}", self.commands[name], args)
 
     async def complete(self, name: str, prefix: str) -> list[str]:
         """What a command offers as arguments."""
@@ -184,16 +187,27 @@ class Runtime:
 
     async def shortcut(self, key: str) -> None:
         for handler in self.handlers.get(f"shortcut:{key}", ()):
-            with self.catching(f"The shortcut {handler.callback}"):
-                await self._run(handler)
+            with self.catching(f"The shortcut {handler.callback}", handler=handler):
+                await self._for_person(key, handler)
 
-    async def _run(self, handler: Handler, *arguments: Any, signal: Signal | None = None) -> Any:
-        extension = handler.extension
-        by_person = handler.topic.startswith(("command:", "shortcut:"))
-        ctx = Context(self.host, extension, signal)
-        return await handler.callback(
-            *arguments, ctx, lane=extension.lane, kind="command" if by_person else "handler"
-        )
+    async def _run(self, handler: Handler, argument: Any, signal: Signal | None = None) -> Any:
+        ctx = Context(self.host, handler.extension, signal)
+        return await handler.callback(argument, ctx, lane=handler.extension.lane)
+
+    async def _for_person(self, typed: str, handler: Handler, *arguments: Any) -> None:
+        """A plain one waits for the extension's thread, since it may share a connection with the
+        tool that is there. The person is told why nothing happens."""
+        ctx, lane = Context(self.host, handler.extension), handler.extension.lane
+
+        def tell() -> None:
+            if ahead := lane.ahead_of(handler.callback.name):
+                ctx.ui.notify(f"{typed} is waiting for {ahead} to finish.")
+
+        timer = asyncio.get_running_loop().call_later(NOTICEABLE, tell)
+        try:
+            await handler.callback(*arguments, ctx, lane=lane, kind="command")
+        finally:
+            timer.cancel()
 
     # Tools
 
@@ -309,7 +323,12 @@ class Runtime:
 
     @contextlib.contextmanager
     def catching(
-        self, who: object, secrets: Secrets = (), *, warn: bool = True
+        self,
+        who: object,
+        secrets: Secrets = (),
+        *,
+        warn: bool = True,
+        handler: Handler | None = None,
     ) -> Iterator[Caught]:
         """Contain whatever an extension's code raises, `sys.exit` included, and hide `secrets`."""
         caught = Caught()
@@ -324,8 +343,11 @@ class Runtime:
             known = secrets() if callable(secrets) else secrets
             caught.error, caught.summary = error, faults.summarize(error, known)
             self.record(f"{who} failed", error, known)
-            if warn:
-                self.host.warn(f"{who} failed: {caught.summary}")
+            message = f"{who} failed: {caught.summary}"
+            if handler:
+                self.host.handler_failed(handler, message)
+            elif warn:
+                self.host.warn(message)
 
     def record(self, message: str, error: BaseException, known: Collection[str] = ()) -> None:
         faults.log_traceback(message, error, known)

@@ -132,6 +132,8 @@ def _tag(stem: str, name: str) -> str:
 class Tool(abc.ABC):
     takes_turns = False
     """Whether its calls queue on its extension's lane."""
+    prepare: Callable[[Json], Json] | None = None
+    """Turns arguments in a form that the schema does not show into the form that it does."""
     allowed_as: tuple[str, ...] = ()
     """Besides `name`, what the owner's `--allow` may call it."""
 
@@ -193,6 +195,11 @@ class Tool(abc.ABC):
     ) -> str | None:
         """Have a call's request for approval answered. A grant gives the capability."""
 
+    @property
+    def needs_approval(self) -> bool:
+        """Whether its calls are known to be gated."""
+        return False
+
     # The same for all
 
     @property
@@ -214,6 +221,7 @@ class Tool(abc.ABC):
             self.annotations,
             self.namespace,
             self.output_schema,
+            self.needs_approval,
         )
 
     @property

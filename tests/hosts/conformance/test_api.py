@@ -90,6 +90,9 @@ def test_tools_come_and_go_while_the_session_runs(run):
             await ctx.set_active_tools(names)
             return await ctx.get_active_tools()
     """)
+    declared = repr(host.tools())
+    host.start(call("switch", on=False), call("switch", on=True)).wait()
+    assert repr(host.tools()) == declared  # in the same order, so the prompt cache survives
     host.call("switch", on=False)
     assert "deploy" not in host.tools()
     assert host.call("deploy").is_error
@@ -101,17 +104,20 @@ def test_tools_come_and_go_while_the_session_runs(run):
     assert list(host.tools()) == ["only"]
 
 
-def test_effects_become_hints_and_a_bare_tool_has_none(run):
+def test_effects_become_hints_and_a_bare_tool_has_none(run, notes):
     host = run("""
         ext.tool(lambda: 1, name="look", effect="read")
         ext.tool(lambda: 1, name="wipe", effect="destructive")
 
         @ext.tool
         async def hints(ctx: Context):
-            return {tool.name: tool.annotations for tool in await ctx.get_all_tools()}
+            tools = await ctx.get_all_tools()
+            note([tool.name for tool in tools if tool.needs_approval])
+            return {tool.name: tool.annotations for tool in tools}
     """)
     hints = host.call("hints").structured_content
     assert hints["hints"] == {}
+    assert notes() == ["['wipe']"]
     assert (hints["look"]["readOnlyHint"], hints["look"]["openWorldHint"]) == (True, False)
     assert (hints["wipe"]["readOnlyHint"], hints["wipe"]["destructiveHint"]) == (False, True)
 
@@ -217,6 +223,7 @@ def test_extensions_load_together_and_talk_on_the_bus(host, extension, notes):
 
 
 @pytest.mark.parametrize("prefixes", ["", '"tasks_"'])
+@pytest.mark.any_pi
 def test_a_status_is_refreshed_after_the_extensions_own_tools(run, notes, prefixes):
     host = run(f"""
         @ext.tool
@@ -232,6 +239,7 @@ def test_a_status_is_refreshed_after_the_extensions_own_tools(run, notes, prefix
     assert host.errors == []
 
 
+@pytest.mark.any_pi
 def test_exec_runs_a_program_and_a_timeout_kills_it(run):
     host = run("""
         @ext.tool

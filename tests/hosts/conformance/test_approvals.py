@@ -1,3 +1,5 @@
+import pytest
+
 from pillion.testing import call
 
 GATED = """
@@ -33,6 +35,7 @@ def test_a_gated_tool_runs_only_once_a_person_allows_it(run, notes):
     assert notes() == ["drop b", "browse", "bare"]
 
 
+@pytest.mark.any_pi
 def test_an_approval_for_the_conversation_covers_that_tool_alone(run, notes):
     host = run(GATED)
     host.answer("Allow for this conversation")
@@ -42,6 +45,7 @@ def test_an_approval_for_the_conversation_covers_that_tool_alone(run, notes):
     assert [dialog.title.split("?")[0] for dialog in host.dialogs] == ["Allow drop", "Allow post"]
 
 
+@pytest.mark.any_pi
 def test_where_nobody_can_be_asked_only_an_allowed_tool_runs(run, notes):
     host = run(GATED, ui=False, allow=["post"])
     refused = host.call("drop", table="a")
@@ -65,6 +69,7 @@ def test_dialogs_show_one_at_a_time_and_a_stop_declines_those_waiting(run, notes
     assert notes() == ["post a"]
 
 
+@pytest.mark.any_pi
 def test_a_call_keeps_its_turn_while_it_waits_for_approval(run, notes):
     host = run(GATED)
     host.hold()

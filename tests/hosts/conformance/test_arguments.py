@@ -29,6 +29,13 @@ FILING = """
     def login(user: str, pin: SecretStr, token: str = ""):
         return pin.get_secret_value()[::-1]
 
+    class Folder(BaseModel):
+        children: list["Folder"] = []
+
+    @ext.tool(name="x" * 55)
+    def walk(root: Folder):
+        return len(root.children[0].children)
+
     @ext.tool(name="codes.check")
     def check(code: Annotated[str, Field(pattern=r"(?P<digits>^[0-9]+$)")]):
         return code
@@ -36,7 +43,8 @@ FILING = """
 
 
 def test_the_schema_is_self_contained_and_optional_fields_have_one_type(run):
-    tools = run(FILING).tools()
+    host = run(FILING)
+    tools = host.tools()
     schema = tools["file"].parameters
     assert tools["file"].description == "File a report."
     assert "$ref" not in json.dumps(schema)
@@ -45,6 +53,10 @@ def test_the_schema_is_self_contained_and_optional_fields_have_one_type(run):
     assert schema["properties"]["kind"]["description"] == "What it is about."
     assert schema["properties"]["owner"]["properties"]["name"] == {"type": "string"}
     assert "codes_check" in tools
+    (long,) = [name for name in tools if name.startswith("xxx")]
+    assert len(long) == 48
+    assert "$ref" not in json.dumps(tools[long].parameters)
+    assert host.call(long, root={"children": [{"children": [{}, {"children": [{}]}]}]}).text == "2"
 
 
 def test_a_models_usual_slips_are_undone(run):
@@ -66,6 +78,25 @@ def test_a_models_usual_slips_are_undone(run):
         "123",
         "(1, 'a\\u2028b \ufffd', None)",
     ]
+
+
+def test_prepare_takes_a_form_that_the_schema_does_not_show(run, notes):
+    host = run("""
+        def as_list(input):
+            return {"names": [input["name"]]} if "name" in input else input
+
+        @ext.tool(prepare=as_list)
+        def greet(names: list[str]):
+            return " and ".join(names)
+
+        ext.guard("greet")(lambda call: note(call.input))
+    """)
+    old, new, bad = host.start(
+        call("greet", name="Ada"), call("greet", names=["Bo", "Cy"]), call("greet", name=5)
+    ).wait()
+    assert (old.text, new.text) == ("Ada", "Bo and Cy")
+    assert "names.0: Input should be a valid string" in bad.text
+    assert notes() == ["{'names': ['Ada']}", "{'names': ['Bo', 'Cy']}"]
 
 
 def test_nothing_is_coerced_at_a_loss(run):

@@ -1,3 +1,5 @@
+import pytest
+
 from pillion.testing import call
 
 
@@ -32,6 +34,7 @@ def test_a_guard_sees_the_input_that_the_tool_will_get(run, notes):
     assert notes() == ["{'target': {'name': 'prod'}, 'rows': 1000, 'force': True}"]
 
 
+@pytest.mark.any_pi
 def test_a_guard_looks_again_after_a_later_edit(run, notes):
     host = run("""
         @ext.tool
@@ -52,21 +55,27 @@ def test_a_guard_looks_again_after_a_later_edit(run, notes):
     assert host.call("say", text="$B").text == "> b"
 
 
+@pytest.mark.any_pi
 def test_a_faulty_guard_blocks_and_is_named(run, notes):
     host = run("""
         @ext.tool
         def act(how: str):
             note(how)
 
-        @ext.guard("act", timeout=0.3)
+        @ext.tool
+        def stall(): ...
+
+        @ext.guard("stall", timeout=0.05)
+        def moody_too():
+            until("never")
+
+        @ext.guard("act")
         def moody(call, ctx):
             match call.input["how"]:
                 case "raise":
                     raise KeyError("oops")
                 case "exit":
                     sys.exit(0)
-                case "hang":
-                    until("never")
                 case "true":
                     return True
 
@@ -74,9 +83,9 @@ def test_a_faulty_guard_blocks_and_is_named(run, notes):
         def observer(event):
             raise RuntimeError("only watching")
     """)
-    ways = ["raise", "exit", "hang", "true", "fine"]
-    results = host.start(*[call("act", how=how) for how in ways]).wait()
-    for result, fault in zip(results, ["KeyError", "SystemExit", "0.3 s", "bool"], strict=False):
+    ways = ["raise", "exit", "true", "fine"]
+    results = host.start(call("stall"), *[call("act", how=how) for how in ways]).wait()
+    for result, fault in zip(results, ["0.05 s", "KeyError", "SystemExit", "bool"], strict=False):
         assert result.is_error
         assert "moody" in result.text
         assert fault in result.text
@@ -84,6 +93,7 @@ def test_a_faulty_guard_blocks_and_is_named(run, notes):
     assert "only watching" in host.errors[0]
 
 
+@pytest.mark.any_pi
 def test_waiting_for_a_person_is_not_a_hang(run, notes):
     host = run("""
         @ext.guard("bash", timeout=1)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from pillion.testing import call
 
 PNG = (
@@ -33,6 +35,7 @@ def test_text_reaches_the_model_as_it_is_within_a_bound(run):
     assert json.loads(host.call("broken_text").text) == {"a": "x\ufffd"}
 
 
+@pytest.mark.any_pi
 def test_a_data_frame_is_a_table_and_numpy_values_are_plain(run):
     host = run("""
         import numpy as np, pandas as pd
@@ -73,6 +76,7 @@ def test_a_result_can_hold_an_image_or_its_own_wording(run):
     assert (worded.text, worded.structured_content) == ("Six of them.", {"count": 6})
 
 
+@pytest.mark.any_pi
 def test_an_exception_tells_the_model_its_type_and_a_bounded_message(run):
     host = run("""
         os.environ["DEMO_API_KEY"] = "key-from-the-environment"
@@ -105,6 +109,7 @@ def test_an_exception_tells_the_model_its_type_and_a_bounded_message(run):
     assert "Ask." in locked.text
 
 
+@pytest.mark.any_pi
 def test_secrets_reach_neither_the_model_nor_the_session(run):
     host = run("""
         class Account(BaseModel):
@@ -156,6 +161,7 @@ def test_secrets_reach_neither_the_model_nor_the_session(run):
         assert "settings.key" in refused.text
 
 
+@pytest.mark.any_pi
 def test_a_custom_row_stores_only_its_projection_and_fails_closed(run):
     host = run("""
         def project(output):
@@ -174,6 +180,7 @@ def test_a_custom_row_stores_only_its_projection_and_fails_closed(run):
         assert "raw-output" not in result.model_dump_json()
 
 
+@pytest.mark.any_pi
 def test_a_follow_up_can_reword_a_result_and_on_invoked_cannot_fail_one(run, notes):
     host = run("""
         def seen(output):

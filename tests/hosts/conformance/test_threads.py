@@ -1,6 +1,11 @@
+import threading
+
+import pytest
+
 from pillion.testing import Call, call
 
 
+@pytest.mark.any_pi
 def test_plain_code_shares_one_thread_with_the_import(run):
     host = run("""
         import sqlite3
@@ -28,6 +33,33 @@ def test_plain_code_shares_one_thread_with_the_import(run):
     assert host.notices == ["6"]
 
 
+@pytest.mark.any_pi
+def test_a_plain_command_says_that_it_waits_and_an_async_one_does_not_wait(run, here, notes):
+    host = run("""
+        @ext.tool
+        def build():
+            note("building")
+            until("go")
+
+        @ext.command
+        async def status(args, ctx):
+            note("status")
+
+        ext.command("report")(lambda: note("report"))
+    """)
+    running = host.start(call("build"))
+    host.wait_for(notes)
+    host.command("/status")
+    typing = threading.Thread(target=host.command, args=["/report"])
+    typing.start()
+    assert host.wait_for(lambda: host.notices) == ["/report is waiting for build to finish."]
+    (here / "go").touch()
+    typing.join()
+    running.wait()
+    assert notes() == ["building", "status", "report"]
+
+
+@pytest.mark.any_pi
 def test_concurrent_tools_run_side_by_side(run):
     host = run("""
         both = threading.Barrier(2, timeout=30)
@@ -79,6 +111,7 @@ def test_lifespans_open_before_the_session_and_close_after_it(host, extension, n
     assert notes() == ["open", "startup", "quit", "close"]
 
 
+@pytest.mark.any_pi
 def test_an_extension_whose_lifespan_fails_runs_no_tool_and_lets_none_past(run):
     host = run("""
         @ext.lifespan
@@ -125,11 +158,13 @@ def test_a_stop_cancels_an_async_body_and_flags_a_plain_one(run, notes):
     read, write, never = running.wait()
     assert read.text.startswith("cancelled")
     assert "outcome=unknown" in write.text
+    assert write.details["failure"]["retryable"] is False
     assert "before it started" in never.text
     host.wait_for(lambda: len(notes()) == 4)
     assert set(notes()) == {"asleep", "cancelled", "polling", "flag True"}
 
 
+@pytest.mark.any_pi
 def test_a_body_that_ignores_a_stop_is_left_to_finish(run, here, notes):
     host = run("""
         @ext.tool
@@ -158,6 +193,7 @@ def test_a_body_that_ignores_a_stop_is_left_to_finish(run, here, notes):
     assert notes() == ["guarded", "started", "guarded", "finished", "guarded"]
 
 
+@pytest.mark.any_pi
 def test_a_deadline_ends_the_wait_for_a_tool(run):
     host = run("""
         @ext.tool(timeout=0.05)
@@ -184,6 +220,7 @@ def test_a_repeated_call_id_is_a_new_call(run, notes):
     assert len(set(notes())) == 2
 
 
+@pytest.mark.any_pi
 def test_an_identical_call_after_an_unknown_outcome_does_not_run_twice(run, here, notes):
     host = run(KEYED)
     running = host.start(call("charge", order=7))

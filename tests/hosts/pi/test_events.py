@@ -11,20 +11,18 @@ def said(request):
     return json.dumps(request["messages"])
 
 
-def test_every_event_of_a_run_arrives_typed_and_in_order(each_pi, extension, notes):
-    pi = each_pi(
-        extension("""
-            from pillion.events import EVENTS
+def test_every_event_of_a_run_arrives_typed_and_in_order(in_each_pi, notes):
+    pi = in_each_pi("""
+        from pillion.events import EVENTS
 
-            for name in EVENTS:
-                ext.on(name, lambda event: note(type(event).__name__))
+        for name in EVENTS:
+            ext.on(name, lambda event: note(type(event).__name__))
 
-            @ext.tool
-            async def work(ctx: Context):
-                await ctx.progress(1, 2)
-                await ctx.ui.confirm("Sure?")
-        """)
-    )
+        @ext.tool
+        async def work(ctx: Context):
+            await ctx.progress(1, 2)
+            await ctx.ui.confirm("Sure?")
+    """)
     pi.call("work")
     pi.request("new_session")
     order = list(dict.fromkeys(notes()))
@@ -43,36 +41,34 @@ def test_every_event_of_a_run_arrives_typed_and_in_order(each_pi, extension, not
         }
 
 
-def test_handlers_shape_what_the_model_is_sent(each_pi, extension):
-    pi = each_pi(
-        extension("""
-            from pillion.events import *
-            from pillion.messages import CustomMessage, UserMessage
+def test_handlers_shape_what_the_model_is_sent(in_each_pi):
+    pi = in_each_pi("""
+        from pillion.events import *
+        from pillion.messages import CustomMessage, UserMessage
 
-            @ext.on("input")
-            def shorthand(event: InputEvent):
-                if event.text == "ping":
-                    return InputResult(action="handled")
-                return InputResult(text=event.text.replace("pls", "please"))
+        @ext.on("input")
+        def shorthand(event: InputEvent):
+            if event.text == "ping":
+                return InputResult(action="handled")
+            return InputResult(text=event.text.replace("pls", "please"))
 
-            for word in ("first", "second"):
-                @ext.on("before_agent_start")
-                def brief(event: BeforeAgentStartEvent, ctx, word=word):
-                    event.sections[word] = f"{word} section"
-                    message = CustomMessage(custom_type="note", content=f"{word} note")
-                    return BeforeAgentStartResult(message=message)
+        for word in ("first", "second"):
+            @ext.on("before_agent_start")
+            def brief(event: BeforeAgentStartEvent, ctx, word=word):
+                event.sections[word] = f"{word} section"
+                message = CustomMessage(custom_type="note", content=f"{word} note")
+                return BeforeAgentStartResult(message=message)
 
-            @ext.on("context")
-            def remind(event: ContextEvent):
-                event.messages.append(UserMessage(content="passing reminder"))
+        @ext.on("context")
+        def remind(event: ContextEvent):
+            event.messages.append(UserMessage(content="passing reminder"))
 
-            @ext.on("message_end")
-            def shout(event: MessageEndEvent):
-                if event.message.role == "assistant":
-                    event.message.content[0].text = event.message.text.upper()
-                    return MessageEndResult(message=event.message)
-        """)
-    )
+        @ext.on("message_end")
+        def shout(event: MessageEndEvent):
+            if event.message.role == "assistant":
+                event.message.content[0].text = event.message.text.upper()
+                return MessageEndResult(message=event.message)
+    """)
     pi.request("prompt", message="ping")
     pi.model.add("done")
     assert pi.prompt("help pls") == "DONE"
@@ -83,30 +79,49 @@ def test_handlers_shape_what_the_model_is_sent(each_pi, extension):
     assert pi.errors == []
 
 
-def test_a_handler_can_replace_the_system_prompt(each_pi, extension):
-    pi = each_pi(
-        extension("""
-            ext.on("before_agent_start", lambda: {"system_prompt": "Be brief."})
-            ext.on("before_agent_start", lambda e: {"system_prompt": e.system_prompt + " Very."})
-        """)
-    )
+def test_messages_past_the_sixteenth_are_dropped_with_a_warning(in_pi):
+    pi = in_pi("""
+        for n in range(17):
+            @ext.on("before_agent_start")
+            def add(event, ctx, n=n):
+                if n < int(event.prompt):
+                    return {"message": {"customType": "note", "content": str(n)}}
+    """)
+    pi.prompt("16")
+    assert (len(pi.entries("note")), pi.errors) == (16, [])
+    pi.prompt("17")
+    pi.prompt("0")
+    assert len(pi.entries("note")) == 32
+    assert "Only the first 16" in pi.errors[0]
+
+
+def test_a_structured_value_is_left_out_of_events_past_64_kib(in_pi):
+    pi = in_pi("ext.tool(lambda size: ['x' * (size - 4)], name='make')")
+    fits, over = pi.start(call("make", size=65_536), call("make", size=65_537)).wait()
+    assert len(fits.structured_content[0]) == 65_532
+    assert over.structured_content is None and not over.is_error
+
+
+def test_a_handler_can_replace_the_system_prompt(in_each_pi):
+    pi = in_each_pi("""
+        ext.on("before_agent_start", lambda: {"system_prompt": "Be brief."})
+        ext.on("before_agent_start", lambda e: {"system_prompt": e.system_prompt + " Very."})
+    """)
     pi.prompt("hello")
     assert pi.model.requests[0]["messages"][0]["content"] == "Be brief. Very."
 
 
-def test_a_boundary_handler_can_store_an_entry_and_ask_for_another_turn(pi, extension):
-    host = pi(
-        extension("""
-            from pillion.events import BoundaryResult
+def test_a_boundary_handler_can_store_an_entry_and_ask_for_another_turn(in_pi):
+    host = in_pi("""
+        from pillion.events import BoundaryResult
 
-            @ext.on("turn_end")
-            def again(event):
-                if event.turn_index == 0:
-                    entry = {"type": "custom_message", "customType": "nudge",
-                             "content": "Check it.", "display": True}
-                    return BoundaryResult(entries=[entry], continue_=True)
-        """)
-    )
+        @ext.on("turn_end")
+        def again(event):
+            if event.turn_index == 0:
+                entry = {"type": "custom_message", "customType": "nudge",
+                         "content": "Check it.", "display": True}
+                return BoundaryResult(entries=[entry], continue_=True)
+    """)
     assert host.prompt("hello") == "echo: Check it."
 
 
@@ -125,19 +140,17 @@ def test_handlers_can_cancel_a_switch_and_supply_a_compaction(each_pi, extension
     assert notes() == ["Our summary."]
 
 
-def test_messages_from_an_extension_wake_an_idle_agent(each_pi, extension):
-    pi = each_pi(
-        extension("""
-            @ext.command
-            async def triage(args, ctx):
-                await ctx.send_user_message(f"Triage {args}.")
+def test_messages_from_an_extension_wake_an_idle_agent(in_each_pi):
+    pi = in_each_pi("""
+        @ext.command
+        async def triage(args, ctx):
+            await ctx.send_user_message(f"Triage {args}.")
 
-            @ext.command
-            def wake(args, ctx):
-                ctx.send_message("mail", "Quiet.", trigger_turn=False)
-                ctx.send_message("mail", "Mail!", details={"n": 1}, trigger_turn=True)
-        """)
-    )
+        @ext.command
+        def wake(args, ctx):
+            ctx.send_message("mail", "Quiet.", trigger_turn=False)
+            ctx.send_message("mail", "Mail!", details={"n": 1}, trigger_turn=True)
+    """)
     pi.command("/triage bugs")
     pi.wait_for(lambda: any(event["type"] == "agent_settled" for event in pi.events))
     assert "Triage bugs." in said(pi.model.requests[0])
@@ -147,8 +160,8 @@ def test_messages_from_an_extension_wake_an_idle_agent(each_pi, extension):
     assert pi.entries("mail")[1]["details"] == {"n": 1}
 
 
-def test_a_result_can_end_the_run(each_pi, extension):
-    pi = each_pi(extension("ext.tool(lambda: Result('Bye.', terminate=True), name='finish')"))
+def test_a_result_can_end_the_run(in_each_pi):
+    pi = in_each_pi("ext.tool(lambda: Result('Bye.', terminate=True), name='finish')")
     assert pi.call("finish").text == "Bye."
     assert len(pi.model.requests) == 1
 
@@ -213,51 +226,47 @@ def test_the_working_directory_follows_a_resumed_session(each_pi, extension, tmp
     assert pi.call("where").structured_content == [str(elsewhere.cwd)] * 2
 
 
-def test_ctx_reads_and_changes_the_session(each_pi, extension):
-    pi = each_pi(
-        extension("""
-            @ext.command
-            async def look(args, ctx):
-                await ctx.wait_for_idle()
-                await ctx.set_session_name("named")
-                await ctx.set_label((await ctx.get_leaf_entry())["id"], "here")
-                await ctx.set_thinking_level("off")
-                usage = await ctx.get_context_usage()
-                facts = [ctx.mode, ctx.model.id, usage.context_window > 0, await ctx.is_idle(),
-                         await ctx.set_model("no/such"), await ctx.has_pending_messages(),
-                         str(ctx.session_file).endswith(f"{ctx.session_id}.jsonl")]
-                await ctx.ui.notify(str(facts))
+def test_ctx_reads_and_changes_the_session(in_each_pi):
+    pi = in_each_pi("""
+        @ext.command
+        async def look(args, ctx):
+            await ctx.wait_for_idle()
+            await ctx.set_session_name("named")
+            await ctx.set_label((await ctx.get_leaf_entry())["id"], "here")
+            await ctx.set_thinking_level("off")
+            usage = await ctx.get_context_usage()
+            facts = [ctx.mode, ctx.model.id, usage.context_window > 0, await ctx.is_idle(),
+                     await ctx.set_model("no/such"), await ctx.has_pending_messages(),
+                     str(ctx.session_file).endswith(f"{ctx.session_id}.jsonl")]
+            await ctx.ui.notify(str(facts))
 
-            @ext.tool
-            def too_bold(ctx: Context):
-                ctx.reload()
-        """)
-    )
+        @ext.tool
+        def too_bold(ctx: Context):
+            ctx.reload()
+    """)
     pi.command("/look")
     assert pi.notices == ["['rpc', 'scripted', True, True, False, False, True]"]
     assert pi.request("get_state")["sessionName"] == "named"
     assert "only in a command" in pi.call("too_bold").text
 
 
-def test_print_mode_runs_a_tool_and_ignores_modules_in_the_project(each_pi, extension):
-    pi = each_pi(extension("ext.tool(lambda ctx: ctx.mode, name='mode')"))
+def test_print_mode_runs_a_tool_and_ignores_modules_in_the_project(pi_setup, extension):
+    pi = pi_setup(extension("ext.tool(lambda ctx: ctx.mode, name='mode')"))
     (pi.cwd / "asyncio.py").write_text("raise SystemExit('the project was imported')")
     ran = pi.run("-p", "call mode {}")
     assert (ran.stdout, ran.stderr, ran.returncode) == ("print\n", "", 0)
 
 
-def test_nested_calls_are_stored_without_their_secrets(pi, extension):
-    host = pi(
-        extension("""
-            @ext.tool
-            def login(pin: SecretStr, user: str): ...
+def test_nested_calls_are_stored_without_their_secrets(in_pi):
+    host = in_pi("""
+        @ext.tool
+        def login(pin: SecretStr, user: str): ...
 
-            @ext.tool
-            async def both(ctx: Context):
-                await ctx.execute_tool("login", {"pin": "s3cret", "user": "ada"})
-                return (await ctx.execute_tool("login", {"pin": "s3cret"})).text
-        """)
-    )
+        @ext.tool
+        async def both(ctx: Context):
+            await ctx.execute_tool("login", {"pin": "s3cret", "user": "ada"})
+            return (await ctx.execute_tool("login", {"pin": "s3cret"})).text
+    """)
     assert "user: Field required" in host.call("both").text
     stored = host.session_file.read_text()
     assert '"user":"ada"' in stored
@@ -364,8 +373,8 @@ def test_a_command_ends_only_once_its_new_session_has_started(pi_setup, extensio
     assert notes() == ["new", "quit"]
 
 
-def test_an_integer_that_pi_would_round_must_come_as_a_string(each_pi, extension):
-    pi = each_pi(extension("@ext.tool\ndef fetch(ids: list[int]): return repr(ids)"))
+def test_an_integer_that_pi_would_round_must_come_as_a_string(in_each_pi):
+    pi = in_each_pi("@ext.tool\ndef fetch(ids: list[int]): return repr(ids)")
     large = 2**60 + 1
     assert "ids.0: Pi rounds" in pi.call("fetch", ids=[large]).text
     assert pi.call("fetch", ids=[str(large)]).text == repr([large])

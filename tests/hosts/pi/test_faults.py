@@ -73,8 +73,8 @@ def test_two_files_cannot_share_a_tool_name(pi, extension):
     assert "twin.py:" in error
 
 
-def test_a_guard_that_dies_blocks_and_the_next_call_restarts_it(each_pi, extension):
-    pi = each_pi(extension(GUARD))
+def test_a_guard_that_dies_blocks_and_the_next_call_restarts_it(in_each_pi):
+    pi = in_each_pi(GUARD)
     crashed = pi.call("bash", command="touch crash")
     assert "exited with code 9" in crashed.text
     assert not (pi.cwd / "crash").exists()
@@ -82,22 +82,24 @@ def test_a_guard_that_dies_blocks_and_the_next_call_restarts_it(each_pi, extensi
     assert "state was lost" in pi.errors[0]
 
 
-def test_a_worker_that_dies_while_idle_comes_back_unasked(pi, extension, notes):
-    host = pi(extension('ext.on("session_start", lambda: note(os.getpid()))'))
+def test_a_worker_that_dies_while_idle_comes_back_unasked(in_pi, notes):
+    host = in_pi('ext.on("session_start", lambda: note(os.getpid()))')
     os.kill(int(notes()[0]), signal.SIGKILL)
     host.wait_for(lambda: len(notes()) == 2)
     assert alive(int(notes()[1]))
 
 
-def test_a_worker_that_keeps_dying_stays_down_and_blocks(pi, extension):
-    host = pi(extension(GUARD))
-    host.start(*[call("bash", command="crash")] * 6).wait()
+def test_a_worker_that_keeps_dying_stays_down_and_blocks(in_pi):
+    host = in_pi(GUARD)
+    host.start(*[call("bash", command="crash")] * 5).wait()
+    assert not host.call("bash", command="true").is_error
+    host.call("bash", command="crash")
     assert "/reload" in host.call("bash", command="true").text
     assert not host.call("write", path="a", content="").is_error
 
 
-def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(each_pi, extension):
-    pi = each_pi(extension(GUARD))
+def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(in_each_pi):
+    pi = in_each_pi(GUARD)
     before = int(pi.call("pid").text)
     result = pi.call("bash", command="touch spin")
     assert result.is_error
@@ -107,37 +109,33 @@ def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(each_pi, ex
     assert not alive(before)
 
 
-def test_a_crash_fails_its_call_once_and_a_repeat_keeps_the_key(pi, extension, notes):
-    host = pi(
-        extension("""
-            ext.on("session_start", lambda: note("start"))
+def test_a_crash_fails_its_call_once_and_a_repeat_keeps_the_key(in_pi, notes):
+    host = in_pi("""
+        ext.on("session_start", lambda: note("start"))
 
-            @ext.tool(idempotency="keyed")
-            def charge(ctx: Context):
-                note(ctx.idempotency_key)
-                if not (HERE / "crashed").exists():
-                    (HERE / "crashed").touch()
-                    os.kill(os.getpid(), 9)
-        """)
-    )
+        @ext.tool(idempotency="keyed")
+        def charge(ctx: Context):
+            note(ctx.idempotency_key)
+            if not (HERE / "crashed").exists():
+                (HERE / "crashed").touch()
+                os.kill(os.getpid(), 9)
+    """)
     assert "outcome is unknown" in host.call("charge").text
     assert not host.call("charge").is_error
     _, key, restarted, again = notes()
     assert (restarted, again) == ("start", key)
 
 
-def test_a_stop_settles_even_while_a_tool_blocks_the_loop(each_pi, extension, here, notes):
-    pi = each_pi(
-        extension("""
-            ext.on("turn_end", lambda: None)
-            ext.on("agent_settled", lambda: None)
+def test_a_stop_settles_even_while_a_tool_blocks_the_loop(in_each_pi, here, notes):
+    pi = in_each_pi("""
+        ext.on("turn_end", lambda: None)
+        ext.on("agent_settled", lambda: None)
 
-            @ext.tool
-            async def blocker():
-                note(os.getpid())
-                until("go")
-        """)
-    )
+        @ext.tool
+        async def blocker():
+            note(os.getpid())
+            until("go")
+    """)
     running = pi.start(call("blocker"))
     pi.wait_for(notes)
     pi.abort()
@@ -171,11 +169,10 @@ def test_nothing_outlives_a_pi_that_is_killed(pi, extension, notes, how):
     assert not [process for process in family if alive(process.pid)]
 
 
-def test_an_old_session_leaves_nothing_running_or_talking(each_pi, extension, notes):
-    pi = each_pi(
-        extension(
-            SPAWNER
-            + """
+def test_an_old_session_leaves_nothing_running_or_talking(in_each_pi, notes):
+    pi = in_each_pi(
+        SPAWNER
+        + """
     @ext.on("session_start")
     def chatter(event, ctx):
         def talk():
@@ -184,7 +181,6 @@ def test_an_old_session_leaves_nothing_running_or_talking(each_pi, extension, no
                 time.sleep(0.01)
         threading.Thread(target=talk).start()
     """
-        )
     )
     pi.call("hog", how="idle")
     pi.request("new_session")
@@ -193,44 +189,24 @@ def test_an_old_session_leaves_nothing_running_or_talking(each_pi, extension, no
     assert pi.errors == []
 
 
-def test_stray_output_and_input_leave_the_protocol_alone(pi, extension):
-    host = pi(
-        extension("""
-            import subprocess
-            print("at import")
+def test_a_message_past_a_limit_is_refused_and_nobody_is_left_waiting(in_pi):
+    host = in_pi("""
+        @ext.tool
+        def take(data: list): ...
 
-            @ext.tool
-            def noisy():
-                print("printed")
-                os.write(1, b'{"id": 1, "result": "forged"}\\n')
-                subprocess.run(["cat"], check=True)
-                return repr(sys.stdin.read())
-        """)
-    )
-    assert host.call("noisy").text == "''"
-    assert "at import\nprinted\n" in host.log
+        @ext.tool
+        async def hoard(ctx: Context):
+            await ctx.append_entry("big", "x" * 70_000_000)
 
-
-def test_a_message_past_a_limit_is_refused_and_nobody_is_left_waiting(pi, extension):
-    host = pi(
-        extension("""
-            @ext.tool
-            def take(data: list): ...
-
-            @ext.tool
-            async def hoard(ctx: Context):
-                await ctx.append_entry("big", "x" * 70_000_000)
-
-            @ext.tool
-            def flood():
-                return "x" * 17_000_000
-        """)
-    )
+        @ext.tool
+        def flood():
+            return "x" * 17_000_000
+    """)
     assert "64 MiB" in host.call("hoard").text
     assert host.call("flood").text.startswith("response-too-large")
-    for depth in (300, 1100):
-        host.model.add(Call("take", '{"data": ' + "[" * depth + "]" * depth + "}"))
-        assert "nested" in host.run("-p", "go").stdout
+    deep = [Call("take", '{"data": ' + "[" * depth + "]" * depth + "}") for depth in (300, 1100)]
+    host.model.add(deep)
+    assert host.run("-p", "go").stdout.count("nested") == 2  # the driver cannot read such events
     assert json.loads(host.call("take", data=[]).text) is None
 
 
@@ -253,20 +229,18 @@ def test_a_set_up_that_hangs_blocks_what_it_will_guard_until_it_ends(pi, extensi
     host.wait_for(lambda: host.call("bash", command="true").text == "No.")
 
 
-def test_a_stop_does_not_wait_for_a_handler_or_an_editor(pi, extension, notes):
-    host = pi(
-        extension("""
-            @ext.tool
-            def ask(how: str, ctx: Context):
-                return getattr(ctx.ui, how)(how)
+def test_a_stop_does_not_wait_for_a_handler_or_an_editor(in_pi, notes):
+    host = in_pi("""
+        @ext.tool
+        def ask(how: str, ctx: Context):
+            return getattr(ctx.ui, how)(how)
 
-            @ext.on("tool_result")
-            async def hang(event):
-                if event.tool_name == "bash":
-                    note("hanging")
-                    await asyncio.Event().wait()
-        """)
-    )
+        @ext.on("tool_result")
+        async def hang(event):
+            if event.tool_name == "bash":
+                note("hanging")
+                await asyncio.Event().wait()
+    """)
     host.hold()
     for how in ("editor", "confirm"):
         host.start(call("ask", how=how))

@@ -31,9 +31,9 @@ SOURCE = """
 
 
 @pytest.fixture
-def through(each_pi, extension):
+def through(in_each_pi):
     """Pi's model calls a tool, then gives that tool's own requests these replies."""
-    pi = each_pi(extension(SOURCE))
+    pi = in_each_pi(SOURCE)
 
     def through(outer, *replies):
         pi.model.requests.clear()

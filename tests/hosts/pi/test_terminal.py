@@ -2,7 +2,11 @@ import base64
 import json
 import re
 
+import pytest
+
 from pillion.testing import Call, Reply, call
+
+latest_only = pytest.mark.parametrize("pi_version", ["1.11.0"])
 
 
 def test_rows_show_no_secrets_and_expand(pi_setup, pi_terminal, extension):
@@ -34,6 +38,7 @@ def test_rows_show_no_secrets_and_expand(pi_setup, pi_terminal, extension):
     assert not screen.exited
 
 
+@latest_only
 def test_streamed_text_and_progress_draw_while_a_tool_blocks_the_loop(
     pi_setup, pi_terminal, extension, here
 ):
@@ -119,6 +124,7 @@ def test_reload_picks_up_an_edit_and_old_rows_keep_drawing(pi_setup, pi_terminal
     screen.wait_for(r"(?s)─\s+one\s.*─\s+two\s")
 
 
+@latest_only
 def test_a_failed_load_is_shown_and_escape_stops_a_question(
     pi_setup, pi_terminal, extension, notes
 ):
@@ -158,6 +164,7 @@ def test_an_export_has_the_rows_that_were_drawn(pi_setup, pi_terminal, extension
     assert "s3cret" not in str(row)
 
 
+@latest_only
 def test_a_set_up_that_waits_for_a_person_is_not_late(pi_setup, terminal, extension):
     source = """
         @ext.on("session_start")

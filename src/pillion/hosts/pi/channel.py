@@ -68,7 +68,7 @@ class Channel:
             faults.log_traceback(f"The worker could not serve {frame['method']}", error)
             self._pipes.write({"id": frame["id"], "error": faults.summarize(error)})
         finally:
-            del self._serving[frame["id"]]
+            self._serving.pop(frame["id"], None)
 
     def reply(self, frame: Json, result: object) -> None:
         self._pipes.write({"id": frame["id"], "result": result})

@@ -63,4 +63,4 @@ def _tool(tool: Tool) -> Json:
         definition["namespace"] = {"name": tool.namespace}
     if tool.sequential:
         definition["executionMode"] = "sequential"
-    return {"definition": definition, "usable": tool.usable}
+    return {"definition": definition, "usable": tool.usable, "prepares": bool(tool.prepare)}

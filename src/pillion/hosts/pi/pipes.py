@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 import threading
-from typing import Any
+from typing import Any, BinaryIO
 
 from pillion.hosts.stdio import take_stdio
 
@@ -20,9 +20,21 @@ class FrameTooLarge(ValueError):
     pass
 
 
+def _is_frame(data: object) -> bool:
+    """A request, a reply, or the cancelling of some requests."""
+    match data:
+        case {"method": "cancel", "params": list(ids)}:
+            return all(isinstance(id, int) for id in ids)
+        case {"id": int(), "method": method}:
+            return isinstance(method, str) and method not in ("", "cancel")
+        case {"id": int()}:
+            return True
+    return False
+
+
 class Pipes:
-    def __init__(self) -> None:
-        self._reader, self._writer = take_stdio()
+    def __init__(self, streams: tuple[BinaryIO, BinaryIO] | None = None) -> None:
+        self._reader, self._writer = streams or take_stdio()
         self._writing = threading.Lock()
         self._writer.write(b"\n")  # ends any line that the interpreter's start-up printed
 
@@ -37,14 +49,19 @@ class Pipes:
                 return None
             try:
                 frame: dict[str, Any] = json.loads(line.decode())
-            except (ValueError, RecursionError):
-                if head := re.match(rb'\{"id":(\d+),"(method)?', line):
-                    refusal = {"id": int(head[1]), "error": "The message is nested too deeply."}
-                    if not head[2]:
-                        return refusal
-                    self.write(refusal)
-            else:
-                return frame
+                if _is_frame(frame):
+                    return frame
+                fault = "is malformed"
+            except RecursionError:
+                fault = "is nested too deeply"
+            except ValueError:
+                fault = "is not JSON"
+            # Whoever waits for this one must hear of it.
+            if head := re.match(rb'\{"id":([1-9]\d{0,15}),"(method")?', line):
+                refusal = {"id": int(head[1]), "error": f"The message {fault}."}
+                if not head[2]:
+                    return refusal
+                self.write(refusal)
 
     def write(self, frame: dict[str, Any]) -> None:
         text = _encode(frame)

@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_json
 
@@ -58,6 +58,7 @@ class Worker:
         self.runtime = Runtime([], self.host)
         self._sources: dict[str, list[Extension]] = {}
         self._started = self._stale = False
+        self._updates = _Updates()
         channel.methods = {n[3:]: getattr(self, n) for n in dir(self) if n.startswith("on_")}
         channel.off_loop["where"] = self._where
         channel.before_send = self._announce
@@ -130,7 +131,12 @@ class Worker:
 
     async def on_event(self, data: Json, signal: Signal) -> Json:
         """The fields that the handlers changed."""
-        event = Event.from_wire(data)
+        event = (
+            self._updates.read(data) if data["type"] == "message_update" else Event.from_wire(data)
+        )
+        if not event.editable:
+            await self.runtime.emit(event, signal)
+            return {}
         before = event.to_wire(event.editable)
         await self.runtime.emit(event, signal)
         after = event.to_wire(event.editable)
@@ -152,6 +158,15 @@ class Worker:
         await self.runtime.deliver(params["channel"], params.get("data"))
 
     # Tools
+
+    async def on_prepare(self, params: Json, _: Signal) -> Json | None:
+        call = ToolCall(params["toolName"], params["input"])
+        prepare = self.runtime.tools[call.tool_name].prepare
+        with self.runtime.catching(
+            f"{call.tool_name}'s prepare", self.runtime.secrets_in(call), warn=False
+        ):
+            return prepare(call.input) if prepare else None
+        return None
 
     async def on_guard(self, params: Json, signal: Signal) -> Json:
         call = _call(params)
@@ -195,6 +210,22 @@ class Worker:
         if callback := self.host.watching.get(params["watch"]):
             with self.runtime.catching("An on_update callback", warn=False):
                 callback(ToolResult.model_validate(params["partial"]))
+
+
+class _Updates:
+    """Keeps the reply so far, since the shim sends only what its text has `grown` by."""
+
+    _reply: Any = None
+
+    def read(self, data: Json) -> Event:
+        step, grown = data["assistantMessageEvent"], data.get("grown")
+        if grown is not None:
+            step["partial"] = self._reply
+            block = self._reply.content[step["contentIndex"]]
+            setattr(block, block.type, getattr(block, block.type) + grown)
+        event: Any = Event.from_wire(data)
+        self._reply = event.message
+        return cast(Event, event)
 
 
 def _call(params: Json) -> ToolCall:

@@ -4,7 +4,8 @@
 const ZONELESS = /\d\d:\d\d:\d\d(\.\d+)?$/;
 
 /** @param {unknown} value @returns {value is Record<string, any>} */
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const isObject = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
 
 /** @param {any} schema @returns {any[]} */
 const options = (schema) => schema?.anyOf?.flatMap(options) ?? (schema ? [schema] : []);

@@ -10,8 +10,28 @@ const CARRIED = ["session_start", "session_shutdown", "tool_call"];
 /** An event less what is large, circular or of no use to Python. @param {any} event */
 function toWire({ signal, context, systemPromptOptions, ...event }) {
   if (event.type === "before_agent_start") event.sections = systemPromptOptions?.sections;
-  if (event.type === "message_update") delete event.message;
   return event;
+}
+
+/** Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new. */
+class Reply {
+  /** The block that is growing, how much of it Python has, and which process that is. */
+  #sent = { index: -1, length: 0, python: {} };
+
+  /** @param {any} update @param {object} python */
+  toWire({ type, assistantMessageEvent: { partial, ...step } }, python) {
+    const field = /^(text|thinking)_delta$/.exec(step.type)?.[1];
+    const text = (field && partial.content[step.contentIndex]?.[field]) ?? "";
+    const before = this.#sent;
+    // Python cannot take half of a surrogate pair, so such an ending is sent whole, and again.
+    const whole = field && !/[\ud800-\udbff]/.test(text.slice(-1));
+    this.#sent = { index: whole ? step.contentIndex : -1, length: text.length, python };
+    const known = before.python === python && before.index === step.contentIndex;
+    if (!whole || !known || text.length < before.length) {
+      return { type, assistantMessageEvent: { ...step, partial } };
+    }
+    return { type, assistantMessageEvent: step, grown: text.slice(before.length) };
+  }
 }
 
 /**
@@ -58,17 +78,25 @@ export function forward(session, worker, name) {
   const on = /** @type {any} */ (session.pi.on);
   /** @type {object[]} */
   const later = [];
+  const streamed = new Reply();
   on(name, async (event, ctx) => {
     if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
     if (worker.overdue) return;
     const signal = event.signal ?? ctx.signal;
-    const reply = worker.request("event", toWire(event), signal);
+    const isUpdate = name === "message_update";
+    const wire = isUpdate
+      ? streamed.toWire(event, worker.ready ? worker.process : {})
+      : toWire(event);
+    const reply = worker.request("event", wire, signal);
     // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
     if (worker.unresponsive) return void reply.catch(() => {});
     try {
       const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
       if (!changed) throw new Error("One was still running after the stop.");
       if (!Object.keys(changed).length) return;
+      if (changed.added?.splice(MAX_ADDED_MESSAGES).length) {
+        session.warn(`Only the first ${MAX_ADDED_MESSAGES} messages from ${name} were added.`);
+      }
       return RESULTS[name]?.(changed, event, later) ?? changed;
     } catch (error) {
       if (session.over) return;

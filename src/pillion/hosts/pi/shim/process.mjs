@@ -37,6 +37,7 @@ export class PythonProcess {
     const child = spawn(program, args, { detached: POSIX, windowsHide: true });
     this.#child = child;
     child.stdout.on("data", (chunk) => this.#read(chunk));
+    child.stderr.setEncoding("utf8");
     child.stderr.on("data", (chunk) => (this.#stderr = (this.#stderr + chunk).slice(-2000)));
     child.stdin.on("error", () => {});
     child.on("error", (error) => this.kill(`could not start (${error.message})`));
@@ -71,7 +72,7 @@ export class PythonProcess {
 
   #lastWords() {
     const last = this.#stderr.trim().split("\n").at(-1);
-    return last ? ` (${last})` : "";
+    return last ? ` (${last.replace(/\p{Cs}/gu, "")})` : "";
   }
 
   /**
@@ -134,8 +135,8 @@ export class PythonProcess {
       text = text.replace(/\\\\|\\ud[89a-f]../g, (found) => (found === "\\\\" ? found : "\ufffd"));
     }
     const data = Buffer.from(`${text}\n`);
-    if (data.length > MAX_FRAME_BYTES) {
-      throw new Error(`A message of ${data.length} bytes is over the limit of 64 MiB.`);
+    if (data.length - 1 > MAX_FRAME_BYTES) {
+      throw new Error(`A message of ${data.length - 1} bytes is over the limit of 64 MiB.`);
     }
     this.#child.stdin.write(data);
   }

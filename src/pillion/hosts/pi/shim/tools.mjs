@@ -1,5 +1,5 @@
 // Python tools as Pi's tools.
-import { forPi, prepare, restore } from "./arguments.mjs";
+import { forPi, isObject, prepare, restore } from "./arguments.mjs";
 import { Gone, messageOf } from "./process.mjs";
 
 /**
@@ -9,6 +9,7 @@ import { Gone, messageOf } from "./process.mjs";
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionToolContext} ToolContext
  */
 
+const PREPARE_MS = 20_000;
 const SAID = Symbol("the content as Python gave it");
 const QUOTED_ARGUMENTS = /\s*Received arguments:[^]*/;
 
@@ -32,6 +33,10 @@ export class Tools {
   #refused = new Set();
   /** The inputs of calls that failed. */
   #failed = new WeakSet();
+  /** The tools that have a `prepare` function. @type {Set<string>} */
+  #preparing = new Set();
+  /** What that made of the model's arguments. @type {WeakMap<any, unknown>} */
+  #prepared = new WeakMap();
   #tickets = 0;
 
   /** @param {Session} session @param {Worker} worker @param {Painter} painter */
@@ -40,6 +45,7 @@ export class Tools {
     this.worker = worker;
     this.painter = painter;
     const { pi } = session;
+    pi.on("tool_execution_start", (event, ctx) => this.#prepare(event, ctx.signal));
     pi.on("tool_execution_end", (event) => this.#replaceRefusal(event));
     pi.on("message_end", (event) => this.#redactNested(event.message));
     if (session.modern) return;
@@ -56,14 +62,15 @@ export class Tools {
   sync() {
     const { pi, ctx } = this.session;
     const tools = (this.worker.manifest?.tools ?? []).filter((t) => this.#claim(t.definition.name));
-    for (const { definition } of tools) {
+    for (const { definition, prepares } of tools) {
+      if (prepares) this.#preparing.add(definition.name);
       const json = JSON.stringify(definition);
       if (this.#registered.get(definition.name) === json) continue;
       this.#registered.set(definition.name, json);
       pi.registerTool(this.#define(definition));
     }
     if (!ctx) return; // the active set can be changed only once the session has started
-    const active = new Set(pi.getActiveTools());
+    let active = new Set(pi.getActiveTools());
     const before = `${[...active]}`;
     const usable = new Set(tools.filter((t) => t.usable).map((t) => t.definition.name));
     if (!this.session.modern) this.#settleDefaults(tools, active);
@@ -71,11 +78,22 @@ export class Tools {
       if (!usable.has(name)) {
         this.#withheld.set(name, active.delete(name) || this.#withheld.get(name));
       } else if (this.#withheld.has(name)) {
-        if (this.#withheld.get(name)) active.add(name);
+        if (this.#withheld.get(name)) active = this.#putBack(name, [...active]);
         this.#withheld.delete(name);
       }
     }
     if (before !== `${[...active]}`) pi.setActiveTools([...active]);
+  }
+
+  /**
+   * In its old place, or the provider would have to read the whole prompt again.
+   * @param {string} name @param {string[]} active
+   */
+  #putBack(name, active) {
+    const all = this.session.pi.getAllTools().map((tool) => tool.name);
+    const later = new Set(all.slice(all.indexOf(name) + 1));
+    const place = active.findLastIndex((other) => !later.has(other)) + 1;
+    return new Set(active.toSpliced(place, 0, name));
   }
 
   /** Pi would let a second worker's tool replace the first's, or exit. @param {string} name */
@@ -120,7 +138,7 @@ export class Tools {
     return {
       ...definition,
       parameters: forPi(parameters),
-      prepareArguments: (args) => prepare(args, parameters),
+      prepareArguments: (args) => prepare(this.#prepared.get(args) ?? args, parameters),
       execute: async (id, input, signal, onUpdate, ctx) => {
         const result = await this.#execute(name, id, input, signal, onUpdate, ctx);
         if (result.isError) this.#failed.add(/** @type {object} */ (input));
@@ -128,6 +146,21 @@ export class Tools {
       },
       ...this.painter.rows(definition),
     };
+  }
+
+  /**
+   * Pi's `prepareArguments` cannot wait for Python, but this event, just ahead of it, can.
+   * @param {import("@earendil-works/pi-coding-agent").ToolExecutionStartEvent} event
+   * @param {AbortSignal | undefined} signal
+   */
+  async #prepare({ toolName, toolCallId, args }, signal) {
+    if (!this.#preparing.has(toolName) || !isObject(args)) return;
+    const { worker, session } = this;
+    const asked = worker.watch(worker.request("prepare", { toolName, input: args }), PREPARE_MS);
+    const prepared = await worker.settle(asked, signal).catch(() => {});
+    if (!prepared) return; // the arguments are judged as they came
+    this.#prepared.set(args, prepared);
+    session.sent.set(toolCallId, prepared);
   }
 
   /**

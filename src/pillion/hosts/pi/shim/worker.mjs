@@ -11,7 +11,7 @@ export class Stalled extends Error {}
 
 /**
  * @typedef {import("./load.mjs").Session} Session
- * @typedef {{definition: any, usable: boolean}} ToolEntry
+ * @typedef {{definition: any, usable: boolean, prepares: boolean}} ToolEntry
  * @typedef {object} Manifest
  * @property {ToolEntry[]} tools
  * @property {Record<string, string[]>} guarded Tool names by source; "*" is all.

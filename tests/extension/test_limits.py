@@ -1,0 +1,123 @@
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+from pillion import Context, Extension, Row
+from pillion.extension import approval
+from pillion.hosts.pi.launch import SHIM
+from pillion.hosts.pi.pipes import FrameTooLarge, Pipes
+from pillion.testing import Host, call
+
+MIB = 2**20
+
+
+@pytest.fixture
+def ext():
+    return Extension("demo")
+
+
+def test_a_name_of_48_characters_is_kept_and_a_longer_one_is_cut(ext):
+    for name in ("a" * 48, "b" * 49):
+        ext.tool(lambda: None, name=name)
+    kept, cut = ext.tools
+    assert kept == "a" * 48
+    assert len(cut) == 48 and cut.startswith("b" * 39 + "_")
+
+
+def test_the_model_reads_2000_bytes_of_an_exception(ext):
+    @ext.tool
+    def fail(size: int):
+        raise OSError("x" * (size - len("OSError: ") - 1) + "!")
+
+    with Host(ext) as host:
+        assert "x!" in host.call("fail", size=2000).text
+        assert "x!" not in host.call("fail", size=2001).text
+
+
+def test_content_and_a_row_may_be_as_large_as_the_tool_says(ext):
+    ext.tool(lambda size: "x" * size, name="say")
+    ext.tool(lambda size: "x" * (size - 2), name="draw", row=Row(str, str, max_bytes=100))
+    with Host(ext) as host:
+        assert host.call("say", size=16_384).text == "x" * 16_384
+        assert "omitted" in host.call("say", size=16_385).text
+        assert [host.call("draw", size=size).is_error for size in (100, 101)] == [False, True]
+
+
+@pytest.mark.parametrize(("sent", "first"), [(32, 0), (33, 1)])
+def test_a_burst_of_32_updates_passes_whole(ext, sent, first):
+    @ext.tool
+    async def count(ctx: Context):
+        for n in range(sent):
+            ctx.progress(n, 99)
+
+    with Host(ext) as host:
+        host.call("count")
+    values = [update.details["presentation"]["view"]["value"] for update in host.updates]
+    assert values == list(range(first, sent))
+
+
+def test_silence_denies_an_approval(ext, monkeypatch):
+    monkeypatch.setattr(approval, "TIMEOUT", 0.01)
+    ext.tool(lambda: "wiped", name="wipe", effect="destructive")
+    with Host(ext) as host:
+        host.hold()
+        assert host.start(call("wipe")).wait()[0].text.startswith("approval-denied")
+
+
+def test_only_a_key_that_cannot_recur_by_chance_is_hidden_in_results(ext, monkeypatch, tmp_path):
+    values = ["k" * 16, "s" * 15, "correct horse battery", str(tmp_path)]
+    ext.tool(lambda: values, name="show")
+    with Host(ext) as host:
+        for number, value in enumerate(values):
+            monkeypatch.setenv(f"SHOP{number}_TOKEN", value)
+        assert json.loads(host.call("show").text) == ["[REDACTED]", *values[1:]]
+
+
+def test_the_log_is_set_aside_at_a_launch_once_it_is_over_5_mib(tmp_path):
+    code = "import pathlib, sys, pillion.hosts.stdio as s; s.print_to(pathlib.Path(sys.argv[1]))"
+    for size, left in [(5 * MIB, 5 * MIB), (5 * MIB + 1, 0)]:
+        (log := tmp_path / "extensions.log").write_bytes(bytes(size))
+        subprocess.run([sys.executable, "-c", code, log], check=True)
+        assert log.stat().st_size == left
+    assert (tmp_path / "extensions.old.log").stat().st_size == 5 * MIB + 1
+
+
+def test_the_worker_writes_a_frame_of_64_mib_and_no_more():
+    pipes = Pipes((io.BytesIO(), output := io.BytesIO()))
+    text = "x" * (64 * MIB - len('{"a":""}'))
+    pipes.write({"a": text})
+    with pytest.raises(FrameTooLarge):
+        pipes.write({"ab": text})
+    assert output.tell() == 64 * MIB + 2
+
+
+def test_the_shim_writes_a_frame_of_64_mib_and_no_more():
+    script = f"""
+        import {{ PythonProcess }} from {json.dumps((SHIM / "process.mjs").as_uri())};
+        const answer = `head -n 1 >/dev/null; echo '{{"id":1}}'; cat`;
+        const peer = new PythonProcess(["sh", "-c", answer]);
+        const text = "x".repeat({64 * MIB} - '{{"id":1,"method":"a","params":""}}'.length);
+        await peer.request("a", text);
+        await peer.request("ab", text).catch((error) => console.log(error.message));
+    """
+    said = subprocess.check_output(["node", "--input-type=module", "-e", script], text=True)
+    assert said == f"A message of {64 * MIB + 1} bytes is over the limit of 64 MiB.\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [b"{}", b"0", b"[1]", b"\xff", b'{"method":"ping"}', b'{"method":"cancel","params":[[]]}'],
+)
+def test_a_line_that_is_no_frame_is_skipped(line):
+    pipes = Pipes((io.BytesIO(line + b'\n{"id":7}\n'), io.BytesIO()))
+    assert [pipes.read(), pipes.read()] == [{"id": 7}, None]
+
+
+def test_a_frame_that_cannot_be_read_leaves_nobody_waiting():
+    lines = b'{"id":1,"method":5}\n{"id":2,"result":' + b"[" * 100_000 + b"\n"
+    pipes = Pipes((io.BytesIO(lines), output := io.BytesIO()))
+    assert pipes.read() == {"id": 2, "error": "The message is nested too deeply."}
+    assert json.loads(output.getvalue()) == {"id": 1, "error": "The message is malformed."}
