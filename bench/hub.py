@@ -22,7 +22,7 @@ from typing import NamedTuple
 import psutil
 import uvloop
 
-from bench.hub_load import Http, Link
+from bench.hub_load import Http, Link, Sender
 from pillion.rooms.protocol import new_id
 
 SENDERS = 32
@@ -90,18 +90,15 @@ def in_a_ring(members: list[Member]) -> list[list[Member]]:
 
 async def sends_a_second(nodes: list[Server], pairs: list[list[Member]], seconds=0.7) -> float:
     """The first of each pair writes to the second as fast as it is answered. Nodes share them."""
-    connections = [await Http.open(nodes[n % len(nodes)].port) for n in range(len(pairs))]
+    senders = [await Sender.open(nodes[n % len(nodes)].port) for n in range(len(pairs))]
     began = time.perf_counter()
 
-    async def keep_sending(http: Http, pair: list[Member]) -> int:
-        count = 0
-        while time.perf_counter() < began + seconds:
-            await send(http, *pair)
-            count += 1
-        http.transport.close()
-        return count
+    async def keep_sending(sender: Sender, pair: list[Member]) -> int:
+        with contextlib.closing(sender.transport):
+            until, (me, to) = began + seconds, pair
+            return await sender.repeat(me.headers, until, to=[to.address], body=BODY)
 
-    counts = await asyncio.gather(*map(keep_sending, connections, pairs))
+    counts = await asyncio.gather(*map(keep_sending, senders, pairs))
     return sum(counts) / (time.perf_counter() - began)
 
 

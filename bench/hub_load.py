@@ -2,10 +2,11 @@
 
 import asyncio
 import json
+import random
 import re
 import time
 
-_LENGTH = re.compile(rb"content-length: (\d+)", re.I)
+_LENGTH = re.compile(rb"Content-Length: (\d+)")
 
 
 class Connection(asyncio.Protocol):
@@ -29,20 +30,49 @@ class Connection(asyncio.Protocol):
 class Http(Connection):
     async def call(self, name: str, headers: str, /, **fields) -> bytes:
         """The body of a successful answer."""
-        body = json.dumps(fields)
-        head = f"POST /v1/{name} HTTP/1.1\r\nHost: hub\r\n{headers}Content-Length: {len(body)}"
-        self.transport.write(f"{head}\r\n\r\n{body}".encode())
-        answer = await self.expect()
-        if not answer.startswith(b"HTTP/1.1 200"):
-            raise RuntimeError(answer.decode())
-        return answer.partition(b"\r\n\r\n")[2]
+        self.transport.write(_request(name, headers, json.dumps(fields)))
+        return await self.expect()
 
     def data_received(self, data: bytes) -> None:
         self.buffer += data
-        end = self.buffer.find(b"\r\n\r\n")
-        if end > 0 and len(self.buffer) >= end + 4 + int(_LENGTH.search(self.buffer)[1]):
-            self.waiter.set_result(self.buffer)
+        head, whole, body = self.buffer.partition(b"\r\n\r\n")
+        if whole and len(body) >= int(_LENGTH.search(head)[1]):
             self.buffer = b""
+            if head.startswith(b"HTTP/1.1 200"):
+                self.answered(body)
+            else:
+                self.waiter.set_exception(RuntimeError(body.decode()))
+
+    def answered(self, answer: bytes) -> None:
+        self.waiter.set_result(answer)
+
+
+class Sender(Http):
+    """Sends again as soon as it is answered, for little more than its two system calls."""
+
+    async def repeat(self, headers: str, until: float, **fields) -> int:
+        """How many sends were accepted."""
+        body = json.dumps({"id": "m_" + "#" * 26, **fields})
+        self.parts = _request("send", headers, body).split(b"#" * 26)
+        self.until, self.count = until, 0
+        self._send()
+        return await self.expect()
+
+    def _send(self) -> None:
+        id = b"%010x%016x" % (time.time_ns() >> 24, random.getrandbits(64))  # as clients make them
+        self.transport.write(id.join(self.parts))
+
+    def answered(self, answer: bytes) -> None:
+        self.count += 1
+        if time.perf_counter() < self.until:
+            self._send()
+        else:
+            self.waiter.set_result(self.count)
+
+
+def _request(name: str, headers: str, body: str) -> bytes:
+    head = f"POST /v1/{name} HTTP/1.1\r\nHost: hub\r\n{headers}Content-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
 
 
 class Link(Connection):

@@ -199,7 +199,7 @@ async def test_a_commit_whose_answer_is_lost_wakes_and_is_not_stored_again(w, wi
 
 
 async def test_a_connection_lost_before_the_commit_costs_the_sender_nothing(w, wire):
-    wire.cut_at = b"pg_notify"
+    wire.cut_at = b"advisory_xact_lock"
     assert (await w.a.at(wire.url).send([w.b]))["seq"] == 4
     assert (wire.cut_at, await w.b.bodies("inbox")) == (None, ["hello"])
 

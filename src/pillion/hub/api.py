@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from ipaddress import IPv6Address, IPv6Network, ip_address
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
-from pillion.hub import accounts, history, inputs, mail, membership, rooms
+from pillion.hub import accounts, history, inputs, mail, membership, rooms, sending
+from pillion.hub.batches import Batches
 from pillion.hub.call import WEBSITE, Call, Claims, Json, digest
+from pillion.hub.express import Express
 from pillion.hub.links import Admission, Links, Socket
 from pillion.hub.metrics import Metrics
 from pillion.hub.presence import Presence
@@ -26,6 +29,9 @@ from pillion.rooms import protocol
 from pillion.rooms.protocol import ERRORS, failure, now
 
 log = logging.getLogger(__package__)
+
+Headers = Mapping[str, str]
+Given = TypeVar("Given", bound=inputs.Input)
 
 
 class Operation(NamedTuple):
@@ -52,7 +58,6 @@ OPERATIONS = {
     "rename": Operation(membership.rename, inputs.Rename, in_room=True),
     # With the writes, so that it follows what links have just said.
     "members": Operation(membership.members, in_room=True),
-    "send": Operation(mail.send, inputs.Send, in_room=True),
     "inbox": Operation(mail.inbox, inputs.Inbox, writes=False, in_room=True),
     "read": Operation(mail.read, inputs.Read, in_room=True),
     "history": Operation(history.history, inputs.History, writes=False),
@@ -83,68 +88,68 @@ _FORMATS: dict[str | int, str] = {
 class Api:
     def __init__(self, store: Store, settings: Settings, presence: Presence, links: Links) -> None:
         self._store, self._settings, self._presence, self._links = store, settings, presence, links
-        self._operations = OPERATIONS | (ADDED_OPERATIONS if settings.additions else {})
+        self._names = {"send", *OPERATIONS, *(ADDED_OPERATIONS if settings.additions else ())}
+        self._sends = Batches(self._send, lingers=True)
         self.used_at, self.metrics = time.monotonic(), Metrics()
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", "/v1/{name:.*}", self._handle)]
 
+    def express(self, fallback: Callable[[], asyncio.Protocol]) -> Express:
+        return Express(self._names - {"login_start"}, self._answer, fallback)  # it needs an address
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        self.used_at, name = time.monotonic(), request.match_info["name"]
+        name = request.match_info["name"]
+        watching = name == "watch" and self._settings.additions
         try:
-            if request.method == "POST":
-                return _answer(200, {"ok": True, "result": await self._operate(request, name)})
-            watching = name == "watch" and self._settings.additions
             if request.method == "GET" and (name == "link" or watching):
                 return await self._link(request, watching)
-            raise failure("invalid_input", "Each operation is a POST to /v1/NAME.")
-        except Failure as error:
-            return _refusal(error)
-        except Exception:
-            log.exception("A request failed.")
-            return _refusal(failure("unavailable", "The Hub met a fault. Its log has the cause."))
+            if request.method != "POST":
+                raise failure("invalid_input", "Each operation is a POST to /v1/NAME.")
+            peer = address(request, self._settings)
+            status, body = await self._answer(name, request.headers, await _body(request), peer)
+        except Exception as error:
+            status, body = _refusal(error)
+        return web.Response(status=status, body=body, headers=_HEADERS)
 
-    async def _operate(self, request: web.Request, name: str) -> Json:
-        claims = self._claims(request, name)
+    async def _answer(
+        self, name: str, headers: Headers, body: bytes | None, peer: str | None = None
+    ) -> tuple[int, bytes]:
+        """An operation's status and JSON. `body` is None if it was too large to read."""
         try:
-            data = from_json(await request.read() or b"{}", allow_inf_nan=False)
-        except web.HTTPRequestEntityTooLarge:
-            raise failure("invalid_input", "The request is over 256 KiB.") from None
-        except (ValueError, web.RequestPayloadError, ConnectionError):
-            raise failure("invalid_input", "The request's body is not valid JSON.") from None
-        _check_version(request)
-        if name not in self._operations:
-            raise failure("invalid_input", "The Hub has no such operation.")
-        if isinstance(data, dict) and not self._settings.additions:
-            data = {key: value for key, value in data.items() if key not in inputs.ADDED_FIELDS}
-        return await self._run(name, claims, data)
+            claims, data = self._claims(headers, name, peer), _parse(body)
+            _check_version(headers)
+            if name not in self._names:
+                raise failure("invalid_input", "The Hub has no such operation.")
+            if not self._settings.additions and isinstance(data, dict):
+                data = {key: value for key, value in data.items() if key not in inputs.ADDED_FIELDS}
+            return 200, to_json({"ok": True, "result": await self._run(name, claims, data)})
+        except Exception as error:
+            return _refusal(error)
 
     async def for_browser(
         self, device: str, name: str, data: Json, room: str | None, as_member: bool, chat: str
     ) -> Json:
         if room is not None and not _is_room(room):
             raise failure("not_in_room", "That room does not exist.")
+        if chat and not _is_conversation(chat):
+            raise failure("not_in_room", "This conversation is not a member of that room.")
         host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
         if chat:
             host, conversation = "web", chat
         claims = Claims(device.encode(), room, host, conversation, "", browser=True)
-        self.used_at = time.monotonic()
         return await self._run(name, claims, data)
 
     async def _run(self, name: str, claims: Claims, data: object) -> Json:
-        operation, began, code = _ALL_OPERATIONS[name], time.perf_counter(), "unavailable"
-
-        def job(tx: Tx) -> Awaitable[Json | Failure]:
-            return operation.run(self._call(tx, claims), given)
-
-        scope = (claims.room or "") if operation.in_room else None
+        began, code = time.perf_counter(), "unavailable"
+        self.used_at = time.monotonic()
         try:
-            given = _validate(operation.input, data)
-            if operation.writes:
-                lane = claims.conversation if name == "send" else None
-                result = await self._store.write(job, scope, lane)
+            if name == "send":
+                result: Json | Failure = await self._sends.add(
+                    (claims, _validate(inputs.Send, data))
+                )
             else:
-                result = await self._store.read(job, scope)
+                result = await self._transact(_ALL_OPERATIONS[name], claims, data)
             if isinstance(result, Failure):
                 raise result
             code = "ok"
@@ -155,9 +160,23 @@ class Api:
         finally:
             self.metrics.count(name, code, time.perf_counter() - began)
 
+    def _transact(
+        self, operation: Operation, claims: Claims, data: object
+    ) -> Awaitable[Json | Failure]:
+        given = _validate(operation.input, data)
+        scope = (claims.room or "") if operation.in_room else None
+        transact = self._store.write if operation.writes else self._store.read
+        return transact(lambda tx: operation.run(self._call(tx, claims), given), scope)
+
+    async def _send(self, sends: list[tuple[Claims, inputs.Send]]) -> list[Json | Failure]:
+        def job(tx: Tx) -> Awaitable[list[Json | Failure]]:
+            return sending.send(tx, [(self._call(tx, claims), given) for claims, given in sends])
+
+        return await self._store.write(job, {claims.room or "" for claims, _ in sends})
+
     async def _link(self, request: web.Request, watching: bool) -> web.StreamResponse:
-        claims = self._claims(request, "link")
-        _check_version(request)
+        claims = self._claims(request.headers, None)
+        _check_version(request.headers)
         ws = web.WebSocketResponse(
             heartbeat=self._settings.link_ping_seconds, compress=False, max_msg_size=65536
         )
@@ -185,24 +204,25 @@ class Api:
     def _call(self, tx: Tx, claims: Claims) -> Call:
         return Call(tx, claims, self._settings, self._presence, now())
 
-    def _claims(self, request: web.Request, name: str) -> Claims:
-        header = request.headers.get
-        scheme, _, token = header("Authorization", "").partition(" ")
+    def _claims(self, headers: Headers, name: str | None, peer: str | None = None) -> Claims:
+        """`name` is the operation's, or None for a socket."""
+        header = headers.get
+        scheme, _, token = header("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        site = (self._settings.url or f"http://{header('Host', 'localhost')}").rstrip("/")
+        site = (self._settings.url or f"http://{header('host', 'localhost')}").rstrip("/")
         if not site.isprintable():
             raise failure("invalid_input", "The Host header is not a host.")
-        if (origin := header("Origin")) is not None:
+        if (origin := header("origin")) is not None:
             if origin.split("/") != site.split("/")[:3]:
                 raise failure("forbidden", "Requests from other websites are refused.")
-        elif not token and request.method == "POST":
-            logging_in = name in ("login_start", "login_status") and header("Cookie") is None
+        elif not token and name is not None:
+            logging_in = name in ("login_start", "login_status") and header("cookie") is None
             if not logging_in:
                 raise failure("forbidden", "The request has no bearer token.")
 
-        room, host = header("Tandry-Room"), header("Tandry-Host")
-        conversation = header("Tandry-Conversation")
-        if not _is_version(header("Tandry-Protocol", "1")):
+        room, host = header("tandry-room"), header("tandry-host")
+        conversation = header("tandry-conversation")
+        if not _is_version(header("tandry-protocol", "1")):
             raise failure("invalid_input", "Tandry-Protocol must be a whole number.")
         if room is not None and not _is_room(room):
             raise failure("invalid_input", "Tandry-Room is not a room id.")
@@ -213,8 +233,7 @@ class Api:
             raise failure("invalid_input", f"Tandry-Host must be one of: {hosts}.")
         if conversation is not None and not _is_conversation(conversation):
             raise failure("invalid_input", "Tandry-Conversation is not a conversation id.")
-        peer = address(request, self._settings) if name == "login_start" else None
-        return Claims(digest(token), room, host, conversation, site, address=peer)
+        return Claims(digest(token), room, host, conversation, site, False, peer)
 
 
 def address(request: web.Request, settings: Settings) -> str:
@@ -229,12 +248,30 @@ def address(request: web.Request, settings: Settings) -> str:
     return str(peer)
 
 
-def _check_version(request: web.Request) -> None:
-    if int(request.headers.get("Tandry-Protocol", "1")) < protocol.VERSION:
+async def _body(request: web.Request) -> bytes | None:
+    try:
+        return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        return None
+    except (web.RequestPayloadError, ConnectionError):
+        raise failure("invalid_input", "The request's body is incomplete.") from None
+
+
+def _parse(body: bytes | None) -> object:
+    if body is None:
+        raise failure("invalid_input", "The request is over 256 KiB.")
+    try:
+        return from_json(body or b"{}", allow_inf_nan=False)
+    except ValueError:
+        raise failure("invalid_input", "The request's body is not valid JSON.") from None
+
+
+def _check_version(headers: Headers) -> None:
+    if int(headers.get("tandry-protocol", "1")) < protocol.VERSION:
         raise failure("upgrade_required", f"This Hub needs protocol {protocol.VERSION} or later.")
 
 
-def _validate(shape: type[inputs.Input], data: object) -> inputs.Input:
+def _validate(shape: type[Given], data: object) -> Given:
     if not isinstance(data, dict):
         raise failure("invalid_input", "The request's body must be a JSON object.")
     try:
@@ -248,12 +285,11 @@ def _validate(shape: type[inputs.Input], data: object) -> inputs.Input:
         raise failure("invalid_input", f"{field}: {reason}.") from None
 
 
-def _answer(status: int, body: Json) -> web.Response:
-    return web.Response(status=status, body=to_json(body), headers=_HEADERS)
-
-
-def _refusal(error: Failure) -> web.Response:
+def _refusal(error: Exception) -> tuple[int, bytes]:
+    if not isinstance(error, Failure):
+        log.error("A request failed.", exc_info=error)
+        error = failure("unavailable", "The Hub met a fault. Its log has the cause.")
     told: Json = {"code": error.code, "message": error.message}
     if error.details:
         told["data"] = error.details
-    return _answer(ERRORS[error.code].status, {"ok": False, "error": told})
+    return ERRORS[error.code].status, to_json({"ok": False, "error": told})

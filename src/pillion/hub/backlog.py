@@ -19,15 +19,12 @@ class Waiting(NamedTuple):
     newest_waking: int
 
 
-async def add(tx: Tx, member: str, seq: int, sender: str, wakes: bool) -> None:
-    row = (member, seq, sender)
-    await tx.write("INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, 0)", *row, int(wakes))
-    await tx.write(
-        "INSERT INTO backlog VALUES (?1, ?3, 1, ?2, ?2, ?4) ON CONFLICT (member, sender) "
-        "DO UPDATE SET unread = backlog.unread + 1, newest = ?2, "
-        "newest_waking = CASE WHEN ?4 > 0 THEN ?4 ELSE backlog.newest_waking END",
-        *(*row, seq if wakes else 0),
-    )
+ADD = (
+    "INSERT INTO backlog VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (member, sender) DO UPDATE "
+    "SET unread = backlog.unread + excluded.unread, newest = excluded.newest, newest_waking = "
+    "coalesce(nullif(excluded.newest_waking, 0), backlog.newest_waking)"
+)
+"""Takes a member, a sender, and the last four fields of `Waiting` for some new mail."""
 
 
 async def past(tx: Tx, member: str, seq: int = 0) -> list[Waiting]:
@@ -72,9 +69,8 @@ async def trim(tx: Tx, member: str, seq: int) -> None:
     """Mail up to `seq` no longer waits. Call this while its deliveries still exist."""
     waiting = await past(tx, member, seq)
     await tx.write("DELETE FROM backlog WHERE member = ?1", member)
-    for each in waiting:
-        sql = "INSERT INTO backlog VALUES (?1, ?2, ?3, ?4, ?5, ?6)"
-        await tx.write(sql, member, each.sender, *each[2:])
+    if waiting:
+        await tx.write_all({ADD: [(member, each.sender, *each[2:]) for each in waiting]})
 
 
 async def withdraw(tx: Tx, member: str, seq: int, sender: str) -> None:

@@ -1,40 +1,47 @@
-"""Group commit: the jobs that arrive during one transaction share the next."""
+"""Group commit: what arrives during one transaction shares the next."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic
 
 from pillion.errors import Failure
-from pillion.hub.store import Job, T
+from pillion.hub.store import T
 from pillion.rooms.protocol import failure
 
 log = logging.getLogger(__package__)
 
 BATCH = 256
+LINGER_SECONDS = 0.005
 
 
-class Work(NamedTuple):
-    job: Job[Any]
-    scope: str | None
-    lane: object
-    done: asyncio.Future[Any]
+class Batches(Generic[T]):
+    """A queue that is worked off a batch at a time.
 
+    Args:
+        run: Gives the result or exception of each item of a batch.
+        lingers: Let a batch wait to grow as large as the last crowd was, since callers who are
+            answered together tend to ask again together. It waits no longer than the last batch
+            took to run, and a lone caller never waits.
+    """
 
-class Batches:
-    """A queue for one connection. `run` gives each job's result or exception."""
-
-    def __init__(self, run: Callable[[list[Work]], Awaitable[list[Any]]]) -> None:
-        self._run = run
-        self._queue: list[Work] = []
+    def __init__(
+        self, run: Callable[[list[T]], Awaitable[list[Any]]], *, lingers: bool = False
+    ) -> None:
+        self._run, self._lingers = run, lingers
+        self._queue: list[tuple[T, asyncio.Future[Any]]] = []
         self._draining: asyncio.Task[None] | None = None
+        self._crowd, self._took, self._gathered = 0, 0.0, asyncio.Event()
 
-    def add(self, job: Job[T], scope: str | None = None, lane: object = None) -> asyncio.Future[T]:
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(Work(job, scope, lane, done))
+    def add(self, item: T) -> asyncio.Future[Any]:
+        self._queue.append((item, done := asyncio.get_running_loop().create_future()))
         self._draining = self._draining or asyncio.create_task(self._drain())
+        if len(self._queue) == self._crowd:
+            self._gathered.set()
         return done
 
     def refuse_waiting(self, error: Exception) -> None:
@@ -47,17 +54,25 @@ class Batches:
 
     async def _drain(self) -> None:
         while self._queue:
+            if self._lingers and len(self._queue) < self._crowd:
+                self._gathered.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(self._took, LINGER_SECONDS)):
+                        await self._gathered.wait()
             batch, self._queue = self._queue[:BATCH], self._queue[BATCH:]
+            began = time.perf_counter()
             try:
-                outcomes = await self._run(batch)
+                outcomes = await self._run([item for item, _ in batch])
             except Exception as error:
                 outcomes = [error] * len(batch)
+            self._took = time.perf_counter() - began
+            self._crowd = min(BATCH, len(batch) + len(self._queue))
             _settle(batch, outcomes)
         self._draining = None
 
 
-def _settle(batch: list[Work], outcomes: list[Any]) -> None:
-    for (_, _, _, done), outcome in zip(batch, outcomes, strict=True):
+def _settle(batch: list[tuple[T, asyncio.Future[Any]]], outcomes: list[Any]) -> None:
+    for (_, done), outcome in zip(batch, outcomes, strict=True):
         if not done.cancelled():
             (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
 

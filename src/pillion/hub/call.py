@@ -22,13 +22,14 @@ _DEVICE = """
     SELECT d.id AS device, d.expires_at, d.account, a.handle
     FROM devices d JOIN accounts a ON a.id = d.account
     WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
-_MEMBER = """
-    SELECT m.id, m.room, d.account, m.allowance, m.allowance_at, d.expires_at, d.id AS device,
-        m.address, m.host, m.conversation, m.read_seq, m.earlier_read_seq,
-        EXISTS (SELECT 1 FROM messages WHERE room = ?3 AND id = ?6) AS known
-    FROM devices d LEFT JOIN members m ON m.room = ?3 AND m.account = d.account AND m.host = ?4
-        AND m.conversation = ?5 AND m.left_at IS NULL
-    WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
+BACKED = """
+    devices d LEFT JOIN members me ON me.room = ?3 AND me.account = d.account AND me.host = ?4
+        AND me.conversation = ?5 AND me.left_at IS NULL"""
+"""Each device `d`, with the member `me` that the calling conversation backs."""
+_MEMBER = f"""
+    SELECT me.id, me.room, d.account, d.expires_at, d.id AS device,
+        me.address, me.host, me.conversation, me.read_seq, me.earlier_read_seq
+    FROM {BACKED} WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
 
 
 class Claims(NamedTuple):
@@ -67,10 +68,9 @@ class Call:
 
     async def device(self) -> Row:
         """The caller's device: its `device` id, `account` and `handle`."""
-        return await self._authenticate(_DEVICE)
+        return self._accept(await self.tx.one(_DEVICE, self.claims.key, self.now))
 
-    async def _authenticate(self, sql: str, *parameters: str | None) -> Row:
-        device = await self.tx.one(sql, self.claims.key, self.now, *parameters)
+    def _accept(self, device: Row | None) -> Row:
         if device is None:
             raise failure("not_logged_in", "The Hub does not accept this token.")
         if self.claims.host == WEBSITE and not self.claims.browser:
@@ -85,15 +85,20 @@ class Call:
             raise failure("handle_required", "This account has no handle yet.")
         return device
 
-    async def member(self, message: str | None = None) -> Row:
-        """The present member that the calling conversation backs.
+    async def member(self) -> Row:
+        """The present member that the calling conversation backs."""
+        return (await self.as_member(_MEMBER))[0]
 
-        Its `known` says whether the room has that `message`, which spares each send a query.
+    async def as_member(self, sql: str, *parameters: object) -> list[Row]:
+        """Authorise a member and ask something more, in one query.
+
+        It must select from `BACKED`, and like `_MEMBER` give `me.id` first, `device` and
+        `expires_at`. Its own parameters start at 6.
         """
-        room, host, conversation = self.claims[1:4]
-        member = await self._authenticate(_MEMBER, room, host, conversation, message)
-        if member["id"] is not None:
-            return member
+        key, room, host, conversation = self.claims[:4]
+        rows = await self.tx.all(sql, key, self.now, room, host, conversation, *parameters)
+        if self._accept(rows[0] if rows else None)[0] is not None:
+            return rows
         self._room()
         self.require_conversation()
         raise failure("not_in_room", "This conversation is not a member of that room.")

@@ -135,16 +135,20 @@ class Links:
 
     def publish(self, event: Event) -> None:
         match event:
-            case Mail(member) | Expiry(member):
-                for link in self._links.get(member, ()):
-                    link.news |= isinstance(event, Mail)
-                    link.expiry |= isinstance(event, Expiry)
-                    self._flush(link)
+            case Mail(members):
+                for member in members:
+                    for link in self._links.get(member, ()):
+                        link.news = True
+                        self._flush(link)
             case Posted(room, readers):
                 for watcher in self._watchers.get(room, ()):
                     if readers is None or (watcher.who.member or watcher.who.account) in readers:
                         watcher.news = True
                         self._flush(watcher)
+            case Expiry(member):
+                for link in self._links.get(member, ()):
+                    link.expiry = True
+                    self._flush(link)
             case Gone(room, member, conversation, code):
                 for socket in (*self._links.get(member, ()), *self._watchers.get(room, ())):
                     if socket.who.member is None:

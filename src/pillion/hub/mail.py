@@ -1,134 +1,13 @@
-"""Sending, reading and deleting mail."""
+"""Reading and deleting mail."""
 
 from __future__ import annotations
 
-import json
-import math
-from collections.abc import Sequence
-
-from pillion.hub import backlog, history, inputs, roster
+from pillion.hub import backlog, history, inputs
 from pillion.hub.call import Call, Json, Viewer
-from pillion.hub.store import Changed, Mail, Posted, Row, Tx
-from pillion.rooms.protocol import EVERYONE, INBOX_PAGE, NO_WAKE, PULL_HOSTS, failure, fitting
+from pillion.hub.store import Changed, Mail, Row, Tx
+from pillion.rooms.protocol import INBOX_PAGE, PULL_HOSTS, failure, fitting
 
 EXPIRED_LISTED = 50
-
-
-async def send(call: Call, given: inputs.Send) -> Json:
-    """Other members' sends may run between its statements, so it rewrites nothing of theirs."""
-    tx, me = call.tx, await call.member(given.id)
-    if me["known"] and (known := await history.find(tx, me["room"], given.id)):
-        if known["sender"] != me["id"]:
-            raise failure("invalid_input", "Another member has used that message id.")
-        told = await roster.by_id(tx, ids := known["recipients"].split())
-        return _sent(call, given.id, known["seq"], [told[id] for id in ids])
-
-    body = given.body.encode()
-    if len(body) > call.settings.body_bytes:
-        message = f"The body has {len(body)} bytes, and the limit is {call.settings.body_bytes}."
-        raise failure("limit_reached", message)
-    named, dm = await _named(call, me, given.to), given.dm
-    if given.reply_to:
-        original = await _original(call, me, given)
-        dm = bool(original["dm"])
-        named = named if given.to else await _answered(tx, original)
-    recipients = list({each["id"]: each for each in named if each["id"] != me["id"]}.values())
-    if dm and not recipients:
-        raise failure("invalid_input", "A DM needs a recipient who is still in the room.")
-    await _charge(call, me, max(1, len(recipients)))
-    seq = await next_seq(tx, me["room"])
-    await store(
-        *(call, me, seq, given.id, body),
-        recipients=recipients,
-        dm=dm,
-        to_room=given.to == EVERYONE,
-        reply_to=given.reply_to,
-        meta=given.meta,
-    )
-    return _sent(call, given.id, seq, recipients)
-
-
-async def _named(call: Call, me: Row, to: Sequence[str]) -> list[Row]:
-    if to == EVERYONE:
-        return await roster.present(call.tx, me["room"])
-    named = []
-    for address in to:
-        if (member := await roster.at_address(call.tx, me["room"], address)) is None:
-            raise await roster.nobody_at(call, Viewer(me["room"], me["account"], me), address)
-        named.append(member)
-    return named
-
-
-async def _original(call: Call, me: Row, given: inputs.Send) -> Row:
-    original = await history.find(call.tx, me["room"], str(given.reply_to))
-    if original is None or not history.readable(original, {me["id"]}):
-        raise history.no_such_message()
-    if given.dm and not original["dm"] and call.settings.additions:
-        raise failure("invalid_input", "A reply to a room message is public, so it cannot be a DM.")
-    return original
-
-
-async def _answered(tx: Tx, original: Row) -> list[Row]:
-    """Who a reply that names nobody goes to."""
-    ids = history.participants(original) if original["dm"] else [original["sender"]]
-    members = await roster.by_id(tx, ids)
-    return [members[id] for id in ids if members[id]["left_at"] is None]
-
-
-def allowance(call: Call, member: Row) -> float:
-    """What the member's send bucket holds now."""
-    minutes = max(0, call.now - member["allowance_at"]) / 60_000
-    refilled = member["allowance"] + minutes * call.settings.send_refill_per_minute
-    return float(min(refilled, call.settings.send_bucket_size))
-
-
-async def _charge(call: Call, me: Row, cost: int) -> None:
-    left = allowance(call, me) - cost
-    if left < 0:
-        refill = call.settings.send_refill_per_minute
-        wait = math.ceil(-left / refill * 60) if refill else 3600
-        raise failure("rate_limited", "This member is sending too fast.", retryAfterSeconds=wait)
-    sql = "UPDATE members SET allowance = ?2, allowance_at = ?3, active_at = ?3 WHERE id = ?1"
-    await call.tx.write(sql, me["id"], left, call.now)
-
-
-async def next_seq(tx: Tx, room: str) -> int:
-    [row] = await tx.write("UPDATE rooms SET seq = seq + 1 WHERE id = ?1 RETURNING seq", room)
-    return int(row[0])
-
-
-async def store(
-    call: Call,
-    sender: Row,
-    seq: int,
-    id: str,
-    body: bytes,
-    *,
-    kind: str = "text",
-    recipients: Sequence[Row] = (),
-    dm: bool = False,
-    to_room: bool = False,
-    reply_to: str | None = None,
-    meta: dict[str, str] | None = None,
-) -> None:
-    tx, ids = call.tx, [member["id"] for member in recipients]
-    await tx.write(
-        "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL, ?11, ?12)",
-        *(sender["room"], seq, id, sender["id"], " ".join(ids), int(dm), int(to_room)),
-        *(reply_to, kind, call.now, None if meta is None else json.dumps(meta), body),
-    )
-    wakes = not (meta and NO_WAKE.items() <= meta.items())
-    for member in ids:
-        await backlog.add(tx, member, seq, sender["id"], wakes)
-        tx.emit(Mail(member))
-    readers = None
-    if dm:
-        readers = tuple(each[key] for each in (sender, *recipients) for key in ("id", "account"))
-    tx.emit(Posted(sender["room"], readers))
-
-
-def _sent(call: Call, id: str, seq: int, recipients: list[Row]) -> Json:
-    return {"id": id, "seq": seq, "recipients": [call.presence.of(m, call.now) for m in recipients]}
 
 
 async def inbox(call: Call, given: inputs.Inbox) -> Json:
@@ -200,8 +79,8 @@ async def delete_message(call: Call, given: inputs.OneMessage) -> Json:
     )
     if message["kind"] == "intro":
         await tx.write("UPDATE members SET intro = '' WHERE id = ?1", message["sender"])
-    for member in message["recipients"].split():
+    for member in (told := message["recipients"].split()):
         await backlog.withdraw(tx, member, message["seq"], message["sender"])
-        tx.emit(Mail(member))
+    tx.emit(Mail(told))
     tx.emit(Changed(viewer.room))
     return {}

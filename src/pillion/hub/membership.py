@@ -6,7 +6,7 @@ import itertools
 import secrets
 
 from pillion.errors import Failure
-from pillion.hub import accounts, backlog, history, inputs, mail, rooms, roster, throttle
+from pillion.hub import accounts, backlog, history, inputs, rooms, roster, sending, throttle
 from pillion.hub.call import WEBSITE, Call, Json, Viewer
 from pillion.hub.store import Changed, Gained, Gone, Row, Tx
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
@@ -97,7 +97,7 @@ async def _admit(call: Call, room: str, device: Row, given: inputs.Join) -> Row:
     name = given.name or slug(given.workspace.repo) or str(call.claims.host)
     names = (f"{name[: 39 - len(str(n))].rstrip('-')}-{n}" for n in itertools.count(2))
     addresses = (f"{device['handle']}/{each}" for each in itertools.chain([name], names))
-    seq = await mail.next_seq(call.tx, room)
+    [stored] = await call.tx.all("SELECT seq FROM rooms WHERE id = ?1", room)
     [member] = await call.tx.write(
         "INSERT INTO members (id, room, account, address, host, conversation, repo, branch, intro, "
         "joined_seq, read_seq, earlier_read_seq, joined_at, active_at, allowance_at, allowance) "
@@ -107,10 +107,15 @@ async def _admit(call: Call, room: str, device: Row, given: inputs.Join) -> Row:
         *(room, device["account"]),
         next(address for address in addresses if address not in taken),
         *(call.claims.host, call.claims.conversation),
-        *(given.workspace.repo, given.workspace.branch, given.intro, seq, call.now),
+        *(given.workspace.repo, given.workspace.branch, given.intro, stored[0] + 1, call.now),
         await _first_allowance(call, room, device["account"]),
     )
-    await mail.store(call, member, seq, new_id("m"), given.intro.encode(), kind="intro")
+    outbox = sending.Outbox(call.tx)
+    intro = sending.Draft(
+        room, member["id"], device["account"], new_id("m"), given.intro.encode(), kind="intro"
+    )
+    outbox.add(intro, stored[0], call.now)
+    await outbox.store()
     call.tx.emit(Changed(room))
     call.tx.emit(Gained(device["account"]))
     return member
@@ -125,7 +130,7 @@ async def _first_allowance(call: Call, room: str, account: str) -> float:
         room,
     )
     if earlier and call.settings.additions:
-        return mail.allowance(call, earlier)
+        return sending.allowance(call, earlier)
     return float(call.settings.send_bucket_size)
 
 

@@ -51,7 +51,7 @@ async def drop_oldest(tx: Tx, room: str, cutoff: int) -> bool:
                 missed.add(id)
     for id in missed:
         await backlog.trim(tx, id, last)
-        tx.emit(Mail(id))
+    tx.emit(Mail([*missed]))
     for id in told:
         await tx.write("DELETE FROM deliveries WHERE member = ?1 AND seq <= ?2", id, last)
     await tx.write("DELETE FROM messages WHERE room = ?1 AND seq <= ?2", room, last)

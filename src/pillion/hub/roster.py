@@ -10,7 +10,9 @@ from pillion.hub.presence import STATE
 from pillion.hub.store import Row, Tx, marks
 from pillion.rooms.protocol import failure
 
-_BRIEF = f"id, address, host, conversation, active_at, left_at, account, room, read_seq, {STATE}"
+_BRIEF = f"""
+    SELECT id, address, host, conversation, active_at, left_at, account, room, read_seq, {STATE}
+    FROM members WHERE"""
 
 
 async def present(tx: Tx, room: str) -> list[Row]:
@@ -19,14 +21,13 @@ async def present(tx: Tx, room: str) -> list[Row]:
 
 
 async def at_address(tx: Tx, room: str, address: str) -> Row | None:
-    sql = f"SELECT {_BRIEF} FROM members WHERE room = ?1 AND address = ?2 AND left_at IS NULL"
-    return await tx.one(sql, room, address)
+    return await tx.one(f"{_BRIEF} room = ?1 AND address = ?2 AND left_at IS NULL", room, address)
 
 
 async def by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Row]:
     """These members, whether present or not."""
     wanted = set(ids)
-    rows = await tx.all(f"SELECT {_BRIEF} FROM members WHERE id IN ({marks(wanted)})", *wanted)
+    rows = await tx.all(f"{_BRIEF} id IN ({marks(wanted)})", *wanted)
     return {row["id"]: row for row in rows}
 
 

@@ -39,6 +39,7 @@ _http_log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], Http
 
 TICK_SECONDS = 1.0
 READY_SECONDS = 2.0
+FINISH_SECONDS = 5.0
 
 
 class Hub:
@@ -214,13 +215,17 @@ async def serve(
         attach(app, hub)
         connector.attach(app, hub)
         app.add_routes(hub._routes())
-        runner = web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=5)
+        runner = web.AppRunner(
+            app, access_log=None, logger=_http_log, shutdown_timeout=FINISH_SECONDS
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
+        assert runner.server
+        express = hub._api.express(runner.server)
+        stack.push_async_callback(express.close, FINISH_SECONDS)
         stack.push_async_callback(hub._links.close_all)
-        site = web.SockSite(runner, listener, backlog=4096)
-        await site.start()
-        stack.push_async_callback(site.stop)
+        loop = asyncio.get_running_loop()
+        stack.callback((await loop.create_server(express, sock=listener, backlog=4096)).close)
 
         chores = [asyncio.create_task(each) for each in (hub._keep_sweeping(), hub._keep_ticking())]
         stack.push_async_callback(asyncio.wait, chores)

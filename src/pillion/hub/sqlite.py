@@ -13,15 +13,28 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from pillion.errors import Failure, UsageError
-from pillion.hub.batches import Batches, Faults, Work
+from pillion.hub.batches import Batches, Faults
 from pillion.hub.schema import migrate
-from pillion.hub.store import CHUNK, Chunk, Event, Job, NeedsWrite, Row, T, Tx, refuse_occupied
+from pillion.hub.store import (
+    CHUNK,
+    Chunk,
+    Event,
+    Job,
+    NeedsWrite,
+    Parameters,
+    Row,
+    Scope,
+    T,
+    Tx,
+    outcome,
+    refuse_occupied,
+)
 
 LOCK_SECONDS = 10
 
@@ -49,10 +62,21 @@ class _Tx:
         return rows[0] if rows else None
 
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
+        self._begin_writing()
+        return self.execute(sql, parameters).fetchall()
+
+    async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
+        self._begin_writing()
+        for sql, each in changes.items():
+            self.connection.executemany(sql, each)
+
+    def _begin_writing(self) -> None:
         if not self.writable:
             raise NeedsWrite
         self.wrote = True
-        return self.execute(sql, parameters).fetchall()
+
+    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
+        return [await outcome(reader) for reader in readers]
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
@@ -74,7 +98,7 @@ class SQLiteStore:
         self._publish = publish
         yield
 
-    async def read(self, job: Job[T], scope: str | None = None) -> T:
+    async def read(self, job: Job[T], scope: Scope = None) -> T:
         # A job never suspends here, so one connection serves every reader.
         try:
             self._reader.execute("BEGIN")
@@ -87,8 +111,9 @@ class SQLiteStore:
         except sqlite3.DatabaseError as error:
             raise self._unavailable("read", error) from None
 
-    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
-        return await self._batches.add(job)
+    async def write(self, job: Job[T], scope: Scope = None) -> T:
+        result: T = await self._batches.add(job)
+        return result
 
     async def dump(self) -> AsyncIterator[Chunk]:
         with self._reader.connection as connection:
@@ -113,10 +138,10 @@ class SQLiteStore:
         await self._batches.finish()
         self._disk.shutdown()
 
-    async def _run(self, batch: list[Work]) -> list[Any]:
+    async def _run(self, jobs: list[Job[Any]]) -> list[Any]:
         self._writer.events.clear()
         try:
-            outcomes = await self._commit([work.job for work in batch])
+            outcomes = await self._commit(jobs)
         except sqlite3.Error as error:
             with contextlib.suppress(sqlite3.Error):
                 self._writer.connection.rollback()

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pillion.errors import UsageError
+from pillion.errors import Failure, UsageError
 
 T = TypeVar("T")
 
 CHUNK = 500
+
+Parameters = tuple[Any, ...]
+Scope = str | Collection[str] | None
+"""Names all that a job changes, such as some rooms. On every node, jobs that share a name run one
+at a time. A job with no scope has the whole store to itself."""
 
 
 class Row(Protocol):
@@ -18,9 +31,9 @@ class Row(Protocol):
 
 
 class Mail(NamedTuple):
-    """A member's unread mail has changed."""
+    """These members' unread mail has changed."""
 
-    member: str
+    members: Sequence[str]
 
 
 class Expiry(NamedTuple):
@@ -101,6 +114,19 @@ class Tx(Protocol):
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
         """Change something. The rows are those of a RETURNING clause."""
 
+    async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
+        """Run each statement with each of its sets of parameters, all at once.
+
+        Each is a plain UPDATE or INSERT ... VALUES. No row may change twice, and none of the
+        changes may depend on another.
+        """
+
+    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
+        """Run coroutines that only read from this `Tx`, side by side if that saves time.
+
+        A `Failure` that one raises is its result.
+        """
+
     def emit(self, event: Event) -> None:
         """Publish this once the transaction is durable, and never if it is not."""
 
@@ -120,23 +146,24 @@ class Store(Protocol):
     def listening(self, publish: Callable[[Event], None]) -> AbstractAsyncContextManager[None]:
         """Be a node. `publish` must not raise."""
 
-    async def read(self, job: Job[T], scope: str | None = None) -> T:
+    async def read(self, job: Job[T], scope: Scope = None) -> T:
         """Run a job on a snapshot. If it tries to write, it is run again by `write`."""
 
-    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
-        """Run a job whole or not at all, and return once it is durable.
-
-        Args:
-            scope: Names all that the job changes, such as a room. On every node, jobs of one
-                scope run one at a time. A job with no scope has the whole store to itself.
-            lane: Jobs of one scope in different lanes may take turns, statement by statement.
-        """
+    async def write(self, job: Job[T], scope: Scope = None) -> T:
+        """Run a job whole or not at all, and return once it is durable."""
 
     def dump(self) -> AsyncIterator[Chunk]:
         """Every row of every table, from one snapshot."""
 
     async def load(self, chunks: AsyncIterator[Chunk]) -> None:
         """Replace all that is stored, whole or not at all. There must be no account yet."""
+
+
+async def outcome(reader: Awaitable[T]) -> T | Failure:
+    try:
+        return await reader
+    except Failure as refusal:
+        return refusal
 
 
 def refuse_occupied(accounts: int) -> None:

@@ -42,22 +42,28 @@ class Channel:
         self._unpublished: set[int] = set()
         self._pieces: list[str] = []
 
-    async def notify(self, connection: Connection[Any], events: list[Event]) -> Callable[[], None]:
-        """Add events to a transaction. Call the result after its commit, to publish them here.
+    async def commit(self, connection: Connection[Any], events: list[Event]) -> None:
+        """Commit a transaction, with these events for every node.
 
         If the answer to the commit is lost, this node still hears of them as the others do.
         """
         number = self._count = self._count + 1
-        text = json.dumps([(type(event).__name__, *event) for event in events])
+        text = json.dumps(
+            [(type(event).__name__, *event) for event in events], separators=(",", ":")
+        )
+        # To share the commit's round trip it must be a literal, which a `$` could end.
+        text = text.replace("$", r"\u0024")
         # The count also keeps equal pieces apart, which PostgreSQL would fold into one.
         starts = range(0, len(text), PIECE)
         payloads = [
             f"{self._origin} {number} {len(starts) - count} {text[start : start + PIECE]}"
             for count, start in enumerate(starts, 1)
         ]
-        await connection.execute("SELECT pg_notify($1, unnest($2::text[]))", NAME, payloads)
         self._unpublished.add(number)
-        return lambda: self._publish_once(number, events)
+        await connection.execute(
+            "".join(f"NOTIFY {NAME}, $${each}$$;" for each in payloads) + "COMMIT"
+        )
+        self._publish_once(number, events)
 
     def _publish_once(self, number: int, events: list[Event]) -> None:
         if number in self._unpublished:

@@ -48,6 +48,25 @@ def _shifted(sql: str, by: int) -> str:
 
 @cached
 def numbered(sql: str, parameters: int) -> str:
-    """The statement with a last column, from one more parameter, that says whose row it is."""
-    sql, number = native(sql), f"${parameters + 1}::int AS asker"
-    return f"{sql}, {number}" if returns(sql) else f"SELECT *, {number} FROM ({sql}) AS query"
+    """A change whose RETURNING ends with one more parameter, which says whose row it is."""
+    return f"{sql}, CAST(?{parameters + 1} AS int) AS asker"
+
+
+@cached
+def over_arrays(sql: str, types: tuple[str, ...]) -> str:
+    """A statement that does at once what `sql` would for each set of its parameters.
+
+    It takes an array for each of those, which have these `types`. A query's rows end with the
+    position of their set, from 1.
+    """
+    columns = [f"unnest(CAST(?{n} AS {kind}[])) AS p{n}" for n, kind in enumerate(types, 1)]
+    asker = f"generate_series(1, cardinality(CAST(?1 AS {types[0]}[]))) AS asker"
+    given = f"(SELECT {', '.join(columns)}, {asker}) AS given"  # FROM unnest() would copy each
+    sql = re.sub(r"\?(?=\d)", "given.p", sql.strip())
+    if insert := re.fullmatch(r"(INSERT INTO .*?) VALUES \((.*?)\)( ON CONFLICT .*)?", sql, re.S):
+        return f"{insert[1]} SELECT {insert[2]} FROM {given}{insert[3] or ''}"
+    if sql.startswith("UPDATE"):
+        return sql.replace(" WHERE ", f" FROM {given} WHERE ", 1)
+    # With the OFFSET, the query keeps the plan that it has alone.
+    query = f"SELECT * FROM ({sql}) AS query OFFSET 0"
+    return f"SELECT found.*, given.asker FROM {given}, LATERAL ({query}) AS found"

@@ -1,24 +1,33 @@
 """Running jobs side by side in one transaction, so that they share their round trips.
 
 Each job runs up to its next statement. Those that have reached the same statement send it
-together. So a hundred sends take as many round trips as one. A job's changes to different tables
+together. So a hundred jobs take as many round trips as one. A job's changes to different tables
 travel as one statement, too.
 """
 
 from __future__ import annotations
 
 import types
-from collections.abc import Generator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pillion.hub.batches import Work
+from pillion.errors import Failure
 from pillion.hub.postgres import dialect
-from pillion.hub.store import Event, Job, NeedsWrite, Row
+from pillion.hub.store import Event, Job, NeedsWrite, Parameters, Row, T, outcome
 
 if TYPE_CHECKING:
     from asyncpg import Connection
 
-Parameters = tuple[Any, ...]
+Step = Callable[["Connection[Any]"], Awaitable[Any]]
+"""What a job asks for, if that is not a statement that others may share."""
+
+_TYPES: dict[str, tuple[str, ...]] = {}  # of each statement's parameters
+
+
+class Work(NamedTuple):
+    job: Job[Any]
+    scope: frozenset[str] | None
 
 
 class Run:
@@ -35,23 +44,31 @@ class Run:
     async def all(self, sql: str, *parameters: Any) -> list[Row]:
         if self._held:
             await self._send_held()
-        return await _ask(sql, parameters, True)
+        return await _ask(sql, parameters)
 
     async def one(self, sql: str, *parameters: Any) -> Row | None:
         rows = await self.all(sql, *parameters)
         return rows[0] if rows else None
 
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
-        if not self._writable:
-            raise NeedsWrite
-        self.wrote, table = True, dialect.sole_table(sql)
-        if self._held and (table is None or table in self._held):
+        self._begin_writing()
+        table = dialect.sole_table(sql)
+        if table is None or table in self._held:
             await self._send_held()
         if table is None:
-            return await _ask(sql, parameters, dialect.returns(sql))
+            return await _ask(sql, parameters)
         self._held[table] = sql
         self._parameters += parameters
         return await self._send_held() if dialect.returns(sql) else []
+
+    async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
+        self._begin_writing()
+        await self._send_held()
+        await _ask(partial(_write_all, changes=changes))
+
+    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
+        await self._send_held()
+        return await _ask(partial(together, coroutines=[*map(outcome, readers)]))
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
@@ -59,72 +76,102 @@ class Run:
     async def main(self) -> None:
         try:
             self.outcome = await self._job(self)
-            if self._held:
-                await self._send_held()
+            await self._send_held()
         except Exception as error:
             self.outcome, self.raised, self.events = error, True, []
 
+    def _begin_writing(self) -> None:
+        if not self._writable:
+            raise NeedsWrite
+        self.wrote = True
+
     async def _send_held(self) -> list[Row]:
+        if not self._held:
+            return []
         sql, parameters = dialect.joined(tuple(self._held.values())), self._parameters
         self._held, self._parameters = {}, ()
-        return await _ask(sql, parameters, dialect.returns(sql))
+        return await _ask(sql, parameters)
 
 
 @types.coroutine
-def _ask(sql: str, parameters: Parameters, rows: bool) -> Generator[Any, list[Row], list[Row]]:
-    return (yield (sql, rows), parameters)
+def _ask(what: str | Step, parameters: Parameters = ()) -> Generator[Any, list[Any], list[Any]]:
+    return (yield what, parameters)
 
 
 def rounds(batch: Sequence[Work]) -> list[list[int]]:
     """The positions of the jobs that may run side by side. Those that may not keep their order."""
     found: list[list[int]] = []
     floor = 0  # the round after the last job with no scope
-    ends: dict[str, dict[object, int]] = {}  # the round after each lane's last job
-    for position, (_, scope, lane, _) in enumerate(batch):
+    free: dict[str, int] = {}  # the round after the last job with each name
+    for position, (_, scope) in enumerate(batch):
         if scope is None:
             number = len(found)
             floor = number + 1
         else:
-            lanes = ends.setdefault(scope, {None: 0})
-            before = lanes.values() if lane is None else (lanes[None], lanes.get(lane, 0))
-            number = max(floor, *before)
-            lanes[lane] = number + 1
+            number = max([floor, *(free.get(name, 0) for name in scope)])
+            free.update(dict.fromkeys(scope, number + 1))
         if number == len(found):
             found.append([])
         found[number].append(position)
     return found
 
 
-async def together(connection: Connection[Any], runs: Sequence[Run]) -> None:
+async def together(
+    connection: Connection[Any], coroutines: Sequence[Coroutine[Any, Any, T]]
+) -> list[T]:
     """Run these to their ends. A statement that fails raises here, and not in its job."""
-    ready: list[tuple[Any, list[Row] | None]] = [(run.main(), None) for run in runs]
+    results: list[Any] = [None] * len(coroutines)  # what each is told next, until it ends
+    ready: Sequence[int] = range(len(coroutines))
     while ready:
-        asked: dict[tuple[str, bool], list[tuple[Any, Parameters]]] = {}
-        for coroutine, rows in ready:
+        asked: dict[str | Step, dict[int, Parameters]] = {}
+        for number in ready:
             try:
-                statement, parameters = coroutine.send(rows)
-            except StopIteration:
-                continue
-            asked.setdefault(statement, []).append((coroutine, parameters))
-        ready = []
-        for statement, group in asked.items():
-            coroutines, parameters = zip(*group, strict=True)
-            ready += zip(
-                coroutines, await _execute(connection, *statement, parameters), strict=True
-            )
+                what, parameters = coroutines[number].send(results[number])
+            except StopIteration as end:
+                results[number] = end.value
+            else:
+                asked.setdefault(what, {})[number] = parameters
+        ready = [number for group in asked.values() for number in group]
+        for what, group in asked.items():
+            if isinstance(what, str):
+                answers = await _execute(connection, what, list(group.values()))
+            else:
+                answers = [await what(connection)]
+            for number, answer in zip(group, answers, strict=True):
+                results[number] = answer
+    return results
 
 
-async def _execute(
-    connection: Connection[Any], sql: str, rows: bool, each: Sequence[Parameters]
-) -> list[list[Row]]:
+async def _execute(connection: Connection[Any], sql: str, each: list[Parameters]) -> list[Any]:
     """The rows for each set of parameters."""
-    if len(each) == 1:
-        return [await connection.fetch(dialect.native(sql), *each[0])]
+    query = sql.lstrip().startswith("SELECT")
+    if len(each) == 1 or (query and not each[0]):
+        return [await connection.fetch(dialect.native(sql), *one) for one in each]
+    if query:
+        sql = await _over_arrays(connection, sql)
+        rows = await connection.fetch(dialect.native(sql), *zip(*each, strict=True))
+    else:  # one by one, since two of them may change the same row
+        if dialect.returns(sql):
+            sql = dialect.numbered(sql, len(each[0]))
+            each = [(*parameters, number) for number, parameters in enumerate(each, 1)]
+        rows = await connection.fetchmany(dialect.native(sql), each)
     answers: list[list[Row]] = [[] for _ in each]
-    if rows:
-        arguments = [(*parameters, number) for number, parameters in enumerate(each)]
-        for row in await connection.fetchmany(dialect.numbered(sql, len(each[0])), arguments):
-            answers[row[-1]].append(row)
-    else:
-        await connection.executemany(dialect.native(sql), each)
+    for row in rows:
+        answers[row[-1] - 1].append(row)
     return answers
+
+
+async def _write_all(
+    connection: Connection[Any], changes: Mapping[str, Sequence[Parameters]]
+) -> None:
+    if changes := {sql: each for sql, each in changes.items() if each}:
+        whole = dialect.joined(tuple([await _over_arrays(connection, sql) for sql in changes]))
+        arrays = [array for each in changes.values() for array in zip(*each, strict=True)]
+        await connection.fetch(dialect.native(whole), *arrays)
+
+
+async def _over_arrays(connection: Connection[Any], sql: str) -> str:
+    if sql not in _TYPES:
+        prepared = await connection.prepare(dialect.native(sql))
+        _TYPES[sql] = tuple(each.name for each in prepared.get_parameters())
+    return dialect.over_arrays(sql, _TYPES[sql])

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from typing import TYPE_CHECKING, Any
 
 from pillion import postgres
 from pillion.errors import Failure, UsageError
-from pillion.hub.batches import Batches, Faults, Work
+from pillion.hub.batches import Batches, Faults
 from pillion.hub.postgres import channel
-from pillion.hub.postgres.lockstep import Run, rounds, together
+from pillion.hub.postgres.lockstep import Run, Work, rounds, together
 from pillion.hub.schema import migrate
-from pillion.hub.store import CHUNK, Chunk, Job, NeedsWrite, T, refuse_occupied
+from pillion.hub.store import CHUNK, Chunk, Job, NeedsWrite, Scope, T, refuse_occupied
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -55,13 +55,17 @@ class _Session:
     """A connection that is opened again when it has broken, and the queue for it."""
 
     def __init__(self, url: str, events: channel.Channel | None) -> None:
-        self.batches = Batches(self._run)
+        self._batches = Batches(self._run)
         self._url, self._channel, self._writes = url, events, events is not None
         self._connection: Connection[Any] | None = None
         self._faults = Faults()
 
+    def add(self, job: Job[T], scope: Scope) -> Awaitable[T]:
+        names = [scope] if isinstance(scope, str) else scope
+        return self._batches.add(Work(job, None if names is None else frozenset(names)))
+
     async def close(self) -> None:
-        await self.batches.finish()
+        await self._batches.finish()
         self._hang_up()
 
     def _hang_up(self) -> None:
@@ -75,13 +79,11 @@ class _Session:
                 self._url, ANSWER_SECONDS, search_path=SCHEMA, **_LIMITS, **_PLANS
             )
         except postgres.faults() as error:
-            self.batches.refuse_waiting(refusal := self._unavailable(error))
+            self._batches.refuse_waiting(refusal := self._unavailable(error))
             return [refusal] * len(batch)
         runs = [Run(work.job, writable=self._writes) for work in batch]
         try:
             await self._attempt(connection, batch, runs)
-            events = [event for run in runs for event in run.events]
-            publish = events and self._channel and await self._channel.notify(connection, events)
         except _SETBACKS as error:
             broken = connection.is_closed()
             divisible = isinstance(error, _Spoiled) or _is_one_jobs_fault(error)
@@ -99,15 +101,16 @@ class _Session:
             self._hang_up()
             raise
         try:
-            await connection.execute("COMMIT")
+            if self._channel and (events := [event for run in runs for event in run.events]):
+                await self._channel.commit(connection, events)
+            else:
+                await connection.execute("COMMIT")
         except postgres.faults() as error:
             self._hang_up()
             if self._writes:
                 # Even a refusal may have rested on another job's write.
                 message = f"The Hub cannot tell whether this was stored: {postgres.cause(error)}."
                 return [self._faults(message, outcome="unknown")] * len(batch)
-        if publish:
-            publish()
         return [run.outcome for run in runs]
 
     async def _attempt(
@@ -115,10 +118,11 @@ class _Session:
     ) -> None:
         await connection.execute(_locking(batch) if self._writes else _SNAPSHOT)
         if not self._writes:
-            await together(connection, runs)
+            await together(connection, [run.main() for run in runs])
             return
         for positions in rounds(batch):
-            await together(connection, these := [runs[position] for position in positions])
+            these = [runs[position] for position in positions]
+            await together(connection, [run.main() for run in these])
             if any(run.wrote and run.raised for run in these):
                 raise _Spoiled
 
@@ -129,13 +133,14 @@ class _Session:
 
 def _locking(batch: list[Work]) -> str:
     """Every node takes locks in the same order, so none can deadlock."""
-    scopes = [work.scope for work in batch if work.scope is not None]
-    if len(scopes) < len(batch):
+    if any(work.scope is None for work in batch):
         return _ALONE
-    keys = sorted({zlib.crc32(scope.encode(errors="replace")) >> 1 for scope in scopes})
+    names = {name for work in batch for name in work.scope or ()}
+    keys = sorted({zlib.crc32(name.encode(errors="replace")) >> 1 for name in names})
+    array = "{" + ",".join(map(str, keys)) + "}"
     return (
-        f"{_BEGIN}; SELECT pg_advisory_xact_lock_shared({STORE_LOCK}, 0); "
-        f"SELECT pg_advisory_xact_lock({SCOPE_LOCKS}, key) FROM unnest(ARRAY{keys}) AS key"
+        f"{_BEGIN}; SELECT pg_advisory_xact_lock({SCOPE_LOCKS}, unnest('{array}'::int[])) "
+        f"FROM pg_advisory_xact_lock_shared({STORE_LOCK}, 0)"
     )
 
 
@@ -159,14 +164,14 @@ class PostgresStore:
     def node(self) -> int | None:
         return self._channel.node
 
-    async def read(self, job: Job[T], scope: str | None = None) -> T:
+    async def read(self, job: Job[T], scope: Scope = None) -> T:
         try:
-            return await self._reader.batches.add(job)
+            return await self._reader.add(job, scope)
         except NeedsWrite:
             return await self.write(job, scope)
 
-    async def write(self, job: Job[T], scope: str | None = None, lane: object = None) -> T:
-        return await self._writer.batches.add(job, scope, lane)
+    async def write(self, job: Job[T], scope: Scope = None) -> T:
+        return await self._writer.add(job, scope)
 
     async def dump(self) -> AsyncIterator[Chunk]:
         async with (
@@ -202,9 +207,8 @@ async def open_store(url: str, *, create: bool = True) -> AsyncIterator[Postgres
             if not create:
                 raise UsageError("That PostgreSQL database holds no Hub. Check --db.")
             await connection.execute(f"CREATE SCHEMA {SCHEMA}")
-        await together(
-            connection, [run := Run(lambda tx: migrate(tx, "The database"), writable=True)]
-        )
+        run = Run(lambda tx: migrate(tx, "The database"), writable=True)
+        await together(connection, [run.main()])
         if run.raised:
             raise run.outcome
         await connection.execute("COMMIT")
