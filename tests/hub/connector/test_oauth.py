@@ -142,6 +142,19 @@ async def test_registration_is_limited_and_never_displaces_a_client_in_use(w, ap
 
 
 @sqlite
+async def test_metadata_and_requests_have_a_size_limit(w, app):
+    ada = await app(w, "ada")
+    frame = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}'
+    answers = [await ada.post(frame.ljust(256 * 1024 + more)) for more in (0, 1)]
+    assert [each.status for each in answers] == [200, 400]
+    await ada.register(redirect_uris=["https://a.example/"])
+    stored = "SELECT length(metadata) FROM oauth_clients WHERE id = ?1"
+    room = provider.METADATA_BYTES - (await w.hub.store.read(lambda tx: tx.one(stored, ada.id)))[0]
+    uris = ["https://a.example/" + "x" * (room + more) for more in (0, 1)]
+    assert [(await ada.register(redirect_uris=[uri])).status for uri in uris] == [201, 400]
+
+
+@sqlite
 async def test_a_hub_that_lacks_https_or_the_extra_says_so(site, monkeypatch):
     visitor = (await site(url="http://hub.example")).visitor()
     assert "PILLION_HUB_URL" in (await visitor.post("/mcp")).text

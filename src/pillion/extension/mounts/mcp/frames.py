@@ -64,7 +64,7 @@ class Splitter:
             self._add(end)
             line = Line(b"".join(self._parts), self.size > self._limit)
             self._parts, self.size = [], 0
-            if line.text and not line.text.isspace():
+            if line.too_long or (line.text and not line.text.isspace()):
                 yield line
         self._add(rest)
 
