@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeVar, dataclass_transform
 
@@ -48,9 +49,7 @@ def _camel(name: str) -> str:
     return head + "".join(word.title() for word in rest)
 
 
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Event]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Event]] = functools.cache(TypeAdapter)
 
 
 @dataclass_transform(field_specifiers=(field,))

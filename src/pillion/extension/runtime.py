@@ -11,7 +11,7 @@ from typing import Any
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.events import Block, Event, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
-from pillion.extension import faults, guards
+from pillion.extension import commands, faults, guards
 from pillion.extension.api import Extension
 from pillion.extension.context import Context
 from pillion.extension.handler import Handler
@@ -28,9 +28,6 @@ from pillion.presentation.redaction import redact, scrub, secrets_in
 
 Secrets = Collection[str] | Callable[[], Collection[str]]
 """The values, or a function that finds them once there is an error to report."""
-
-NOTICEABLE = 0.5
-"""Seconds that a command may wait for its turn before the person is told."""
 
 BUILT_IN_TOOLS = ("read", "write", "edit", "bash", "powershell", "grep", "find", "ls")
 """Pi's names, which a guard may use on any host."""
@@ -87,7 +84,7 @@ class Runtime:
                 handlers[handler.topic].append(handler)
         tools |= self.mounts.tools(extensions, tools)
         self.tools, self.handlers = tools, dict(handlers)
-        self.commands = _commands(self.handlers)
+        self.commands = commands.by_name(self.handlers)
 
     def _changed(self) -> None:
         self._index(self.extensions)
@@ -174,7 +171,7 @@ class Runtime:
         if name not in self.commands:
             raise UsageError(f"There is no command /{name}.{suggest(name, self.commands)}")
         with self.catching(f"/{name}", handler=self.commands[name]):
-            await self._for_person(f"/{name}", self.commands[name], args)
+            await commands.run(self.host, f"/{name}", self.commands[name], args)
 
     async def complete(self, name: str, prefix: str) -> list[str]:
         """What a command offers as arguments."""
@@ -188,26 +185,11 @@ class Runtime:
     async def shortcut(self, key: str) -> None:
         for handler in self.handlers.get(f"shortcut:{key}", ()):
             with self.catching(f"The shortcut {handler.callback}", handler=handler):
-                await self._for_person(key, handler)
+                await commands.run(self.host, key, handler)
 
     async def _run(self, handler: Handler, argument: Any, signal: Signal | None = None) -> Any:
         ctx = Context(self.host, handler.extension, signal)
         return await handler.callback(argument, ctx, lane=handler.extension.lane)
-
-    async def _for_person(self, typed: str, handler: Handler, *arguments: Any) -> None:
-        """A plain one waits for the extension's thread, since it may share a connection with the
-        tool that is there. The person is told why nothing happens."""
-        ctx, lane = Context(self.host, handler.extension), handler.extension.lane
-
-        def tell() -> None:
-            if ahead := lane.ahead_of(handler.callback.name):
-                ctx.ui.notify(f"{typed} is waiting for {ahead} to finish.")
-
-        timer = asyncio.get_running_loop().call_later(NOTICEABLE, tell)
-        try:
-            await handler.callback(*arguments, ctx, lane=lane, kind="command")
-        finally:
-            timer.cancel()
 
     # Tools
 
@@ -352,14 +334,3 @@ class Runtime:
     def record(self, message: str, error: BaseException, known: Collection[str] = ()) -> None:
         faults.log_traceback(message, error, known)
         self.host.report(message, error)
-
-
-def _commands(handlers: dict[str, list[Handler]]) -> dict[str, Handler]:
-    """Commands by the name that is typed. As in Pi, a clash becomes `name:1` and `name:2`."""
-    commands = {}
-    for topic, group in handlers.items():
-        kind, _, name = topic.partition(":")
-        if kind == "command":
-            for number, handler in enumerate(group, 1):
-                commands[name if len(group) == 1 else f"{name}:{number}"] = handler
-    return commands

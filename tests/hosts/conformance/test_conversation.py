@@ -14,6 +14,12 @@ def results_in(request):
     return [message["content"] for message in request["messages"] if message["role"] == "tool"]
 
 
+def test_with_no_tools_defined_the_model_is_told_of_four_in_few_words(run):
+    tools = run("").tools()
+    assert list(tools) == ["read", "bash", "edit", "write"]
+    assert len(repr(tools)) < 3500
+
+
 def test_stray_output_and_input_leave_the_protocol_alone(run):
     host = run("""
         import subprocess
