@@ -4,7 +4,7 @@
 # ///
 """Tools for reviewing a change, and gates that ask before work is destroyed.
 
-Run it with `pillion pi -e review_guard.py`, and keep git_risks.py and shell_commands.py beside it.
+Run it with `pillion pi -e review_guard.py`, and keep the three other modules beside it.
 """
 
 import asyncio
@@ -45,9 +45,9 @@ async def protect_history(call: ToolCall, ctx: Context) -> Block | None:
 @ext.guard
 async def approve_risky_tools(call: ToolCall, ctx: Context) -> Block | None:
     name = call.tool_name
-    tools = {tool.name: tool for tool in await ctx.get_all_tools()}
-    hints = tools[name].annotations if name in tools else {}
-    if name in PI_TOOLS and not hints:
+    tool = next((tool for tool in await ctx.get_all_tools() if tool.name == name), None)
+    hints = tool.annotations if tool else {}
+    if (name in PI_TOOLS and not hints) or (tool and tool.needs_approval):  # Pillion will ask
         return None
     # Where a hint is missing, assume the worst.
     may_harm = hints.get("destructiveHint", True) or hints.get("openWorldHint", True)

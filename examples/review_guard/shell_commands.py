@@ -14,6 +14,10 @@ from tree_sitter import Language, Node, Parser
 
 COMPUTED = "\ue000"
 """Stands for text that only the running shell knows: a variable, a substitution or a glob."""
+EXPANSION = re.compile(f"{COMPUTED}((?:[0-9a-f]{{2}})*)\ue001")
+"""The same mark with its source, in hex so that no later reading splits it."""
+UNKNOWN = f"{COMPUTED}\ue001"
+MAX_SOURCE = 200
 
 BASH = Language(tree_sitter_bash.language())
 COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignment"}
@@ -64,6 +68,8 @@ def commands(script: str) -> Iterator[Command]:
             continue
         if node.type in ("heredoc_body", "expansion", "word", "regex") and (rest := _missed(node)):
             yield from commands(rest)
+        if node.type == "for_statement":
+            yield from _loop_values(node)
         if node.type in COMMANDS or (redirects and node.type not in CHAINS):
             yield from _split([node, *redirects] if node.type in COMMANDS else redirects)
         children = node.named_children
@@ -73,6 +79,10 @@ def commands(script: str) -> Iterator[Command]:
             heir = children[0]
             redirects = [*(c for c in children if c.type.endswith("_redirect")), *redirects]
         stack += [(child, redirects if child == heir else []) for child in reversed(children)]
+
+
+def source_of(expansion: re.Match[str]) -> str:
+    return bytes.fromhex(expansion[1]).decode(errors="replace")
 
 
 def _missed(node: Node) -> str:
@@ -110,6 +120,13 @@ def _split(nodes: list[Node]) -> Iterator[Command]:
             command = Command([], command.stdin)
 
 
+def _loop_values(loop: Node) -> Iterator[Command]:
+    """`for x in a b` as the assignments that it makes."""
+    name = "".join(map(_text, loop.children_by_field_name("variable")))
+    for command in _split(loop.children_by_field_name("value")):
+        yield Command([f"{name}={word}" for word in command.words or [UNKNOWN]], [])
+
+
 def _unquote(token: re.Match[str]) -> str:
     kind = token.lastgroup or ""
     text = token[kind]
@@ -121,14 +138,15 @@ def _unquote(token: re.Match[str]) -> str:
         case "ansi" if re.fullmatch(r"(?:[^\\]|\\[nt'\"\\]|\\x[2-7][0-9a-fA-F])*", text):
             return codecs.decode(text.encode("ascii", "backslashreplace"), "unicode_escape")
         case "ansi":
-            return COMPUTED
+            return UNKNOWN
     return text
 
 
 def _masked(node: Node) -> str:
     """The node's source, with a mark in place of each expansion."""
     if node.type in EXPANSIONS or node.type == "subshell":
-        return COMPUTED
+        short = node.end_byte - node.start_byte <= MAX_SOURCE
+        return f"{COMPUTED}{_text(node).strip().encode().hex()}\ue001" if short else UNKNOWN
     if node.type == "heredoc_redirect":
         kept = [*node.children_by_field_name("argument"), *node.children_by_field_name("redirect")]
         return " ".join(map(_masked, kept))

@@ -165,6 +165,21 @@ def test_a_tool_that_may_do_harm_needs_approval(host, write_extension):
     assert [dialog.title for dialog in agent.dialogs] == ["Allow unlabelled?", "Allow lies?"]
 
 
+def test_a_tool_that_pillion_asks_about_is_asked_about_once(pillion_host, write_extension):
+    tools = write_extension("""
+        from pillion import Extension
+        ext = Extension("tools")
+        ext.tool(lambda: "ran", name="gated", effect="destructive")
+        ext.tool(lambda: "ran", name="ungated", effect="destructive", approval=False)
+    """)
+    agent = pillion_host(GUARD, tools)
+    assert agent.call("gated").is_error
+    assert agent.call("ungated").is_error
+    assert len(agent.dialogs) == 2
+    agent.answer("Allow once")
+    assert agent.call("gated").text == "ran"
+
+
 def test_the_command_asks_for_a_review(host):
     agent = host(GUARD)
     agent.command("/review main")
