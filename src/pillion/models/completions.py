@@ -12,6 +12,7 @@ from pillion.models.reply import Reply
 from pillion.operations.values import well_formed
 
 OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
+_MAX_NAME = 256
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Gateways pass on their upstream's own finish reasons.
 _CUT_OFF = {"length", "model_length", "max_tokens"}
@@ -219,7 +220,8 @@ class _Decoder:
             self._keys[call_id] = key
         elif name and isinstance(block := reply.block(key), ToolCallContent):
             reply.count(name)  # It comes late, in pieces, or again with each chunk.
-            block.name = well_formed(name if name.startswith(block.name) else block.name + name)
+            name = name if name.startswith(block.name) else block.name + name
+            block.name = well_formed(name[:_MAX_NAME])
         arguments = called.get("arguments")
         if arguments is not None:
             reply.append(

@@ -161,60 +161,77 @@ def images_of(results: Iterable[ToolResultMessage]) -> list[Content]:
     return content
 
 
+class _Encoded(NamedTuple):
+    results: Sequence[ToolResultMessage]
+    parts: list[Any]
+    """Each list and dict that the turn was made from."""
+    copies: list[Any]
+    """Shallow ones. An unchanged item is the same object, and compares at once however large."""
+    call_ids: list[str]
+    data: bytes
+    watcher: object
+
+
 class Encoder:
     """Encodes transcripts for one model. A turn is converted again only if it has changed."""
 
     def __init__(self, reader: Reader, convert: Callable[[Turn], list[Json]]) -> None:
         self._reader = reader
         self._convert = convert
-        self._known: dict[int, tuple[list[object], list[str], bytes, object]] = {}
+        self._known: dict[int, _Encoded] = {}
 
     def encode(self, groups: Iterable[Group]) -> list[bytes]:
         """Each turn's items as JSON, with commas between them and no brackets."""
         known = self._known
         used_ids: set[str] = set()
         encoded = []
-        for group in groups:
-            state = _state(*group)
-            entry = known.get(id(group[0]))
-            if entry and entry[0] == state and used_ids.isdisjoint(entry[1]):
-                used_ids.update(entry[1])
-                data = entry[2]
-            else:
-                data = self._learn(group, state, used_ids)
-            if data:
-                encoded.append(data)
-        return encoded
+        for message, results in groups:
+            if entry := known.get(id(message)):
+                answers, parts, copies, call_ids, data, _ = entry
+                if parts == copies and answers == results and used_ids.isdisjoint(call_ids):
+                    used_ids.update(call_ids)
+                    encoded.append(data)
+                    continue
+            encoded.append(self._learn(message, results, used_ids))
+        return list(filter(None, encoded))
 
-    def _learn(self, group: Group, state: list[object], used_ids: set[str]) -> bytes:
-        turn = clean(group, self._reader, used_ids)
+    def _learn(
+        self, message: Any, results: Sequence[ToolResultMessage], used_ids: set[str]
+    ) -> bytes:
+        turn = clean((message, results), self._reader, used_ids)
         data = encode(self._convert(turn))[1:-1] if turn else b""
         ids = [result.tool_call_id for result in turn.results] if isinstance(turn, Replied) else []
-        known, key = self._known, id(group[0])
-        known[key] = (state, ids, data, weakref.ref(group[0], lambda _: known.pop(key, None)))
+        known, key = self._known, id(message)
+        parts, copies = _parts([message, *results])
+        watcher = weakref.ref(message, lambda _: known.pop(key, None))
+        known[key] = _Encoded(results, parts, copies, ids, data, watcher)
         return data
 
 
-def _state(message: Any, results: Sequence[ToolResultMessage]) -> list[object]:
-    """All that `clean` reads, as immutable values, so that an edit in place shows.
+def _parts(messages: list[Any]) -> tuple[list[Any], list[Any]]:
+    """All that `clean` reads and that can be edited in place, and a copy of each."""
+    parts = [vars(message) for message in messages]
+    arguments = []
+    for content in (message.content for message in messages):
+        if not isinstance(content, str):
+            parts += [content, *map(vars, content)]
+            arguments += [block.arguments for block in content if block.type == "toolCall"]
+    copies = [part.copy() for part in parts]
+    for each in arguments:  # which grows as it is read
+        copies.append(copy := each.copy())
+        for key, item in each.items() if isinstance(each, dict) else enumerate(each):
+            if isinstance(item, (dict, list)):
+                arguments.append(item)
+            elif item in (0, 1):
+                copy[key] = _Exactly(item)
+    return parts + arguments, copies
 
-    An unchanged string is the same object, and compares at once however long it is.
-    """
-    fields = message.__dict__
-    content = fields["content"]
-    if isinstance(content, str):
-        return [content]
-    state: list[object] = [fields.get("api"), fields.get("provider"), fields.get("model")]
-    for block in content:
-        fields = block.__dict__
-        if "arguments" in fields:
-            arguments = encode(fields["arguments"])
-            state += (fields["id"], fields["name"], arguments, fields["thought_signature"])
-        else:
-            state += fields.values()
-    for result in results:
-        fields = result.__dict__
-        state += (fields["tool_call_id"], fields["is_error"])
-        for block in fields["content"]:
-            state += block.__dict__.values()
-    return state
+
+class _Exactly:
+    """Python takes True for 1, and JSON does not."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return other is self._value

@@ -21,6 +21,7 @@ _HARMLESS_TOKENS = {
     *("continuation", "continue", "resume", "resumption", "starting", "skip", "sync", "delta"),
     *("forward", "backward", "max", "per", "first", "stop", "bos", "eos", "pad", "unk"),
 }
+_NOT_LETTERS = re.compile(r"[^A-Za-z]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
@@ -55,11 +56,11 @@ def is_secret_variable(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _ending(name: str) -> str | None:
-    words = _words(name)
-    letters = "".join(words)
+    letters = _NOT_LETTERS.sub("", name).lower()
     if not letters.endswith(_SINGULARS):
         return "plural" if letters.endswith(_PLURALS) else None
     if letters.endswith("token"):
+        words = _words(name)
         before = words[-1].removesuffix("token") or "".join(words[-2:-1])
         if before in _HARMLESS_TOKENS:
             return None
