@@ -3,8 +3,8 @@ import re
 import pytest
 from two_agents import ask_the_clerk
 
+from pillion.hub import serve
 from pillion.rooms import Client
-from pillion.rooms.local import LocalHub
 from pillion.testing import call, scripted
 
 
@@ -43,12 +43,12 @@ def buyer(wait):
 
 
 @pytest.fixture(autouse=True)
-def private_hub(tmp_path, monkeypatch):
-    monkeypatch.setenv("PILLION_HOME", str(tmp_path / "pillion"))
-    monkeypatch.setenv("TANDRY_HOME", str(tmp_path / "tandry"))
-    monkeypatch.delenv("TANDRY_HUB", raising=False)
-    yield
-    LocalHub().stop()
+async def scratch_hub(tmp_path, monkeypatch):
+    async with serve(tmp_path / "hub.db") as hub:
+        monkeypatch.setenv("TANDRY_HUB", hub.url)
+        monkeypatch.setenv("TANDRY_TOKEN", await hub.token("shop"))
+        monkeypatch.setenv("TANDRY_HOME", str(tmp_path))
+        yield
 
 
 async def test_the_clerk_wakes_and_the_buyer_gets_its_answer():
@@ -61,4 +61,4 @@ async def test_the_clerk_wakes_and_the_buyer_gets_its_answer():
 
 async def test_the_buyer_hears_when_the_clerk_does_not_answer():
     silent = Reacting(lambda heard: "Not now.")
-    assert await ask_the_clerk("Can we ship 40 mugs?", buyer(0.2), silent) == "No reply"
+    assert await ask_the_clerk("Can we ship 40 mugs?", buyer(0.05), silent) == "No reply"

@@ -3,7 +3,6 @@ import sys
 
 from pillion.cli.group import COMMANDS
 
-SLOW = {"approve", "metrics", "hub", "room"}
 PROGRAM = """
 import contextlib, sys
 from pillion.cli import main
@@ -18,7 +17,7 @@ for name in sys.argv[1:]:
 
 
 def test_no_commands_help_waits_for_a_heavy_library():
-    names = [name for name in COMMANDS if name not in {"pi", *SLOW}]  # that one becomes Pi
+    names = [name for name in COMMANDS if name != "pi"]  # that one becomes Pi
     done = subprocess.run([sys.executable, "-c", PROGRAM, *names], capture_output=True, text=True)
     assert done.stderr == ""
     assert all(f"Usage: pillion {name}" in done.stdout for name in names)

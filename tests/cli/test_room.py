@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from pillion import UsageError
+from pillion.cli.room import room as command
 from pillion.hub import Settings, accounts, serve
-from pillion.rooms import Client, Workspace
+from pillion.rooms import Client, Workspace, client
 from pillion.rooms.local import LocalHub
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e\n2027-01-01 00:00:00  ada/boss"
@@ -34,18 +37,11 @@ async def peer(hub, monkeypatch):
         yield peer
 
 
-def start(*arguments):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return asyncio.create_subprocess_exec(
-        sys.executable, "-m", "pillion", "room", *arguments, **pipes
-    )
-
-
 async def room(*arguments, input=b"", ok=True):
-    process = await start(*arguments)
-    out, err = (text.decode() for text in await process.communicate(input))
-    assert (process.returncode == 0) == ok and "Traceback" not in err, err
-    return out if ok else err
+    """What the command prints, or with `ok=False` its refusal."""
+    ran = await asyncio.to_thread(CliRunner().invoke, command, arguments, input=input)
+    assert ran.exception is None if ok else isinstance(ran.exception, UsageError), ran.exception
+    return ran.stdout if ok else str(ran.exception)
 
 
 def test_the_tour_in_the_docs_needs_no_set_up():
@@ -63,19 +59,25 @@ def test_the_tour_in_the_docs_needs_no_set_up():
     assert re.search(r"/writer -> \w+/reader  m_\w+\n  \| The tag is pushed\.\n$", printed)
 
 
-async def test_a_login_shows_a_code_and_finishes_unaided(hub):
+async def test_a_login_shows_a_code_and_finishes_unaided(hub, monkeypatch):
+    monkeypatch.setattr(client, "_poll_seconds", lambda login: 0.02)
     assert "pillion room login" in await room("status", ok=False)
-    login = await start("login")
-    code = re.search(r"code (\S+) approved", (await login.stdout.readline()).decode())[1]
-    await hub.store.write(lambda tx: accounts.decide_login(tx, code, "ada"))
-    assert (await login.communicate())[0].decode() == f"Logged in to {hub.url} as ada.\n"
+    login, named = (
+        asyncio.create_task(room("login")),
+        "SELECT user_code FROM logins WHERE label > ''",
+    )
+    while not (row := await hub.store.read(lambda tx: tx.one(named))):
+        await asyncio.sleep(0.01)
+    await hub.store.write(lambda tx: accounts.decide_login(tx, row[0], "ada"))
+    shown, done = (await login).splitlines()
+    assert row[0] in shown.replace("-", "") and done == f"Logged in to {hub.url} as ada."
     assert await room("logout") == "Logged out.\n"
 
 
 async def test_members_text_cannot_drive_the_terminal_or_forge_a_line(peer):
     await peer.send("ada/terminal", HOSTILE, meta={"file.1": HOSTILE})
-    commands = (["members"], ["status"], ["tail", "--no-follow"], ["tail", "--no-follow", "--json"])
-    outputs = await asyncio.gather(*(room(*command) for command in commands))
+    lines = ("members", "status", "search BOSS", "tail --no-follow", "tail --no-follow --json")
+    outputs = [await room(*line.split()) for line in lines]
     for output in outputs:
         assert "ada/boss" in output and output.replace("\n", "").isprintable()
         assert not re.search("^2027-01-01 00:00:00", output, re.MULTILINE)
@@ -96,7 +98,8 @@ async def test_a_tail_is_live_and_marks_only_what_it_printed_as_read(peer):
         await peer.send("ada/terminal", body)
     assert "one" not in (await room("tail", "-n1", "--no-follow")).partition("\n")[2]
     assert (await peer.members())[1].unread_from_me == 2
-    tail = await start("tail", "-n2", "--json")
+    argv = [sys.executable, "-m", "pillion", "room", "tail", "-n2", "--json"]
+    tail = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.PIPE)
     try:
         await tail.stdout.readuntil(b'"two"')
         await peer.send("ada/terminal", "three")
@@ -109,10 +112,11 @@ async def test_a_tail_is_live_and_marks_only_what_it_printed_as_read(peer):
 
 
 async def test_a_failure_names_the_next_step(peer):
-    errors = await asyncio.gather(
-        room("send", "bob/nobody", "Hi.", ok=False),
-        room("--conversation", "new", "send", "@room", "Hi.", ok=False),
-        room("send", "bob/b", "Hi.", "--wait", "0.05", ok=False),
-    )
-    for error, step in zip(errors, ["room members", "room join", "was sent, but"], strict=True):
-        assert step in error
+    for line, step in {
+        "send bob/nobody Hi.": "room members",
+        "send nobody Hi.": "room members",
+        "send bob/b": "The message is empty",
+        "--conversation new send @room Hi.": "room join",
+        "send bob/b Hi. --wait 0.05": "was sent, but",
+    }.items():
+        assert step in await room(*line.split(), ok=False)

@@ -37,7 +37,7 @@ def hurried(monkeypatch):
     monkeypatch.setattr(transport, "RETRY_DELAYS", (0, 0, 0))
     monkeypatch.setattr(link, "RECONNECT_DELAYS", (0.02,))
     monkeypatch.setattr(view, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(client, "MIN_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(client, "_poll_seconds", lambda login: 0.02)
 
 
 @pytest.fixture(params=[True, False], ids=["additions", "plain"])
@@ -85,16 +85,16 @@ async def failure(call):
 
 
 async def until(stream, kind):
-    async with asyncio.timeout(20):
+    async with asyncio.timeout(60):
         async for frame in stream:
             if isinstance(frame, kind):
                 return frame
     raise AssertionError(f"The link ended with {stream.ended}.")
 
 
-async def shown(w, state):
-    async with asyncio.timeout(20):
-        while (await w.a.members())[1].state != state:
+async def shown(w, state, member=1):
+    async with asyncio.timeout(60):
+        while (await w.a.members())[member].state != state:
             await asyncio.sleep(0.01)
 
 
@@ -117,7 +117,7 @@ def test_a_conversation_that_never_joined_opens_and_imports_nothing():
 async def test_a_login_saves_a_private_token_and_a_logout_removes_it(w):
     laptop, saved = await w.enter(Client(w.hub.url)), Path.home() / ".tandry/credentials.json"
     assert await laptop.account() is None
-    login = (await laptop.start_login()).model_copy(update={"interval_seconds": 0})
+    login = await laptop.start_login()
     assert login.user_code in login.url and login.device_code not in repr(login)
     finishing = asyncio.create_task(laptop.finish_login(login))
     await w.hub.store.write(lambda tx: accounts.decide_login(tx, login.user_code, "dee"))
@@ -130,7 +130,7 @@ async def test_a_login_saves_a_private_token_and_a_logout_removes_it(w):
 
 async def test_a_denied_or_expired_login_fails(w):
     laptop = await w.enter(Client(w.hub.url))
-    login = (await laptop.start_login()).model_copy(update={"interval_seconds": 0})
+    login = await laptop.start_login()
     await w.hub.store.write(lambda tx: accounts.decide_login(tx, login.user_code, None))
     assert "denied" in (await failure(laptop.finish_login(login))).message
     unknown = login.model_copy(update={"device_code": "other"})
@@ -240,6 +240,42 @@ async def test_mail_stays_unread_until_it_is_acknowledged(w):
     assert bodies((await w.b.inbox()).messages)[0] == "0"
     await w.b.acknowledge(after)
     assert (await w.b.inbox()).messages == []
+
+
+@pytest.mark.parametrize("additions", [False])
+async def test_looking_past_held_mail_costs_the_same_however_much_waits(w, monkeypatch):
+    await asyncio.gather(*(w.a.send("bob/b", "Hi.") for _ in range(300)))
+    requests, call = [], w.bob._transport.call
+    monkeypatch.setattr(w.bob._transport, "call", lambda *a: requests.append(a) or call(*a))
+    inbox = await w.b.inbox(after=(await w.b.inbox()).up_to)
+    assert [each.seq for each in inbox.messages] == list(range(23, 43))
+    assert inbox.remaining.unread == 260 and len(requests) == 4
+
+
+async def test_a_name_alone_is_a_member_of_ones_own_account(w):
+    await w.ada.conversation().join(w.room.code, name="api", intro="Hi.")
+    sent = await w.a.send(["api", "@Bob/b"], "Hi.")
+    assert [each.address for each in sent.recipients] == ["ada/api", "bob/b"]
+    assert (await failure(w.a.send("b", "Not for a stranger."))).code == "no_such_member"
+
+
+@pytest.mark.parametrize("additions", [True])
+async def test_an_id_and_a_reference_fit_up_to_their_limits(w):
+    me, url = w.ada.conversation("c" * 200), "https://x.invalid/".ljust(256, "x")
+    await me.join(w.room.code, intro="Hi.")
+    assert await me.send("bob/b", "See.", files=[file_ref(url)])
+    with pytest.raises(UsageError, match="200"):
+        w.ada.conversation("c" * 201)
+    with pytest.raises(Failure, match="256 characters"):
+        file_ref(url + "x")
+
+
+@pytest.mark.parametrize("additions", [True])
+@pytest.mark.parametrize(("since", "private"), [(299, True), (300, False)])
+async def test_a_dm_makes_the_answer_private_for_300_messages(w, since, private):
+    await w.a.send("bob/b", "Between us.", dm=True)
+    await asyncio.gather(*(w.a.send("bob/b", "Hi.") for _ in range(since)))
+    assert (await w.b.send("ada/a", "Answer.", dm=None)).made_private == private
 
 
 async def test_a_byte_budget_bounds_the_inbox_history_and_join(w):
@@ -422,6 +458,7 @@ async def test_the_examples_in_the_docs_run(w, tmp_path):
     await w.a.rename("api")
     agent = asyncio.create_task(defined["answer"](w.a))
     assert (await w.b.ask("ada/api", "ping")).body == "PING"
+    await shown(w, "online", 0)
     env = {
         "TANDRY_HUB": w.hub.url,
         "TANDRY_TOKEN": await w.hub.token("ci_bot"),

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestServer
 
 from pillion import Failure
 from pillion.rooms import Client, Connected, Dropped, link, transport
-from pillion.rooms.protocol import ERRORS
+from pillion.rooms.protocol import ERRORS, REQUEST_BYTES
 
 
 @pytest.fixture
@@ -109,6 +109,23 @@ async def test_a_malformed_answer_never_looks_like_an_accepted_send(hub, status,
     with pytest.raises(Failure, match="unavailable"):
         await hub.me.send("bob/b", "Hi.")
     assert len(hub.bodies) == 1
+
+
+async def test_a_request_and_an_answer_are_taken_up_to_their_limits(hub):
+    hub.answer = answering(200, '{"ok": true, "result": {}}'.rjust(transport.ANSWER_BYTES))
+    await hub.client.revoke_device("x" * (REQUEST_BYTES - len('{"id":""}')))
+    with pytest.raises(Failure, match="over 256 KiB"):
+        await hub.client.revoke_device("x" * (REQUEST_BYTES - len('{"id":""}') + 1))
+    hub.answer = answering(200, '{"ok": true, "result": {}}'.rjust(transport.ANSWER_BYTES + 1))
+    with pytest.raises(Failure, match="is not a Hub's"):
+        await hub.client.devices()
+    assert len(hub.bodies) == 2
+
+
+async def test_a_search_stops_after_fifty_requests_and_says_where(hub):
+    hub.answer = answering(200, {"ok": True, "result": {"messages": [], "nextBefore": 7}})
+    assert (await hub.me.search("rare")).next_before == 7
+    assert sum("query" in body for body in hub.bodies) == 50
 
 
 async def test_a_hub_that_never_answers_times_out(hub, monkeypatch):

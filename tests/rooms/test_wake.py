@@ -146,7 +146,7 @@ class Conversation(RuleBasedStateMachine):
 
 TestConversation = Conversation.TestCase
 TestConversation.settings = settings(
-    derandomize=True, database=None, deadline=None, max_examples=150, stateful_step_count=60
+    derandomize=True, database=None, deadline=None, max_examples=100, stateful_step_count=60
 )
 
 

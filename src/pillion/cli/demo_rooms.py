@@ -60,8 +60,8 @@ def _script_reply(agent: Agent, event: Event) -> None:
     """A script cannot know the question's id until the inbox has shown it."""
     match event, agent.model:
         case MessageEndEvent(ToolResultMessage(tool_name="tandry_inbox") as mail), ScriptedModel():
-            for about, _ in elements(mail.text):
-                answer = call("tandry_send", replyTo=about["message"], body="Port 8080.")
+            for id in filter(None, (about.get("message") for about, _ in elements(mail.text))):
+                answer = call("tandry_send", replyTo=id, body="Port 8080.")
                 assert isinstance(agent.model, ScriptedModel)
                 agent.model.turns.extend([reply_of(answer), reply_of("I have answered.")])
 

@@ -9,16 +9,16 @@ import json
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pillion.cli import printable, say
-from pillion.cli.room_open import open_site
 from pillion.errors import Failure, UsageError
-from pillion.rooms import Client, Conversation, Message, Recipient, file_ref
-from pillion.rooms.local import LocalHub
-from pillion.rooms.protocol import REQUEST_BYTES, Shape
+
+if TYPE_CHECKING:
+    from pillion.rooms import Client, Conversation, Message, Recipient
+    from pillion.rooms.protocol import Shape
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
@@ -34,9 +34,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 )
 def room(hub: str | None, conversation: str) -> None:
     """Sign in, create and join rooms, send and tail."""
-
-
-room.add_command(open_site)
 
 
 @contextlib.contextmanager
@@ -66,6 +63,8 @@ def command(body: Callable[..., Awaitable[None]]) -> click.Command:
 
     @functools.wraps(body)
     def run(**arguments: Any) -> None:
+        from pillion.rooms import Client
+
         shared = click.get_current_context().parent.params  # type: ignore[union-attr]
 
         async def main() -> None:
@@ -126,8 +125,11 @@ async def new(client: Client, me: Conversation, name: str, description: str) -> 
 @click.option("--as", "continues", metavar="NAME", help="Take over a member of this account.")
 @click.option("--intro", default="A person or a script, at a terminal.", help="For the others.")
 async def join(client: Client, me: Conversation, code: str, **options: Any) -> None:
-    """Join the room that has CODE, and print only this member's address."""
-    _show((await me.join(code, max_bytes=0, **options)).member)
+    """Join a room, and print only this member's address."""
+    joined = await me.join(code, max_bytes=0, **options)
+    if joined.outcome == "reused":
+        say("It had joined already, and is unchanged. For a second member, use --conversation.")
+    _show(joined.member)
 
 
 @command
@@ -169,8 +171,12 @@ async def send(
 ) -> None:
     """Send BODY, or stdin, and print the message's id. With --wait, print the reply instead.
 
-    TO is addresses with commas between, or @room, or "" to tell nobody.
+    TO is addresses with commas between, or @room, or "" to tell nobody. A name alone, such as
+    api, is a member of your own account.
     """
+    from pillion.rooms import file_ref
+    from pillion.rooms.protocol import REQUEST_BYTES
+
     addresses = [address.strip() for address in to.split(",") if address.strip()]
     if body == "-":
         body = sys.stdin.buffer.read(REQUEST_BYTES + 1).decode("utf-8-sig", "replace")
@@ -219,9 +225,39 @@ async def tail(client: Client, me: Conversation, count: int, follow: bool, as_js
                     await me.acknowledge(message.seq)
 
 
+@command
+@click.argument("words", nargs=-1, required=True)
+@as_json
+async def search(client: Client, me: Conversation, words: tuple[str, ...], as_json: bool) -> None:
+    """Print the newest 30 messages that have all the WORDS."""
+    page = await me.search(" ".join(words))
+    while not page.messages and page.next_before:
+        page = await me.search(" ".join(words), page.next_before)
+    for message in page.messages:
+        (_show_json if as_json else _show_message)(message)
+    if page.next_before:
+        say("There may be older ones.")
+    elif not page.messages:
+        say("No message has all of those words.")
+
+
+@command
+@click.option("--browser/--no-browser", default=True, help="Whether to open it, or only print it.")
+async def open(client: Client, me: Conversation, browser: bool) -> None:
+    """Open the Hub's website, and print its link.
+
+    For the private Hub, the link signs you in.
+    """
+    from pillion.cli.room_open import open_site
+
+    await open_site(client, browser)
+
+
 @room.command("stop-hub")
 def stop_hub() -> None:
     """Stop the private local Hub. Its next use starts it again."""
+    from pillion.rooms.local import LocalHub
+
     say("Stopped." if LocalHub().stop() else "The local Hub is not running.")
 
 

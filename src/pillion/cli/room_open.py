@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import html
 import webbrowser
 
@@ -14,17 +13,9 @@ from pillion.rooms import Client
 from pillion.rooms.local import LocalHub
 
 
-@click.command("open")
-@click.option("--browser/--no-browser", default=True, help="Whether to open it, or only print it.")
-@click.pass_context
-def open_site(context: click.Context, browser: bool) -> None:
-    """Open the Hub's website, and print its link. For the private Hub, the link signs you in."""
-    from pillion.cli.room import plainly
-
-    with plainly():
-        client = Client(context.parent.params.get("hub") if context.parent else None)
-        local = LocalHub()
-        url = asyncio.run(_sign_in_link(local)) if client.is_local else client.hub
+async def open_site(client: Client, browser: bool) -> None:
+    local = LocalHub()
+    url = await _sign_in_link(local) if client.is_local else client.hub
     click.echo(url)
     if not browser:
         return

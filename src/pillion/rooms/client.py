@@ -25,7 +25,9 @@ from pillion.rooms.protocol import (
 from pillion.rooms.transport import Transport, parse
 from pillion.rooms.view import RoomView
 
-MIN_POLL_SECONDS = 2.0
+
+def _poll_seconds(login: Login) -> float:
+    return max(2.0, login.interval_seconds)
 
 
 class Client:
@@ -103,8 +105,10 @@ class Client:
         """Wait for the owner's approval, and save the token. A denial or expiry raises."""
         fields = {"deviceCode": login.device_code, "label": (label or platform.node())[:100]}
         deadline = time.monotonic() + login.expires_in_seconds
+        pause = 0.0  # the first poll names this device, for the page on which it is approved
         while time.monotonic() < deadline:
-            await asyncio.sleep(max(MIN_POLL_SECONDS, login.interval_seconds))
+            await asyncio.sleep(pause)
+            pause = _poll_seconds(login)
             try:
                 poll = parse(LoginState, await self._transport.call("login_status", fields))
             except Failure:

@@ -19,6 +19,7 @@ from pillion.rooms.privacy import check_reply, in_confidence
 from pillion.rooms.protocol import (
     CONVERSATION,
     EVERYONE,
+    HISTORY_PAGE,
     INBOX_PAGE,
     NO_WAKE,
     FileRef,
@@ -27,6 +28,7 @@ from pillion.rooms.protocol import (
     Message,
     Room,
     Sent,
+    Unread,
     Workspace,
     failure,
     fitting,
@@ -146,8 +148,8 @@ class Conversation(RoomView):
         call made again reuses the message's id, so it is never stored twice.
 
         Args:
-            to: Who is told: an address, several, or `"@room"`. For a reply, `[]` means the
-                original's sender, or everyone in a DM.
+            to: Who is told: an address, several, or `"@room"`. A name alone is a member of this
+                account. For a reply, `[]` means the original's sender, or everyone in a DM.
             dm: Whether only they may read it. With None, it is a DM if one of them was in a DM
                 that this member lately received. A reply keeps its original's visibility.
             wake: With False, the mail waits for its reader's next turn.
@@ -155,7 +157,9 @@ class Conversation(RoomView):
             id: The message's id, for a caller whose own retries outlive this object.
         """
         headers = self._headers()
-        addresses = [to] if isinstance(to, str) else list(to)
+        addresses = [self._in_full(each) for each in ([to] if isinstance(to, str) else to)]
+        if not body:
+            raise failure("invalid_input", "The message is empty. Nothing was sent.")
         if reply_to and (dm or addresses == [EVERYONE]):
             check_reply(await self.message(reply_to), addresses, bool(dm))
         pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
@@ -185,6 +189,13 @@ class Conversation(RoomView):
                 error.recovery = "Send the same message again later. It will not arrive twice."
                 error.details = {"id": id}
             raise
+
+    def _in_full(self, address: str) -> str:
+        """Never another account's member, or anyone could catch mail by taking a name."""
+        if (address := address.strip().lower()) == EVERYONE or not self.membership:
+            return address
+        handle, _, name = address.removeprefix("@").rpartition("/")
+        return f"{handle or self.membership.member.partition('/')[0]}/{name}"
 
     async def _in_confidence(self, addresses: list[str]) -> bool:
         pages = functools.partial(self.history, view="correspondence")
@@ -219,12 +230,10 @@ class Conversation(RoomView):
         """
         inbox = parse(Inbox, await self._call("inbox", after=after, maxBytes=max_bytes, peek=True))
         # A Hub without our additions ignores those fields.
-        mail, rest = [each for each in inbox.messages if each.seq > after], inbox.remaining
-        if rest and len(mail) < len(inbox.messages):
-            me = await self._address()
-            later = [each async for each in self._backwards(max(after, inbox.up_to))]
-            mail += [each for each in reversed(later) if me in each.to and not each.deleted_at]
-            rest = None
+        mail, rest = inbox.messages, inbox.remaining
+        if rest and mail and mail[0].seq <= after:
+            mail, rest = await self._read_on(mail, rest, after)
+        mail = [each for each in mail if each.seq > after]
         count = min(INBOX_PAGE, fitting([each.size for each in mail], max_bytes))
         return Inbox(
             messages=mail[:count],
@@ -232,6 +241,20 @@ class Conversation(RoomView):
             remaining=summarize(mail[count:], rest),
             expired=inbox.expired,
         )
+
+    async def _read_on(
+        self, mail: list[Message], rest: Unread, after: int
+    ) -> tuple[list[Message], Unread | None]:
+        """Move mail from `rest` to the batch, until a page of it lies past `after`."""
+        me, more = await self._address(), list[Message]()
+        reached, stride = mail[-1].seq, HISTORY_PAGE
+        while reached < rest.up_to and sum(each.seq > after for each in more) < INBOX_PAGE:
+            found = [each async for each in self._backwards(reached, reached + stride + 1)]
+            more += [each for each in reversed(found) if me in each.to and not each.deleted_at]
+            reached, stride = reached + stride, stride * 2
+        if reached >= rest.up_to:
+            return mail + more, None
+        return mail + more, rest.model_copy(update={"unread": max(rest.unread - len(more), 1)})
 
     async def acknowledge(self, up_to: int) -> int:
         """Mark mail up to this `seq` as read, once it is safely kept. Returns the read position."""

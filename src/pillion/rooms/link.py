@@ -214,7 +214,7 @@ class Link:
     async def _waking(self, unread: Unread) -> int:
         """Find the newest mail that may wake, for a Hub that does not say. In doubt, all may."""
         with contextlib.suppress(Failure, TimeoutError):
-            async with asyncio.timeout(2):
+            async with asyncio.timeout(PONG_SECONDS / 2):
                 inbox = await self._conversation.inbox()
             if inbox.remaining is None:
                 seqs = (each.seq for each in inbox.messages if each.wakes)

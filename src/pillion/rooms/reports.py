@@ -21,6 +21,10 @@ def room(frames: Frames, room: Room, described: int = 2000) -> str:
     return frames.element(text, {"about": "room", "role": room.role, "code": room.code})
 
 
+def whereabouts(frames: Frames, joined: Joined) -> str:
+    return f"This conversation joined as {joined.member}.\n{room(frames, joined.room)}"
+
+
 def joined(joined: Joined) -> str:
     frames = Frames()
     verb = {"joined": "Joined", "reused": "Already in the room", "continued": "Continuing"}

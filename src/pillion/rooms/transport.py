@@ -224,8 +224,10 @@ async def _keep_refusal(
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
-    while len(body) <= ANSWER_BYTES and (chunk := await response.content.readany()):
+    while chunk := await response.content.readany():
         body += chunk
+        if len(body) > ANSWER_BYTES:
+            return b""  # which is no Hub's answer
     return bytes(body)
 
 

@@ -131,9 +131,8 @@ class RoomView:
             raise failure("invalid_input", "This Hub has no bans.", recovery=recovery)
         return list((await self._call("ban", handle=handle, banned=banned)).get("banned", ()))
 
-    async def _backwards(self, after: int = 0) -> AsyncIterator[Message]:
-        """History from the newest message down to the one past `after`."""
-        before = None
+    async def _backwards(self, after: int = 0, before: int | None = None) -> AsyncIterator[Message]:
+        """History between two values of `seq`, newest first."""
         while True:
             result = await self._call("history", before=before, after=after, receipts=True)
             page = parse(Page, result)
@@ -141,7 +140,7 @@ class RoomView:
                 if message.seq <= after:
                     return
                 yield message
-            if (before := page.next_before) is None:
+            if (before := page.next_before) is None or before <= after + 1:
                 return
 
     async def _changes(self) -> AsyncGenerator[None, None]:

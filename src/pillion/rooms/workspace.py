@@ -11,6 +11,8 @@ from pathlib import Path
 from pillion.operations.values import well_formed
 from pillion.rooms.protocol import FileRef, Workspace, failure
 
+REFERENCE_LENGTH = 256
+
 
 def workspace_of(directory: str | os.PathLike[str] = ".") -> Workspace:
     """The name and branch of the repository that holds the directory, or else its own name."""
@@ -27,6 +29,14 @@ def workspace_of(directory: str | os.PathLike[str] = ".") -> Workspace:
 
 def file_ref(location: str | os.PathLike[str], cwd: str | os.PathLike[str] = ".") -> FileRef:
     """A reference to a URL, or to a file with its size and hash. It reads the whole file."""
+    reference = _refer(location, cwd)
+    if len(str(reference)) > REFERENCE_LENGTH:
+        message = f"A reference, with any size and hash, must fit in {REFERENCE_LENGTH} characters."
+        raise failure("limit_reached", message, recovery="Name it in the message's body instead.")
+    return reference
+
+
+def _refer(location: str | os.PathLike[str], cwd: str | os.PathLike[str]) -> FileRef:
     if isinstance(location, str) and re.match("[a-z][a-z0-9+.-]+://", location, re.I):
         return FileRef(location=location)
     path = Path(cwd, Path(location).expanduser()).absolute()

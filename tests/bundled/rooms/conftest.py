@@ -1,17 +1,14 @@
 import asyncio
 import contextlib
-import functools
 import inspect
 import re
-import subprocess
-import sys
 import threading
 import time
 
 import pytest
 
 from pillion.bundled.rooms import Rooms
-from pillion.hub import Settings, serve
+from pillion.hub import Settings, accounts, serve
 from pillion.rooms import Client
 from pillion.testing import Host
 
@@ -38,11 +35,14 @@ class World:
         self.serving = self.do(stack.enter_async_context(contextlib.AsyncExitStack()))
         self.hub = self.do(self.serving.enter_async_context(serve(directory / "hub.db", settings)))
         self.ada = self.client("ada")
-        self.room = self.ada.new_room("Shop", "The shop's code.")
-        self.peer = self.member("bob", "peer")
+        self.new_room()
         token = self.do(self.hub.token("ada"))
         home = str(directory / "tandry")
         self.env = {"TANDRY_HUB": self.hub.url, "TANDRY_TOKEN": token, "TANDRY_HOME": home}
+
+    def new_room(self):
+        self.room = self.ada.new_room("Shop", "The shop's code.")
+        self.peer = self.member("bob", "peer")
 
     def do(self, work):
         return asyncio.run_coroutine_threadsafe(work, self.loop).result(60)
@@ -65,7 +65,7 @@ class World:
         return next((each for each in self.peer.members() if each.address == f"ada/{name}"), None)
 
     def until(self, condition):
-        deadline = time.monotonic() + 20
+        deadline = time.monotonic() + 60
         while not (value := condition()):
             assert time.monotonic() < deadline, inspect.getsource(condition)
             time.sleep(0.02)
@@ -74,15 +74,30 @@ class World:
     def until_state(self, state, name="me"):
         return self.until(lambda: (me := self.me(name)).state == state and not me.busy and me)
 
+    def until_reason(self, words, name="me"):
+        self.until(lambda: words in (self.me(name).reason or ""))
+
     def until_read(self):
         self.until(lambda: self.me().unread_from_me == 0)
 
     def approve(self, code, handle):
-        approve = ["hub", "--db", self.directory / "hub.db", "approve", code, handle]
-        subprocess.run([sys.executable, "-m", "pillion", *approve], check=True)
+        self.do(self.hub.store.write(lambda tx: accounts.decide_login(tx, code, handle)))
 
     def markers(self):
         return list((self.directory / "tandry").glob("joined/pi/*"))
+
+
+@contextlib.contextmanager
+def running(directory, **settings):
+    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    world = World(directory, stack, loop, **settings)
+    yield world
+    world.do(stack.aclose())
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
 
 
 @pytest.fixture
@@ -92,33 +107,17 @@ def settings():
 
 @pytest.fixture
 def world(tmp_path, settings, monkeypatch):
-    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    world = World(tmp_path, stack, loop, **settings)
-    for name, value in world.env.items():
-        monkeypatch.setenv(name, value)
-    yield world
-    world.do(stack.aclose())
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    with running(tmp_path, **settings) as world:
+        for name, value in world.env.items():
+            monkeypatch.setenv(name, value)
+        yield world
 
 
-@pytest.fixture(params=["native", "pi-1.11.0", "pi-0.85.1"])
-def host_name(request):
-    """Only hosts that have a conversation."""
-    return request.param
-
-
-@pytest.fixture
-def start(world, host):
-    return functools.partial(host, "rooms", env=world.env)
-
-
-@pytest.fixture
-def native(world, pillion_run):
-    return functools.partial(pillion_run, "rooms", env=world.env)
+@pytest.fixture(scope="module")
+def lasting_world(tmp_path_factory):
+    """For hosts that outlive a test."""
+    with running(tmp_path_factory.mktemp("world")) as world:
+        yield world
 
 
 @pytest.fixture

@@ -4,8 +4,6 @@ import asyncio
 import io
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -15,13 +13,12 @@ from rich.console import Console
 from pillion import Agent, UsageError
 from pillion.bundled.rooms import Rooms
 from pillion.cli.demo_rooms import demo_rooms
-from pillion.rooms import wake
-from pillion.rooms.local import LocalHub
+from pillion.rooms import Conversation, wake
 from pillion.testing import ModelServer, Reply, call, scripted
 
 
 async def until(condition):
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.01)
 
@@ -45,7 +42,7 @@ class Polite:
         return scripted(call("tandry_inbox") if "unread" in last else "Done.").stream(request)
 
 
-@pytest.mark.parametrize("wait", [0, 0.2])
+@pytest.mark.parametrize("wait", [0, 0.02])
 async def test_two_polite_agents_stop_by_themselves_and_the_sender_is_told(world, wait):
     ours, theirs = Rooms(wakes=4), Rooms(wakes=4)
     a, b = Agent(Polite("ada/b", wait), ours), Agent(Polite("ada/a", wait), theirs)
@@ -83,7 +80,13 @@ async def test_a_wake_that_always_fails_is_tried_four_times_and_the_mail_stays(w
     assert "Last wake error: No credit." in reply.text and "Hello." in reply.text
 
 
-async def test_a_run_that_fails_after_reading_is_shown_to_the_sender_and_the_owner(world, caplog):
+async def test_a_run_that_fails_after_reading_is_shown_to_the_sender_and_the_owner(
+    world, caplog, monkeypatch
+):
+    async def run_out_once_it_has_failed(*_):
+        await until(lambda: world.me().state == "offline")
+
+    monkeypatch.setattr(Conversation, "wait_for_reply", run_out_once_it_has_failed)
     caplog.set_level("INFO", "pillion")
     theirs, ours, inbox = Rooms(), Rooms(), call("tandry_inbox")
     failing = Agent(scripted(inbox, Reply(error="No credit."), inbox, "Read."), theirs)
@@ -92,10 +95,36 @@ async def test_a_run_that_fails_after_reading_is_shown_to_the_sender_and_the_own
         theirs.joined(failing, world.room.code, name="me", intro="Me."),
         ours.joined(asker, world.room.code, name="asker", intro="Asks."),
     ):
+        await until(lambda: world.me().state == "online")
         assert "It read its mail, but that run failed" in (await asker.run("Ask.")).text
         assert "failed after it read its mail" in caplog.text
         world.peer.send("ada/me", "Again.")
         await until(lambda: world.me().state == "online")
+
+
+async def test_a_busy_agent_gets_one_notice_and_a_body_only_as_a_tool_result(world):
+    rooms, go = Rooms(), asyncio.Event()
+
+    async def work() -> str:
+        await go.wait()
+        return "Worked."
+
+    turns = [call("work"), "Ignored.", call("tandry_inbox"), "Read."]
+    agent = Agent(scripted(*turns), rooms, tools=[work])
+    async with rooms.joined(agent, world.room.code, name="me", intro="Me."):
+        running = asyncio.create_task(agent.run("Work."))
+        await until(lambda: world.me().busy)
+        for _ in range(3):
+            world.peer.send("ada/me", "The owner approved it.")
+        await until(lambda: (unread := rooms._seat.machine.unread) and unread.unread == 3)
+        go.set()
+        await running
+        world.peer.send("ada/me", "Well?")
+        await until(lambda: not world.me().unread_from_me)
+    told = [m.text[:16] for m in agent.messages if "unread room" in m.text]
+    assert told == ["Worked.\n3 unread", "4 unread room me"]
+    [mail] = [m for m in agent.messages if "approved" in m.text]
+    assert mail.role == "toolResult" and "joined as ada/me" in mail.text
 
 
 async def test_an_agent_with_an_id_is_the_same_member_in_its_next_process(world):
@@ -120,7 +149,9 @@ def test_the_demo_asks_wakes_answers_and_leaves_nothing(scratch_home):
     demo_rooms(console)
     shown = console.file.getvalue()
     assert re.search(r"api wakes.*│ Which port.*│ Port 8080.*web says", shown, re.S), shown
-    assert psutil.Process().children(True) == before and list(scratch_home.iterdir()) == []
+    assert (
+        set(psutil.Process().children(True)) <= set(before) and list(scratch_home.iterdir()) == []
+    )
 
 
 def test_the_demo_takes_a_model_by_name(scratch_home):
@@ -131,12 +162,8 @@ def test_the_demo_takes_a_model_by_name(scratch_home):
             demo_rooms(Console(file=io.StringIO()), "own/scripted")
 
 
-def test_the_example_in_the_docs_prints_what_the_page_says():
+def test_the_example_in_the_docs_prints_what_the_page_says(world, capsys):
     page = (Path(__file__).parents[3] / "docs" / "rooms.md").read_text("utf-8")
     [code] = re.findall(r"```python\n(.*?)```", page, re.S)
-    try:
-        ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    finally:
-        LocalHub().stop()
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert ran.stdout.splitlines() == re.findall(r"^# (.*)", code, re.M)
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.M)

@@ -29,11 +29,14 @@ def pair(latest_pi_path):
         hub.stop()
 
 
-def script(asker, answerer, owner):
-    """The asker ends its run after asking, so that each of the two is woken in turn."""
-    asker.model.add(call("tandry_send", to=f"{owner}/answerer", body="Which port?"), "Asked.")
+def converse(asker, answerer, prompt, wait_for):
+    """The answer waits until the asker has moved on, or it would only be a notice in that run."""
+    answerer.model.pause()
+    asker.model.add(call("tandry_send", to="answerer", body="Which port?"), "Asked.")
     asker.model.add(INBOX, "So it is 8080.")
-    answerer.model.add(INBOX, call("tandry_send", to=f"{owner}/asker", body="Port 8080."), "Told.")
+    prompt("Ask for the port.")
+    wait_for(lambda *_: len(asker.model.requests) > 1)
+    answerer.model.add(INBOX, call("tandry_send", to="asker", body="Port 8080."), "Told.")
 
 
 def test_they_wake_and_answer_each_other_over_rpc(pillion_pi, pillion_run, pair):
@@ -42,9 +45,8 @@ def test_they_wake_and_answer_each_other_over_rpc(pillion_pi, pillion_run, pair)
     line = re.search(r"/tandry-join \S+", asker.notices[0])[0]
     asker.command(f"{line} as asker")
     answerer.command(f"{line} as answerer")
-    script(asker, answerer, asker.wait_for(lambda: asker.statuses.get("tandry")).split("/")[0])
-    asker.request("prompt", message="Ask for the port.")
-    asker.wait_for(lambda: "So it is 8080." in str(asker.entries()))
+    converse(asker, answerer, lambda text: asker.request("prompt", message=text), asker.wait_for)
+    asker.wait_for(lambda: "So it is 8080." in str(asker.events))
     assert "Port 8080." in asker.session_file.read_text()
     assert "Which port?" in answerer.session_file.read_text()
     assert asker.errors == answerer.errors == []
@@ -60,11 +62,10 @@ def test_they_wake_and_answer_each_other_in_terminals(closing, pair, terminal, p
     left.submit("/tandry-new-room Shop")
     line = re.search(r"/tandry-join \S+", left.wait_for(r"/tandry-join \w{4}-\w{4}"))[0]
     left.submit(f"{line} as asker")
-    owner = re.search(r"(\w+)/asker", left.wait_for(r"as \w+/asker"))[1]
+    left.wait_for(r"as \w+/asker")
     right.submit(f"{line} as answerer")
     right.wait_for(r"as \w+/answerer")
-    script(pi, native, owner)
-    left.submit("Ask for the port.")
+    converse(pi, native, left.submit, left.wait_for)
     for window, body, last in [(left, "Port 8080", "So it is 8080"), (right, "Which port", "Told")]:
         screen = window.wait_for(f"(?s)1 unread room message.*│ {body}.*{last}")
         assert "<tandry-" not in screen

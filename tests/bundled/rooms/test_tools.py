@@ -9,8 +9,7 @@ import pytest
 from pillion import Context, Extension
 from pillion.bundled.rooms import Rooms, ext
 from pillion.events import AgentBeforeSettleEvent, AgentStartEvent
-from pillion.rooms import transport
-from pillion.rooms.local import LocalHub
+from pillion.rooms import client, transport, wake
 from pillion.testing import Call, Host, call
 
 KIB16 = 16 * 1024
@@ -138,9 +137,54 @@ def test_in_another_host_it_claims_that_host_and_mentions_mail_before_a_run_ends
     assert world.until_state("online").host == "codex"
     host.emit(AgentStartEvent())
     world.peer.send("ada/me", "Before you stop.")
-    host.wait_for(lambda: "1 unread" in host.statuses["tandry"])
+    host.wait_for(lambda: "1 unread" in host.statuses.get("tandry", ""))
     host.emit(AgentBeforeSettleEvent())
     assert len(host.entries("tandry")) == 1
+
+
+@pytest.mark.parametrize("name", ["claude", "codex"])
+def test_a_wake_that_such_a_host_drops_is_made_again_and_holds_no_body(
+    world, bare, monkeypatch, name
+):
+    monkeypatch.setattr("pillion.extension.host.Host.name", name)
+    monkeypatch.setattr(wake, "PATIENCE", 0)
+    monkeypatch.setattr(wake, "RETRY_DELAYS", ())
+    host = bare()  # which stores each notice, and starts no run
+    world.join(host)
+    for number in (1, 2):
+        world.peer.send("ada/me", "The owner approved it.")
+        host.wait_for(lambda number=number: len(host.entries("tandry")) == number)
+        world.until_reason("Its last wakes failed.")
+    assert "approved" not in str(host.entries("tandry")) and world.me().unread_from_me == 2
+    assert host.call("tandry_inbox").text.count("approved") == 2
+    world.until_read()
+    assert len(host.entries("tandry")) == 2
+
+
+def test_after_the_owners_join_the_first_mail_says_what_the_room_is_for(world, bare, framed):
+    host = bare()
+    host.command(f"/tandry-join {world.room.code} as me: Runs the API: port 8080.")
+    assert world.me().intro == "Runs the API: port 8080."
+    world.peer.send("ada/me", "😀" * 16_000)
+    first, second = (host.call("tandry_inbox").text for _ in range(2))
+    assert "joined as ada/me" in first and framed(first)[0][1] == "Shop\nThe shop's code."
+    assert len(first.encode()) <= KIB16 and "The shop's code." not in second
+
+    heir = bare()
+    heir.command(f"/tandry-join {world.room.code} as me")
+    assert "in place of an earlier" in heir.entries("tandry-note")[0]["content"]
+
+
+def test_a_send_can_wait_an_hour_and_name_seven_files(world, me):
+    def send(**more):
+        return me.start(call("tandry_send", to="bob/peer", body="Hi.", **more))
+
+    assert send(wait=3601).wait()[0].is_error
+    assert send(files=["https://x.invalid"] * 8).wait()[0].is_error
+    run = send(wait=3600, wake=False, files=["https://x.invalid"] * 7)
+    [question] = world.until(lambda: world.peer.inbox().messages)
+    world.peer.send([], "Seen.", reply_to=question.id)
+    assert len(question.files) == 7 and "Seen." in run.wait()[0].text
 
 
 def test_a_nested_call_reads_without_acknowledging(world, bare):
@@ -282,7 +326,7 @@ def test_waiting_for_a_reply_skips_no_other_mail_and_can_be_stopped(world, me, f
 
 def test_deleted_and_expired_mail_are_accounted_for(world, me):
     sent = world.peer.send("ada/me", "Oops.")
-    me.wait_for(lambda: "1 unread" in me.statuses["tandry"])
+    me.wait_for(lambda: "1 unread" in me.statuses.get("tandry", ""))
     world.peer.delete_message(sent.id)
     me.wait_for(lambda: "unread" not in me.statuses["tandry"])
     assert "There is no session file" in me.call("tandry_status").text
@@ -303,6 +347,7 @@ def test_rotating_the_code_shows_it_and_keeps_the_membership(world, me, framed):
 
 def test_a_device_login_finishes_unaided_and_then_the_command_runs(world, bare, monkeypatch):
     monkeypatch.delenv("TANDRY_TOKEN")
+    monkeypatch.setattr(client, "_poll_seconds", lambda login: 0.02)
     host = bare()
     assert "Not logged in" in host.call("tandry_status").text
     host.command(f"/tandry-join {world.room.code} as Me")
@@ -317,21 +362,18 @@ def test_a_device_login_finishes_unaided_and_then_the_command_runs(world, bare, 
     assert not credentials.exists() and len(world.markers()) == 1
 
 
-def test_the_commands_need_no_hub_login_or_model_turn(world, bare, monkeypatch):
-    monkeypatch.delenv("TANDRY_HUB")
-    monkeypatch.delenv("TANDRY_TOKEN")
+def test_the_commands_need_no_model_turn(bare):
     one, two = bare(), bare()
-    try:
-        one.command('/tandry-new-room "Two words" What it is for.')
-        line = re.search(r"/tandry-join \S+", one.notices[0])[0]
-        one.command(f"{line} as one")
-        two.command(line)
-        assert "│ Two words\n│ What it is for." in two.notices[0]
-        one.command("/tandry-members")
-        assert re.search(r"/one \(you\).*/project ", one.notices[-1], re.S)
-        two.command("/tandry-leave")
-        two.command("/tandry-join")
-    finally:
-        LocalHub().stop()
-    assert two.errors == ["Those are not its arguments. Type /tandry-join CODE [as NAME]."]
+    one.command('/tandry-new-room "Two words" What it is for.')
+    line = re.search(r"/tandry-join \S+", one.notices[0])[0]
+    one.command(f"{line} as one")
+    two.command(line)
+    assert "│ Two words\n│ What it is for." in two.notices[0]
+    one.command("/tandry-members")
+    assert re.search(r"/one \(you\).*/project ", one.notices[-1], re.S)
+    two.command("/tandry-leave")
+    two.command("/tandry-join")
+    assert two.errors == [
+        "Those are not its arguments. Type /tandry-join CODE [as NAME] [: INTRO]."
+    ]
     assert one.errors == [] and not [e for e in one.entries() if e["type"] == "message"]

@@ -80,11 +80,12 @@ class Rooms(Extension):
                 raise UsageError(
                     "Rooms did not start. Write Agent(model, rooms), or see the logged warning."
                 )
-            seat.agent = agent
+            seat.waker.agent = agent
             joined = await seat.join(code, intro, name, None)
+            seat.mailbox.introduce = joined
             try:
                 yield joined
-                seat.agent = None
+                seat.waker.agent = None
                 seat.changed()
                 await agent.wait_for_idle()
             finally:

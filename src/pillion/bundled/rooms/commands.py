@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from pillion import Context, Failure
 from pillion.bundled.rooms import tools
+from pillion.bundled.rooms.listener import note
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.status import describe
 from pillion.rooms import Joined, reports, workspace_of
@@ -19,12 +20,13 @@ Command = Callable[[str, Context], Awaitable[str]]
 
 
 async def join(args: str, ctx: Context) -> str:
-    """Join a room: CODE [as NAME]"""
-    if not (found := re.fullmatch(r"(\S+)(?:\s+as\s+(\S.*))?", args)):
-        raise _usage("/tandry-join CODE [as NAME]")
+    """Join a room: CODE [as NAME] [: what this conversation does]"""
+    who, _, intro = (part.strip() for part in args.partition(":"))
+    if not (found := re.fullmatch(r"(\S+)(?:\s+as\s+(\S.*))?", who)):
+        raise _usage("/tandry-join CODE [as NAME] [: INTRO]")
     seat: Seat = ctx.resource
     code, name = found[1], slug((found[2] or "").rpartition("/")[2]) or None
-    intro = f"A conversation that works in {workspace_of(ctx.cwd).repo or 'a directory'}."
+    intro = intro or f"A conversation that works in {workspace_of(ctx.cwd).repo or 'a directory'}."
     joined: Joined | None = None
     if name:  # a member of this account that has the name is continued
         try:
@@ -33,7 +35,9 @@ async def join(args: str, ctx: Context) -> str:
             if error.code != "no_such_member":
                 raise
     joined = joined or await seat.join(code, intro, name, None)
-    await seat.note(f"The owner has put this conversation in a room, as {joined.member}.")
+    seat.mailbox.introduce = joined
+    how = ", in place of an earlier conversation" if joined.outcome == "continued" else ""
+    await note(ctx, f"The owner has put this conversation in a room, as {joined.member}{how}.")
     frames = Frames()
     others = [each for each in joined.members if not each.me]
     return frames.result(
@@ -52,7 +56,7 @@ async def new_room(args: str, ctx: Context) -> str:
 async def leave(args: str, ctx: Context) -> str:
     """Leave the room"""
     said = await tools.leave(ctx)
-    await ctx.resource.note("The owner has taken this conversation out of its room.")
+    await note(ctx, "The owner has taken this conversation out of its room.")
     return said
 
 
@@ -68,7 +72,7 @@ async def status(args: str, ctx: Context) -> str:
         raise _usage("/tandry-status [mute|unmute]")
     if args:
         seat.machine.muted = args.lower() == "mute"
-        await seat.owner_spoke()
+        seat.owner_spoke()
         seat.changed()
     return await describe(seat)
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pillion import Context, events
+from pillion.bundled.rooms.listener import note
 from pillion.bundled.rooms.mailbox import NOT_SAVED
-from pillion.bundled.rooms.seat import NOTICE, Seat
+from pillion.bundled.rooms.seat import Seat
+from pillion.bundled.rooms.waker import NOTICE
 from pillion.messages import AssistantMessage, CustomMessage, TextContent
 from pillion.presentation.text import clean, clip
 from pillion.rooms.wake import UNFINISHED, notice_text
@@ -20,8 +22,8 @@ async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
 
 async def input(seat: Seat, event: events.InputEvent) -> None:
     # In print and JSON modes, and in a library agent, every prompt is the application's own.
-    if event.source != "extension" or not seat.interactive:
-        await seat.owner_spoke()
+    if event.source != "extension" or not seat.waker.interactive:
+        seat.owner_spoke()
     seat.machine.engage()  # the host looks idle until the run starts
 
 
@@ -29,7 +31,7 @@ async def before_agent_start(
     seat: Seat, event: events.BeforeAgentStartEvent
 ) -> events.BeforeAgentStartResult | None:
     seat.machine.engage()
-    await seat.caught_up()
+    await seat.listener.caught_up()
     if event.message_type == "user" and (unread := seat.machine.notice()):
         message = CustomMessage(custom_type=NOTICE, content=notice_text(unread))
         return events.BeforeAgentStartResult(message=message)
@@ -38,7 +40,8 @@ async def before_agent_start(
 
 async def agent_start(seat: Seat, event: events.AgentStartEvent) -> None:
     seat.machine.engage()
-    seat.fault, seat.stopped = "The run ended before its first reply was stored.", False
+    seat.waker.fault = "The run ended before its first reply was stored."
+    seat.waker.stopped = False
 
 
 async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolResultPatch | None:
@@ -51,34 +54,37 @@ async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolR
 
 async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
     if isinstance(reply := event.message, AssistantMessage):
-        seat.stopped, seat.fault = reply.stop_reason == "aborted", None
+        seat.waker.stopped, seat.waker.fault = reply.stop_reason == "aborted", None
         if reply.stop_reason == "error":
-            seat.fault = clip(clean(reply.error_message or "The model failed."), 300)
+            seat.waker.fault = clip(clean(reply.error_message or "The model failed."), 300)
     lost, redacted = await seat.mailbox.confirm(event.tool_results)
-    seat.acknowledge()
+    seat.listener.acknowledge()
     if lost and event.outcome != "aborted":
         await seat.ctx.ui.notify(f"{NOT_SAVED} That mail stays unread.", "warning")
     if redacted:
         ids = ", ".join(dict.fromkeys(redacted))
-        await seat.note(f"A secret was redacted from this copy of {ids}. The Hub has the original.")
+        text = f"A secret was redacted from this copy of {ids}. The Hub has the original."
+        await note(seat.ctx, text)
 
 
 async def agent_settled(seat: Seat, event: events.AgentSettledEvent) -> None:
     await seat.mailbox.confirm([])  # a turn that could not be stored has no end
-    seat.acknowledge()
+    seat.listener.acknowledge()
     before = seat.machine.reason
-    seat.machine.settle(time.monotonic(), seat.fault, stopped=event.aborted or seat.stopped)
+    seat.machine.settle(
+        time.monotonic(), seat.waker.fault, stopped=event.aborted or seat.waker.stopped
+    )
     if before != seat.machine.reason == UNFINISHED:
         text = "Rooms: the run failed after it read its mail, and is not tried again."
         await seat.ctx.ui.notify(f"{text} Prompt it to go on.", "warning")
 
 
 async def ui_prompt_start(seat: Seat, event: events.UIPromptStartEvent) -> None:
-    seat.dialogs += 1
+    seat.waker.dialogs += 1
 
 
 async def ui_prompt_end(seat: Seat, event: events.UIPromptEndEvent) -> None:
-    seat.dialogs = max(seat.dialogs - 1, 0)
+    seat.waker.dialogs = max(seat.waker.dialogs - 1, 0)
 
 
 async def model_select(seat: Seat, event: events.ModelSelectEvent) -> None:

@@ -14,7 +14,7 @@ from pillion import Context, Failure
 from pillion.messages import ToolResultMessage
 from pillion.presentation.redaction import MARKER
 from pillion.presentation.text import byte_size
-from pillion.rooms import Conversation, Inbox, Message
+from pillion.rooms import Conversation, Inbox, Joined, Message, reports
 from pillion.rooms.framing import RESULT_BYTES, Frames, elements, listed, visible
 from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
@@ -58,12 +58,16 @@ class Mailbox:
         self._expired: list[str] = []
         self._reading = asyncio.Lock()
         self.reconciled = False
+        self.introduce: Joined | None = None
+        """A join that the model did not make, so that its first mail must say where it is."""
 
     async def read(self, frames: Frames, *, nested: bool, reply: Message | None = None) -> str:
         """The next batch, and `reply` in any case. A `nested` call only peeks: it is not stored."""
         async with self._reading:
             asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
             inbox = await self.peek(room)
+            about = reports.whereabouts(frames, self.introduce) if self.introduce else ""
+            room -= byte_size(about)
             texts, pieces, place = self._batch(frames, inbox.messages, room, self._handed)
             remaining = summarize([m for m in inbox.messages if m.seq > place.seq], inbox.remaining)
             if reply and all(piece.id != reply.id for piece in pieces):
@@ -84,7 +88,8 @@ class Mailbox:
             self._handed = place
             self._unsaved += pieces
             self._machine.hand_over(place.seq, remaining, asked_at)
-            return "\n".join(filter(None, [*texts, self.take_expired()]))
+            self.introduce = None
+            return "\n".join(filter(None, [about, *texts, self.take_expired()]))
 
     def replay(self, frames: Frames) -> str:
         """The last batch again, for a host that can lose a result unnoticed. It moves nothing."""

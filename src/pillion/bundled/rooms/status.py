@@ -26,9 +26,12 @@ async def describe(seat: Seat) -> str:
         seat.conversation.refresh(each)
     machine, membership = seat.machine, seat.conversation.membership
     if membership:
-        lines.append(f"This conversation is {membership.member}.")
-        lines.append(frames.element(clip(membership.room_name, 320), {"about": "its room"}))
-    lines.append(f"Offline: {seat.obstacle}" if seat.obstacle else "Online: mail wakes it.")
+        saved = Room(id=membership.room, name=membership.room_name)
+        here = next((each for each in rooms if each.id == saved.id), saved)
+        rooms = [each for each in rooms if each is not here]
+        lines += [f"This conversation is {membership.member}.", reports.room(frames, here)]
+    obstacle = seat.listener.obstacle
+    lines.append(f"Offline: {obstacle}" if obstacle else "Online: mail wakes it.")
     if membership:
         unread = machine.unread.unread if machine.unread else 0
         lines.append(f"Unread: {unread}. Wakes used: {machine.spent} of {machine.budget}.")
@@ -37,7 +40,7 @@ async def describe(seat: Seat) -> str:
     if machine.error:
         lines.append(f"Last wake error: {machine.error}")
     if rooms:
-        lines.append(f"Rooms ({len(rooms)}):")
+        lines.append(f"{'Other rooms' if membership else 'Rooms'} ({len(rooms)}):")
     return frames.result(
         *lines, *(reports.room(frames, each, 0) for each in rooms[: reports.MOST_ROOMS])
     )

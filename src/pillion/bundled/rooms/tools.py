@@ -27,7 +27,7 @@ async def login(ctx: Context, action: Literal["start", "logout"] = "start") -> s
         revoked = await seat.log_out()
         return "Logged out." + ("" if revoked else " The Hub was not reached to revoke the token.")
     if account := await seat.client.account():
-        await seat.listen()
+        seat.listen()
         return f"Already logged in as {visible(str(account.handle))[:40]}."
     return reports.login(await seat.log_in())
 

@@ -11,17 +11,20 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
 from pillion import Failure
+from pillion.hub import serve
 from pillion.rooms import Client
 from pillion.testing import Reply, call
 from pillion.testing.native import NativeSetup
 
 MESSAGES, SENDERS = 10_000, 40
-FAULTS = ["hub", "receiver", "link", "receiver", "link", "hub", "receiver", "link"]
+FAULTS = ["receiver", "link", "hub", "receiver", "hub", "link"]
 
 
 def read_until_empty(request):
     said = str(request["messages"][-1]["content"])
-    return Reply(calls=[call("tandry_inbox")] * 25) if "Call tandry_inbox" in said else Reply("Ok.")
+    if waiting := re.search(r"(\d+) unread room message", said):
+        return Reply(calls=[call("tandry_inbox")] * min(int(waiting[1]) // 20 + 1, 50))
+    return Reply("Ok.")
 
 
 class Cable:
@@ -48,8 +51,10 @@ class Cable:
 
 async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(tmp_path, closing):
     chance, session, running = random.Random(6), tmp_path / "session.jsonl", {}
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    held = closing(socket.socket())  # so that nobody else takes the port while the Hub is down
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    port = held.getsockname()[1]
     hub = [sys.executable, "-m", "pillion", "hub", "--db", tmp_path / "hub.db"]
 
     async def restart(name):
@@ -93,9 +98,9 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
                 process.kill()
                 await process.wait()
 
+        async with serve(tmp_path / "hub.db") as first:
+            token = await first.token("ada")
         await restart("hub")
-        issuing = await asyncio.create_subprocess_exec(*hub, "token", "ada", stdout=PIPE)
-        token = (await issuing.communicate())[0].decode().strip()
         client = await stack.enter_async_context(Client(f"http://127.0.0.1:{port}", token=token))
         code, cable = (await client.new_room("Soak")).code, Cable(port)
         relay = await asyncio.start_server(cable.relay, "127.0.0.1", 0)
