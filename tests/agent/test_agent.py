@@ -310,5 +310,6 @@ def test_one_agent_serves_repeated_asyncio_runs_and_leaves_no_thread():
 
 
 def test_the_agent_imports_no_http_client_terminal_or_tracer():
-    code = "import sys, pillion.agent; print({'aiohttp', 'rich', 'opentelemetry'} & {*sys.modules})"
+    heavy = {"aiohttp", "rich", "opentelemetry"}
+    code = f"import sys; from pillion import step; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -29,6 +29,7 @@ from pillion.events import (
 from pillion.extension import sequence
 from pillion.extension.api import Extension
 from pillion.extension.host import Approval, Delivery, Host, ToolInfo
+from pillion.extension.host import OnUpdate as OnProgress
 from pillion.extension.lane import Lane
 from pillion.extension.runtime import BUILT_IN_TOOLS, Runtime
 from pillion.extension.tool import Tool as ExtensionTool
@@ -85,7 +86,7 @@ async def run_nested(
     asked: ToolCallContent,
     tool: Tool | None,
     parent: str,
-    on_update: Callable[[ToolResult], None] | None,
+    on_update: OnProgress | None,
 ) -> ToolResult:
     """A call that a tool makes. It takes the loop's path, so hooks, listeners and spans see it."""
 
@@ -279,7 +280,7 @@ class AgentHost(Host):
         name: str,
         input: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnProgress | None,
     ) -> ToolResult:
         id = f"{parent.tool_call_id}/{next(self._ids)}"
         tool = self._own.get(name)

@@ -20,9 +20,9 @@ from pillion.events import Json, ToolCall
 from pillion.extension.api import Extension
 from pillion.messages import AssistantMessage, TextContent, ToolResult
 from pillion.models.protocol import Model, ThinkingLevel
+from pillion.operations.adapters import adapt
 from pillion.operations.arguments import Shape, issues_of
 from pillion.operations.schema import portable
-from pillion.operations.signature import adapt
 from pillion.operations.values import encode
 
 if TYPE_CHECKING:

@@ -254,7 +254,7 @@ class _Decoder:
         written = details.get("cache_write_tokens") or 0
         fresh = (usage.get("prompt_tokens") or 0) - read - written
         self._reply.use(fresh, usage.get("completion_tokens") or 0, read, written)
-        if isinstance(billed := usage.get("cost"), int | float):
+        if isinstance(billed := usage.get("cost"), int | float) and 0 <= billed < 1e9:
             self._reply.message.usage.cost.total = billed
 
     def _finish(self, reason: str) -> None:

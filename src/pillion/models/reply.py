@@ -23,6 +23,8 @@ from pillion.operations.values import well_formed
 
 MAX_CHARACTERS = 32 * 2**20
 MAX_BLOCKS = 4096
+MAX_TOKENS = 2**40
+"""A count is held to this, so that its price and any sum of counts stay finite."""
 
 Block = TextContent | ThinkingContent | ToolCallContent
 
@@ -168,12 +170,15 @@ class Reply:
             self.message.response_id = well_formed(response_id)
 
     def use(self, fresh: int, output: int, cache_read: int, cache_write: int) -> None:
+        fresh, output, cache_read, cache_write = (
+            min(max(count, 0), MAX_TOKENS) for count in (fresh, output, cache_read, cache_write)
+        )
         usage = self.message.usage = Usage(
-            input=max(fresh, 0),
+            input=fresh,
             output=output,
             cache_read=cache_read,
             cache_write=cache_write,
-            total_tokens=max(fresh, 0) + output + cache_read + cache_write,
+            total_tokens=fresh + output + cache_read + cache_write,
         )
         if self._prices:
             usage.cost = self._prices.cost(usage)

@@ -46,16 +46,21 @@ class EventParser:
                 # Not the standard, but llama.cpp and some gateways do it.
                 self._name = b"error"
                 self._data += line.removeprefix(b"error:")
-        if len(self._line) + len(self._data) > MAX_EVENT:
-            raise ProviderError(f"The provider sent an event of over {MAX_EVENT >> 20} MiB")
+        _bound(len(self._line) + len(self._data) - len(b"data: "))
         return events
 
     def _take(self) -> bytes:
         """The finished event's data. An error says in its data that it is one."""
         name, data = self._name, bytes(self._data).strip()
+        _bound(len(data))
         self._name = b""
         self._data.clear()
         if name == b"error" and b'"error"' not in data:
             return encode({"error": explain_body(data) or "no reason was given"})
         filler = data == b"null" or (name == b"ping" and not data.startswith(b"{"))
         return b"" if filler else data
+
+
+def _bound(size: int) -> None:
+    if size > MAX_EVENT:
+        raise ProviderError(f"The provider sent an event of over {MAX_EVENT >> 20} MiB")
