@@ -19,7 +19,7 @@ from pillion.cli.survey import Findings, clashes, survey
 from pillion.errors import UsageError
 from pillion.home import allowed_tools, home, log_path
 from pillion.hosts.mcp.agents.tools import Agent
-from pillion.hosts.pi import install, launch
+from pillion.hosts.pi import install, launch, places
 from pillion.packages.record import Record
 
 Line = tuple[str, str]
@@ -81,7 +81,7 @@ def _pi() -> Iterator[Line]:
 
 
 def _installed(local: bool, asked: bool, loaded: list[tuple[str, Findings]]) -> Iterator[Line]:
-    record = Record.read(install.folder(local=local))
+    record = Record.read(places.folder(local=local))
     update = "`pillion update -l`" if local else "`pillion update`"
     if install.stale_files(record.folder):
         yield FAULT, f"The shim in {record.folder} is not this Pillion's. Run {update}."

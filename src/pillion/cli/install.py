@@ -16,6 +16,7 @@ from pillion.errors import UsageError
 from pillion.home import allowed_tools, home, read_json
 from pillion.hosts.mcp.agents.tools import TITLES, Agent
 from pillion.hosts.pi import install as package
+from pillion.hosts.pi import places
 from pillion.hosts.pi.launch import become
 from pillion.packages import files
 from pillion.packages.cache import is_temporary, lasting_python
@@ -75,7 +76,7 @@ def install(
 
 
 def _folder(local: bool, host: Agent | None) -> Path:
-    return agents.folder(host, local=local) if host else package.folder(local=local)
+    return agents.folder(host, local=local) if host else places.folder(local=local)
 
 
 def _to_apply(host: Agent | None) -> str:
@@ -109,7 +110,7 @@ def _make_room(record: Record, entry: Entry, found: Findings, local: bool | None
     ]
     replaced: list[Entry] = []
     staying: list[tuple[str, Findings]] = []
-    for each in [record, *(Record.read(package.folder(local=scope)) for scope in other)]:
+    for each in [record, *(Record.read(places.folder(local=scope)) for scope in other)]:
         surveyed = survey(each.installed, each.folder)
         for installed, names in each.installed.items():
             source, theirs = each.locate(installed.source), surveyed.get(installed.source)
@@ -167,7 +168,7 @@ def uninstall(name: str, local: bool, host: Agent | None) -> None:
                 f"No extension of {TITLES[host]} is called {name}. See `pillion list`."
             )
         if entry is None:
-            elsewhere = _named(Record.read(package.folder(local=not local)), name)
+            elsewhere = _named(Record.read(places.folder(local=not local)), name)
             advice = ("Leave out -l" if local else "Add -l") if elsewhere else "See `pillion list`"
             raise UsageError(f"No {scopes.label(local)} extension is called {name}. {advice}.")
         if host:
@@ -206,12 +207,12 @@ def update(name: str | None, local: bool) -> None:
 
     NAME picks one installed extension, or any other source whose environment is cached.
     """
-    places = [True] if local else scopes.in_use()
+    scoped = [True] if local else scopes.in_use()
     hosts = {} if local else agents.in_use()
-    if False in places or hosts:
+    if False in scoped or hosts:
         _continue_in_lasting_python()
     updated: dict[str, Findings] = {}
-    for place in places:
+    for place in scoped:
         if scopes.may_run(place, asked=local):
             updated |= _update(place, name)
         else:
@@ -233,7 +234,7 @@ def update(name: str | None, local: bool) -> None:
 
 
 def _update(local: bool, name: str | None) -> dict[str, Findings]:
-    folder = package.folder(local=local)
+    folder = places.folder(local=local)
     with files.locked(folder):
         record = Record.read(folder)
         if record.installed:
@@ -252,8 +253,8 @@ def _upgrade(record: Record, name: str | None) -> dict[str, Findings]:
 def list_installed() -> None:
     """List installed extensions, without loading them."""
     rows = []
-    places = {scopes.label(local): package.folder(local=local) for local in scopes.in_use()}
-    for label, folder in (places | agents.in_use()).items():
+    scoped = {scopes.label(local): places.folder(local=local) for local in scopes.in_use()}
+    for label, folder in (scoped | agents.in_use()).items():
         record = Record.read(folder)
         for entry, names in record.installed.items():
             python = f"  (--python {record.locate(entry.python)})" if entry.python else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pillion.hosts.pi import install
+from pillion.hosts.pi import places
 from pillion.packages.record import FILE
 
 UNTRUSTED = "Pi has no saved trust in this project, so its code was not run. Add -l to run it."
@@ -12,13 +12,13 @@ UNTRUSTED = "Pi has no saved trust in this project, so its code was not run. Add
 
 def in_use() -> list[bool]:
     """For each place that has a record, whether it is the project's."""
-    folders = {install.folder(local=local).resolve(): local for local in (True, False)}
+    folders = {places.folder(local=local).resolve(): local for local in (True, False)}
     return sorted(local for folder, local in folders.items() if (folder / FILE).exists())
 
 
 def may_run(local: bool, *, asked: bool) -> bool:
     """A project's extensions are a stranger's code until the user trusts it or asks for them."""
-    return not local or asked or install.is_trusted(Path.cwd())
+    return not local or asked or places.is_trusted(Path.cwd())
 
 
 def label(local: bool) -> str:

@@ -59,7 +59,7 @@ def _survey_group(group: Group, start: bool) -> dict[str, Findings]:
     sources: dict[str, list[str]] = {}
     for source, target in group.members:
         sources.setdefault(source, []).append(target)
-    request = json.dumps({"sources": sources, "start": start}) + "\n"
+    request = json.dumps({"sources": sources, "start": start})
     done = subprocess.run(
         group.command("pillion.cli.inside.describe"), input=request.encode(), capture_output=True
     )

@@ -56,18 +56,24 @@ def fields(host):
 
 
 @pytest.fixture
-def both(pi, pillion_run, extension, settings, here, notes):
+def both(pi, pillion_run, new_session, latest_pi_path, extension, settings, here, notes):
     """Play a scene on each host. Their events, entries and handlers' notes must be the same."""
 
-    def compare(source, scene):
-        seen = []
-        for start in (pi, pillion_run):
+    def hosts(source, launch):
+        for start, program in [(pi, latest_pi_path), (pillion_run, None)]:
             (here / "notes").unlink(missing_ok=True)
-            host = start(extension(source), cwd=settings(**QUICK), args=["--approve"])
+            if launch:
+                yield (host := start(extension(source), cwd=settings(**QUICK), args=["--approve"]))
+                host.close()
+            else:
+                yield new_session(source, program)
+
+    def compare(source, scene, *, launch=False):
+        seen = []
+        for host in hosts(source, launch):
             value = scene(host)
             noted = [each for each, _ in itertools.groupby(notes())]
             seen.append((outline(host), stored(host), noted, value))
-            host.close()
         for ours, theirs in zip(seen[1], seen[0], strict=True):
             assert ours == theirs
         return value
@@ -83,7 +89,7 @@ def test_a_run_with_nested_calls_has_pis_events_fields_and_order(both):
         calls = result["nestedCalls"]["calls"]
         return [(c["id"][-2:], c["name"], c["status"], c["arguments"]) for c in calls], fields(host)
 
-    assert both(SPY, scene)[0] == [
+    assert both(SPY, scene, launch=True)[0] == [
         ("/1", "missing", "error", {}),
         ("/2", "inner", "ok", {"password": "[REDACTED]"}),
     ]
@@ -95,7 +101,7 @@ def test_a_passing_fault_is_retried_and_hidden_and_a_lasting_one_is_given_up(bot
         host.model.add(busy, busy, "At last.", *[busy] * 4, Reply(status=401, error="no key"))
         return [host.prompt(text) for text in ("One.", "Two.", "Three.")], len(host.model.requests)
 
-    assert both(SPY, scene) == (["At last."] * 3, 8)
+    assert both(SPY, scene, launch=True) == (["At last."] * 3, 8)
 
 
 def test_an_overflow_gets_one_compaction_and_one_retry(both):
@@ -106,7 +112,7 @@ def test_an_overflow_gets_one_compaction_and_one_retry(both):
         assert host.prompt("Two. " * 40) == "The gist."
         return "The gist." in json.dumps(host.model.requests[-1])
 
-    assert both(SPY, scene)
+    assert both(SPY, scene, launch=True)
 
 
 SENDER = """

@@ -173,6 +173,18 @@ def test_a_users_tool_replaces_a_built_in_and_ctx_model_is_the_sessions(inside, 
     assert ready.run("-p", "Go.").stdout == "echo: a.txt\n"
 
 
+def test_a_fault_names_its_file_and_its_event(new_session):
+    host = new_session("""
+        ext.on("agent_start", lambda: 1 / 0)
+        ext.command("oops")(lambda: 1 / 0)
+    """)
+    host.prompt("Go.")
+    host.command("/oops")
+    faults = [event for event in host.events if event["type"] == "extension_error"]
+    assert [fault["event"] for fault in faults] == ["agent_start", "command"]
+    assert all(fault["extensionPath"].endswith("/demo.py") for fault in faults)
+
+
 def test_a_command_names_its_file_and_can_end_rpc_mode(setup, extension):
     path = extension("ext.command('bye')(lambda args, ctx: ctx.shutdown())")
     process = setup(path).spawn("--mode=rpc")

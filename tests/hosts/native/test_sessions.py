@@ -81,9 +81,9 @@ def test_a_load_failure_stops_start_up_and_a_later_one_leaves_the_guards_on(
     assert (done.returncode, done.stdout, f"{path}:1" in done.stderr) == (1, "", True)
 
 
-def test_an_old_instance_cannot_reach_the_next_session(pillion_run, extension, notes):
-    host = pillion_run(
-        extension("""
+def test_an_old_instance_cannot_reach_the_next_session(new_session, notes):
+    host = new_session(
+        """
             @ext.command
             async def leave(args, ctx):
                 await ctx.new_session()
@@ -96,7 +96,7 @@ def test_an_old_instance_cannot_reach_the_next_session(pillion_run, extension, n
             @ext.tool
             async def rash(ctx: Context):
                 await ctx.new_session()
-        """)
+        """
     )
     assert "only in a command" in host.call("rash").text
     host.command("/leave")
@@ -104,7 +104,7 @@ def test_an_old_instance_cannot_reach_the_next_session(pillion_run, extension, n
     assert notes() == ["This ctx belongs to a session that has ended."]
 
 
-def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(pillion_run, extension):
+def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(new_session):
     source = """
         @ext.tool
         async def wait(ctx: Context):
@@ -114,7 +114,7 @@ def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(pill
 
         ext.command("reload")(lambda args, ctx: ctx.reload())
     """
-    host = pillion_run(extension(source))
+    host = new_session(source)
     host.hold()
     host.start(call("wait"))
     host.wait_for(lambda: host.dialogs)

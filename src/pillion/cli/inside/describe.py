@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 from collections.abc import Iterator
 
 from pillion.cli.inside import leave
@@ -14,8 +15,7 @@ from pillion.extension.loader import load
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 from pillion.home import log_path
-from pillion.hosts.pi.pipes import Pipes
-from pillion.hosts.stdio import print_to
+from pillion.hosts.stdio import print_to, take_stdio
 
 
 class _Listener(Host):
@@ -28,9 +28,8 @@ class _Listener(Host):
 
 
 def main() -> None:
-    pipes = Pipes()
-    request = pipes.read()
-    assert request
+    stdin, stdout = take_stdio()
+    request = json.load(stdin)
     print_to(log_path())
     for source, targets in request["sources"].items():
         try:
@@ -39,7 +38,9 @@ def main() -> None:
             )
         except UsageError as error:
             found = {"error": str(error)}
-        pipes.write({"source": source, "findings": found | {"targets": targets}})
+        reply = json.dumps({"source": source, "findings": found | {"targets": targets}})
+        stdout.write(f"\n{reply}\n".encode())  # the interpreter's start-up may have printed
+        stdout.flush()
     leave(0)
 
 

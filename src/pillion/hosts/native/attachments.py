@@ -61,7 +61,5 @@ def _attach(path: Path) -> Prompt:
 
 def _bounded(stream: BinaryIO, name: str) -> bytes:
     if len(data := stream.read(MAX_BYTES + 1)) > MAX_BYTES:
-        raise UsageError(
-            f"{name} is over {MAX_BYTES >> 20} MiB. Give the model its path."
-        )
+        raise UsageError(f"{name} is over {MAX_BYTES >> 20} MiB. Give the model its path.")
     return data
