@@ -16,7 +16,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, SecretStr, create_model
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, create_model, with_config
 
 from pillion import Context, Extension, Failure, Image, UsageError
 
@@ -265,3 +265,42 @@ async def test_a_postponed_annotation_may_name_the_functions_type_parameter():
     assert await ext.client().invoke("same", {"x": 1}) == 1
     with pytest.raises(Failure, match="invalid-input"):
         await ext.client().invoke("same", {"x": []})
+
+
+Item = typing.TypeVar("Item")
+
+
+class Box(TypedDict, typing.Generic[Item]):
+    item: Item
+
+
+@with_config({"extra": "forbid"})
+class Branch(TypedDict, total=False):
+    """Part of a tree."""
+
+    below: list[Branch]
+    box: typing.Required[Box[int]]
+
+
+class Pair(typing.NamedTuple):
+    left: Branch
+
+
+@dataclasses.dataclass
+class Forest:
+    pair: Pair | None
+
+
+async def test_a_standard_typed_dict_may_be_generic_recursive_configured_and_deep_inside():
+    def echo(value: Forest) -> Forest:
+        return value
+
+    ext, tree = Extension("demo"), {"box": {"item": 1}, "below": [{"box": {"item": 2}}]}
+    ext.tool(echo)
+    call = functools.partial(ext.client().invoke, "echo")
+    assert await call({"value": {"pair": [tree]}}) == {"pair": [tree]}
+    assert "Part of a tree." in str(echo.tool.parameters)
+    for wrong in ({}, {"box": {"item": "one"}}, tree | {"more": 1}):
+        with pytest.raises(Failure, match="invalid-input"):
+            await call({"value": {"pair": [wrong]}})
+    assert typing.is_typeddict(Branch)

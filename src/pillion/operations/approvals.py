@@ -6,17 +6,18 @@ import functools
 import hashlib
 import os
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
 
 from annotated_types import MaxLen
 from pydantic import with_config
 from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict
 
 from pillion.errors import Failure
+from pillion.operations.adapters import adapt
 from pillion.operations.descriptor import Descriptor, Effect, Json
 from pillion.operations.events import Events, describe, topic
 from pillion.operations.invocation import Invocation, Operation
-from pillion.operations.signature import adapt
 from pillion.operations.wire import now
 
 RESOLVE = "vehicle.approval.resolve"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic_core import ErrorDetails, ValidationError, from_json
@@ -19,13 +20,7 @@ MAX_ISSUES = 10
 MAX_READ = 20_000
 """pydantic gives all of its errors or none, at a kilobyte each."""
 
-_SCALARS: tuple[tuple[str, type], ...] = (
-    ("string", str),
-    ("integer", int),
-    ("number", int),
-    ("number", float),
-    ("boolean", bool),
-)
+_NEVER_SLIPS = {int, float, type(None)}
 
 _REASONS = {
     "missing_argument": "Field required",
@@ -41,84 +36,65 @@ _REASONS = {
 class Shape:
     """One place in a schema: the JSON types that it takes, and the places below it."""
 
-    def __init__(self, schema: Json, root: Json | None = None) -> None:
-        self._root = root or schema
+    def __init__(self, schema: Json, parent: Shape | None = None) -> None:
+        self._root: Json = parent._root if parent else schema
+        # One for the whole schema, or a recursive one would grow with each new path in an input.
+        self._known: dict[int, Shape] = parent._known if parent else {}
         self._options = list(self._branches(schema, ()))
         self._types = {option.get("type") for option in self._options}
-        self._below: dict[int, Shape] = {}
+        self.as_is = _as_is(self._types)
+        """The Python types of the values that hold no slip here."""
 
     def decode(self, value: Any, strings: _Strings | None = None) -> Any:
         """Undo the usual slips, none of which loses anything: an object or array sent as a JSON
-        string, null for an optional field, nothing for a nullable one."""
-        types = self._types
-        if None in types or (type(value) is dict and self._is_plain(value)):
+        string, null for an optional field, nothing for a nullable one. A value that has none is
+        returned itself."""
+        if type(value) in self.as_is:
             return value
-        strings = strings or _Strings()
-        if type(value) is str and "string" not in types and types & {"object", "array"}:
-            value = strings.parsed(value)
-        if type(value) is bool and "boolean" not in types:
+        if type(value) is bool:
             return json.dumps(value)  # left as it is, pydantic would take true for the number 1
-        if type(value) is dict and (schema := self._object_for(value)):
-            return self._decode_object(value, schema, strings)
-        if type(value) is list and value and len(self._arrays) == 1:
-            first, rest = self._arrays[0].get("prefixItems", ()), self._arrays[0].get("items")
-            shapes = itertools.chain(map(self._at, first), itertools.repeat(self._at(rest)))
-            return [shape.decode(v, strings) for shape, v in zip(shapes, value, strict=False)]
+        strings = strings or _Strings()
+        if type(value) is str:
+            value = strings.parsed(value)
+        if type(value) is dict and (fields := self._only_object or self._object_for(value)):
+            return fields.decode(value, strings)
+        if type(value) is list and len(self._arrays) == 1:
+            return self._decode_array(value, strings)
         return value
 
-    def _is_plain(self, value: Json) -> bool:
-        """Whether it is the usual call, all scalars of the right kind, which has no slips."""
-        if self._plain is None:
-            return False
-        scalars, nullable = self._plain
-        for key, item in value.items():
-            if (key, type(item)) not in scalars:
-                return False
-        return nullable <= value.keys()
+    def _decode_array(self, value: list[Any], strings: _Strings) -> list[Any]:
+        first, rest = self._items
+        if not first and rest.as_is.issuperset(map(type, value)):
+            return value
+        shapes = itertools.chain(first, itertools.repeat(rest))
+        items = [shape.decode(item, strings) for shape, item in zip(shapes, value, strict=False)]
+        return value if all(map(operator.is_, items, value)) else items
+
+    def _object_for(self, value: Json) -> _Fields | None:
+        fitting = [fields for fields in self._objects if _fits(value, fields.schema)]
+        return fitting[0] if len(fitting) == 1 else None
 
     @functools.cached_property
-    def _plain(self) -> tuple[set[tuple[str, type]], set[str]] | None:
-        if len(self._objects) != 1:
-            return None
-        [schema] = self._objects
-        types = {key: self._at(each)._types for key, each in schema.get("properties", {}).items()}
-        scalars = {(key, kind) for key in types for name, kind in _SCALARS if name in types[key]}
-        return scalars, {key for key in schema.get("required", ()) if "null" in types.get(key, ())}
-
-    def _decode_object(self, value: Json, schema: Json, strings: _Strings) -> Json:
-        properties, required = schema.get("properties", {}), schema.get("required", ())
-        decoded = {}
-        for key, item in value.items():
-            shape = self._at(properties.get(key, schema.get("additionalProperties")))
-            if item is not None or shape._nullable or key in required or key not in properties:
-                decoded[key] = shape.decode(item, strings)
-        for key in required:
-            if key not in decoded and "null" in self._at(properties.get(key))._types:
-                decoded[key] = None
-        return decoded
-
-    def _object_for(self, value: Json) -> Json | None:
-        objects = self._objects
-        if len(objects) > 1:
-            objects = [schema for schema in objects if _fits(value, schema)]
-        return objects[0] if len(objects) == 1 else None
+    def _only_object(self) -> _Fields | None:
+        return self._objects[0] if len(self._objects) == 1 else None
 
     @functools.cached_property
-    def _objects(self) -> list[Json]:
-        return [option for option in self._options if option.get("type") == "object"]
+    def _objects(self) -> list[_Fields]:
+        return [_Fields(each, self._at) for each in self._options if each.get("type") == "object"]
+
+    @functools.cached_property
+    def _items(self) -> tuple[list[Shape], Shape]:
+        [array] = self._arrays
+        return [*map(self._at, array.get("prefixItems", ()))], self._at(array.get("items"))
 
     @functools.cached_property
     def _arrays(self) -> list[Json]:
         return [option for option in self._options if option.get("type") == "array"]
 
-    @property
-    def _nullable(self) -> bool:
-        return "null" in self._types or None in self._types
-
     def _at(self, schema: Any) -> Shape:
-        if id(schema) not in self._below:
-            self._below[id(schema)] = Shape(schema if type(schema) is dict else {}, self._root)
-        return self._below[id(schema)]
+        if id(schema) not in self._known:
+            self._known[id(schema)] = Shape(schema if type(schema) is dict else {}, self)
+        return self._known[id(schema)]
 
     def _branches(self, schema: Json, inside: tuple[str, ...]) -> Iterator[Json]:
         if reference := schema.get("$ref"):
@@ -131,6 +107,39 @@ class Shape:
             yield from (schema | {"type": kind} for kind in schema["type"])
         else:
             yield schema
+
+
+def _as_is(types: set[str | None]) -> set[type]:
+    if None in types:
+        return {*_NEVER_SLIPS, bool, str, dict, list}
+    taken = {bool: "boolean" in types, str: "string" in types or not types & {"object", "array"}}
+    return _NEVER_SLIPS | {kind for kind in taken if taken[kind]}
+
+
+class _Fields:
+    """One kind of object, and the places below it."""
+
+    def __init__(self, schema: Json, at: Callable[[Any], Shape]) -> None:
+        self.schema, required = schema, schema.get("required", ())
+        named = self._named = {key: at(each) for key, each in schema.get("properties", {}).items()}
+        self._others = at(schema.get("additionalProperties"))
+        self._never_null = {k for k in named if not named[k]._types & {"null", None}} - {*required}
+        self._null_if_absent = [k for k in required if k in named and "null" in named[k]._types]
+
+    def decode(self, value: Json, strings: _Strings) -> Json:
+        decoded = value
+        for key, item in value.items():
+            shape = self._named.get(key, self._others)
+            if item is None and key in self._never_null:
+                decoded = dict(value) if decoded is value else decoded
+                del decoded[key]
+            elif type(item) not in shape.as_is and (new := shape.decode(item, strings)) is not item:
+                decoded = dict(value) if decoded is value else decoded
+                decoded[key] = new
+        for key in self._null_if_absent:
+            if key not in decoded:
+                decoded = decoded | {key: None}
+        return decoded
 
 
 class _Strings:

@@ -14,20 +14,24 @@ from pillion.operations.signature import invalid_output
 from pillion.operations.values import NotJson, encode, well_formed
 
 
-def read_input(descriptor: Descriptor, value: object, *, parsed: bool = False) -> Json:
-    """A private copy of the input, which has passed through JSON as a remote one would. One that
-    has just been `parsed` is that already."""
-    if parsed:
-        check_size("request", len(input_json(value)), descriptor.max_request_bytes)
-    else:
-        value = read_json(descriptor, value)
+def read_input(descriptor: Descriptor, value: object) -> Json:
+    """A private copy of the input, which has passed through JSON as a remote one would."""
+    return take_input(descriptor, value)[0]
+
+
+def take_input(descriptor: Descriptor, value: object, parsed: bool = False) -> tuple[Json, bytes]:
+    """`read_input`, and its text. An input that has just been `parsed` needs no copy."""
+    # A parser lets through one thing that is not JSON: a number so large that it is infinite.
+    if parsed and type(value) is dict and (text := to_json(value)).find(b"Infinity") < 0:
+        check_size("request", len(text), descriptor.max_request_bytes)
+        return value, text
+    value = read_json(descriptor, text := input_json(value))
     if not isinstance(value, dict):
         raise Failure("invalid-input", "The input must be an object of named arguments.")
-    return value
+    return value, text
 
 
-def read_json(descriptor: Descriptor, value: object) -> object:
-    data = input_json(value)
+def read_json(descriptor: Descriptor, data: bytes) -> object:
     check_size("request", len(data), descriptor.max_request_bytes)
     check_count(data)
     try:
@@ -49,9 +53,9 @@ def input_json(value: object) -> bytes:
     return data
 
 
-def parse(operation: Operation, data: Json) -> Json:
+def parse(operation: Operation, data: Json, text: bytes | None = None) -> Json:
     try:
-        return operation.signature.parse(data)
+        return operation.signature.parse(data, text)
     except Failure:
         raise
     except Exception as error:  # a validator raised something other than ValueError
@@ -60,7 +64,8 @@ def parse(operation: Operation, data: Json) -> Json:
 
 
 def authorise(descriptor: Descriptor, call: Invocation) -> None:
-    if missing := [name for name in descriptor.permissions if name not in call.permissions]:
+    if not descriptor.needs.issubset(call.permissions):
+        missing = [name for name in descriptor.permissions if name not in call.permissions]
         message = f"{call.name} needs permissions that the caller lacks: {', '.join(missing)}."
         details = {"missing": missing}
         raise Failure("permission-denied", message, category="authorization", details=details)

@@ -89,6 +89,10 @@ class Descriptor:
         return self.effect != "read"
 
     @functools.cached_property
+    def needs(self) -> frozenset[str]:
+        return frozenset(self.permissions)
+
+    @functools.cached_property
     def deadlines(self) -> tuple[float, float]:
         """The default and the longest deadline in a daemon, where every call has one."""
         timeout = self.timeout or min(60, self.max_timeout or 60)

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from pydantic_core import ValidationError, from_json
 
 from pillion.errors import Failure, UsageError
+from pillion.operations.adapters import adapt
 from pillion.operations.arguments import issues_of
 from pillion.operations.descriptor import Json
 from pillion.operations.race import keep
-from pillion.operations.signature import adapt
 from pillion.operations.values import NotJson, encode
 
 T = TypeVar("T")
@@ -109,7 +109,10 @@ class Event(Generic[T]):
         """Check the payload and send it to whoever listens now. Any thread may call this."""
         adapter = self._adapted[0]
         try:
-            data = encode(adapter.validate_python(payload), adapter)
+            secrets: set[str] = set()
+            data = encode(payload := adapter.validate_python(payload), adapter, secrets)
+            if secrets:  # every token may subscribe, so they stay masked
+                data = adapter.dump_json(payload, by_alias=True, fallback=str, warnings=False)
         except ValidationError as error:
             message = f"The payload of {self.name} does not match its declared type."
             raise Failure("invalid-payload", message, details=issues_of(error)) from None

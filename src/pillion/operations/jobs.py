@@ -14,7 +14,7 @@ from pydantic_core import from_json, to_json
 from pillion.abort import Signal
 from pillion.errors import Failure
 from pillion.operations import marks
-from pillion.operations.checks import read_json
+from pillion.operations.checks import input_json, read_json
 from pillion.operations.database import Database
 from pillion.operations.descriptor import DAY, Budget, Descriptor, Json, require_one_of
 from pillion.operations.invocation import Invocation, Notify
@@ -210,7 +210,7 @@ class Jobs:
         if job is None or job.call.steering is None:
             raise Failure("job-not-steerable", "The job has ended.", category="conflict")
         try:
-            job.call.steering.put_nowait(read_json(self._descriptor(job), input))
+            job.call.steering.put_nowait(read_json(self._descriptor(job), input_json(input)))
         except asyncio.QueueFull:
             message = f"The job has {MAX_STEERING} inputs that it has not read yet."
             raise Failure("job-steer-queue-full", message, category="capacity") from None

@@ -20,6 +20,7 @@ from pillion.operations.checks import (
     parse,
     read_input,
     schema_with_text,
+    take_input,
 )
 from pillion.operations.descriptor import Descriptor, Json
 from pillion.operations.events import Events
@@ -115,12 +116,12 @@ class Registry:
         descriptor = operation.descriptor
         if call.steering is not None and not descriptor.background:
             raise Failure("background-not-supported", f"{call.name} cannot run as a job.")
-        call.input = read_input(descriptor, call.input, parsed=bool(call.caller))
+        call.input, text = take_input(descriptor, call.input, bool(call.caller))
         authorise(descriptor, call)
         if descriptor.idempotency == "keyed" and not (call.idempotency_key or "").strip():
             raise Failure("idempotency-key-required", f"{call.name} needs an idempotency key.")
         try:
-            arguments = parse(operation, call.input)
+            arguments = parse(operation, call.input, text)
         except Failure as failure:
             if failure.code not in ("invalid-input", "handler-failed"):  # a validator's own
                 call.raised = failure

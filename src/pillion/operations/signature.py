@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import sys
-import threading
+import re
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
 from pillion.errors import Failure, UsageError
+from pillion.operations.adapters import adapt as adapt
+from pillion.operations.adapters import impatient
 from pillion.operations.arguments import Shape, invalid_input, issues_of
 from pillion.operations.descriptor import Json
 from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
 
 T = TypeVar("T")
 
-_COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
-_patching = threading.RLock()
+_SECTION = re.compile(r"^\s*(?:[:@]|---)|:[ \t]*$", re.MULTILINE)
+"""What each style of docstring has, if it says something of a parameter."""
 
 
 class Injected:
@@ -103,9 +102,11 @@ class Signature:
         decoded: Json = self._shape.decode(self._prepare(data) if self._prepare else data)
         return decoded
 
-    def parse(self, data: Json) -> Json:
-        """The function's keyword arguments, from JSON data."""
-        text = to_json(self.decode(data))
+    def parse(self, data: Json, text: bytes | None = None) -> Json:
+        """The function's keyword arguments, from JSON data. `text` is that data, if at hand."""
+        decoded = self.decode(data)
+        if text is None or decoded is not data or self._prepare:
+            text = to_json(decoded)
         # Each error holds a copy of its whole path, so one for every item of a large input could
         # take memory that grows with the square of its size.
         large = len(text) > 8192 and len(text) * text.count(b",") > 2**25
@@ -150,8 +151,7 @@ class Signature:
 
     @functools.cached_property
     def _impatient(self) -> SchemaValidator:
-        """It stops at each collection's first error."""
-        return SchemaValidator(_failing_fast(self._input[0].core_schema), _use_prebuilt=False)
+        return impatient(self._input[0])
 
     @functools.cached_property
     def _hints(self) -> Json:
@@ -200,7 +200,7 @@ class Signature:
         if hint is Any or _is_opaque(hint):
             return None, {}
         try:
-            return adapt(hint, "serialization", self._namespace)
+            return _adapt_output(hint, self._namespace)
         except Exception as error:
             raise self._unsupported("The return value", hint, error) from None
 
@@ -208,7 +208,8 @@ class Signature:
     def _namespace(self) -> Json:
         function = underlying(self._function)
         generics = {each.__name__: each for each in getattr(function, "__type_params__", ())}
-        return getattr(function, "__globals__", {}) | self._scope | generics
+        names: Json = getattr(function, "__globals__", {})
+        return names | self._scope | generics if self._scope or generics else names
 
     def _evaluate(self, name: str, annotation: Any) -> Any:
         if annotation is inspect.Parameter.empty:
@@ -234,67 +235,25 @@ class Signature:
         )
 
 
-def adapt(
-    kind: Any, mode: typing.Literal["validation", "serialization"], namespace: Json | None = None
-) -> tuple[TypeAdapter[Any], Json]:
-    """A type's validator and its JSON Schema. `namespace` resolves forward references."""
-    with _standard_typed_dicts():
-        config = ConfigDict(defer_build=True) if inspect.isfunction(kind) else None
-        adapter: TypeAdapter[Any] = TypeAdapter(kind, config=config)
-        adapter.rebuild(_types_namespace=namespace or {})
-    return adapter, adapter.json_schema(mode=mode, schema_generator=_SchemaWriter)
+def _adapt_output(hint: Any, namespace: Json) -> tuple[TypeAdapter[Any], Json]:
+    """Many tools return the same type, and share what is built for it."""
+    try:
+        built = _built_for(hint, repr(hint))  # equal unions may differ in their order
+    except TypeError:  # it cannot be hashed
+        built = []
+    if not built:
+        built.append(adapt(hint, "serialization", namespace))
+    return built[0]
 
 
-class _SchemaWriter(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def sort(self, value: Any, parent_key: str | None = None) -> Any:
-        return value
-
-    def default_schema(self, schema: Any) -> Any:
-        # A default that is a secret must not be advertised, not even by its mask.
-        if hasattr(schema.get("default"), "get_secret_value"):
-            return self.generate_inner(schema["schema"])
-        return super().default_schema(schema)
-
-
-@contextlib.contextmanager
-def _standard_typed_dicts() -> Iterator[None]:
-    """On Python 3.11, pydantic refuses `typing.TypedDict`, though only because it cannot see
-    configuration that one inherits. It offers no option, so lift the check while we build."""
-    if sys.version_info >= (3, 12):
-        yield
-        return
-    from pydantic._internal import _decorators, _generate_schema
-
-    def known_bases(tp: type[Any]) -> tuple[type[Any], ...]:
-        forgotten = typing.is_typeddict(tp) and not hasattr(tp, "__orig_bases__")
-        return () if forgotten else get_bases(tp)
-
-    with _patching:
-        supported, get_bases = _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases
-        _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = True, known_bases
-        try:
-            yield
-        finally:
-            _generate_schema._SUPPORTS_TYPEDDICT, _decorators.get_bases = supported, get_bases
+@functools.lru_cache(maxsize=256)
+def _built_for(*key: object) -> list[tuple[TypeAdapter[Any], Json]]:
+    return []
 
 
 def invalid_output(fault: str, details: Json | None = None) -> Failure:
     message = f"The tool ran, but its result {fault}."
     return Failure("invalid-output", message, category="internal", details=details)
-
-
-def _failing_fast(node: Any) -> Any:
-    if type(node) in (list, tuple):
-        return type(node)(map(_failing_fast, node))
-    if type(node) is not dict:
-        return node
-    kind = node.get("type")
-    data = ("default", "expected", "metadata") if type(kind) is str else ()
-    out = {key: value if key in data else _failing_fast(value) for key, value in node.items()}
-    return out | {"fail_fast": True} if kind in _COLLECTIONS else out
 
 
 def _is_injected(hint: Any) -> bool:
@@ -316,7 +275,7 @@ def _is_opaque(hint: Any) -> bool:
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """The description, and the notes on parameters that were taken out of it."""
     text = inspect.getdoc(underlying(function)) or ""
-    if "\n" not in text:
+    if "\n" not in text or not _SECTION.search(text):
         return text, {}
     import docstring_parser
 

@@ -21,6 +21,7 @@ DATA_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MASK = "**********"  # how pydantic writes a secret
+_MASK_JSON, _STAR = b'"**********"', ord("*")
 _NOT_A_TIME = b'"0001-01-01T00:00:00"'  # and how it writes pandas' NaT
 
 
@@ -104,7 +105,7 @@ def encode(
     try:
         data = adapter.serializer.to_json(value, by_alias=True, fallback=_convert, warnings=False)
         # The first test of each pair costs far less than a search of a large result.
-        masked = ord("*") in data and _MASK.encode() in data
+        masked = _STAR in data and _MASK_JSON in data
         if not masked and not ("pandas" in sys.modules and _NOT_A_TIME in data):
             return data
     except PydanticSerializationError:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
-
 from pillion.errors import Failure, UsageError
 from pillion.operations import wire
 from pillion.operations.checks import input_json
@@ -86,8 +84,7 @@ class RemoteClient(Client):
 
     async def manifest(self) -> Json:
         """Fetched afresh, and checked: see `descriptors`."""
-        manifest: Json = wire.loads(to_json((await self._link.connect(afresh=True)).manifest))
-        return manifest
+        return (await self._link.connect(afresh=True)).manifest
 
     async def invoke(self, name: str, input: object = None, **options: Any) -> Any:
         call = invocation(name, input, options)

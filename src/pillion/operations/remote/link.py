@@ -35,18 +35,13 @@ class Known:
 
     endpoint: Endpoint
     manifest: Json
+    """For the client's caller, who may change it."""
     operations: dict[tuple[str, int], Descriptor]
+    receipts: tuple[str, Any] | None
+    """Equal for two daemons only if a key means the same to both."""
 
     def describe(self, name: str, version: int) -> Descriptor:
         return self.operations.get((name, version)) or manifest.UNLISTED
-
-    @property
-    def receipts(self) -> tuple[str, Any] | None:
-        """Equal for two daemons only if a key means the same to both."""
-        capabilities = (self.manifest.get("protocol") or {}).get("capabilities", ())
-        if wire.KEYED_DEDUP not in capabilities:
-            return None
-        return self.endpoint.token, self.manifest.get("receiptStore")
 
 
 class Link:
@@ -115,7 +110,10 @@ class Link:
     async def _describe(self, endpoint: Endpoint) -> Known:
         reply = await self.send(endpoint, "manifest", None, limit=manifest.MAX_BYTES)
         found = self.read(reply)
-        return Known(endpoint, found, manifest.descriptors(found))
+        operations = manifest.descriptors(found)
+        keeps = wire.KEYED_DEDUP in (found.get("protocol") or {}).get("capabilities", ())
+        receipts = (endpoint.token, found.get("receiptStore")) if keeps else None
+        return Known(endpoint, found, operations, receipts)
 
     def _not_described(self, error: Exception) -> Failure:
         if isinstance(error, Garbled):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import aiohttp
 
 from pillion.operations import marks, wire
 from pillion.operations.remote.locating import Endpoint, Unsent
+from pillion.operations.remote.stream import EventReader
 
 CONNECT_TIMEOUT = 5.0
 
@@ -75,7 +75,8 @@ async def exchange(
             data = bytearray()
             while chunk := await got.content.readany():
                 data += chunk
-                _check_size(len(data), limit)
+                if len(data) > limit:
+                    raise Garbled(f"its answer is over {limit:,} bytes")
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
         raise Unsent(_reason(error)) from None
     except TimeoutError:
@@ -98,50 +99,25 @@ async def _read_events(
     on_progress: Callable[[Any], None] | None,
     secrets: set[str],
 ) -> Reply:
-    line, data, event = bytearray(), bytearray(), b""
+    reader = EventReader(limit, secrets)
     while chunk := await stream.readany():
-        *ended, rest = chunk.split(b"\n")
-        for part in ended:
-            name, _, value = (line + part).removesuffix(b"\r").partition(b":")
-            line.clear()
-            if name == b"event":
-                event = bytes(value.strip())
-            elif name == b"data":
-                data += value + b"\n"
-                _check_size(len(data), limit)
-            elif name == b"secrets":
-                with contextlib.suppress(ValueError):
-                    marks.collect({"secrets": wire.loads(bytes(value))}, secrets)
-            elif not name and not _:
-                if reply := _dispatch(event, bytes(data), on_progress):
-                    return reply
-                data, event = bytearray(), b""
-        line += rest
-        _check_size(len(line) + len(data), limit)
+        try:
+            for event, value in reader.feed(chunk):
+                if event != "progress":
+                    return Reply(200, value) if event == "result" else Reply(500, {"error": value})
+                _tell(on_progress, value)
+        except ValueError as error:
+            raise Garbled(str(error)) from None
         await asyncio.sleep(0)  # a flood must not keep the deadline from firing
     raise Cut("the stream ended early")
 
 
-def _dispatch(event: bytes, data: bytes, on_progress: Callable[[Any], None] | None) -> Reply | None:
-    if event not in (b"progress", b"result", b"error"):
-        return None
-    try:
-        value = wire.loads(data)
-    except ValueError:
-        raise Garbled("an event of its stream is not JSON") from None
-    if event != b"progress":
-        return Reply(200, value) if event == b"result" else Reply(500, {"error": value})
+def _tell(on_progress: Callable[[Any], None] | None, value: Any) -> None:
     try:
         if on_progress:
             on_progress(value)
     except Exception:
         log.exception("A progress callback failed")
-    return None
-
-
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise Garbled(f"its answer is over {limit:,} bytes")
 
 
 def _reason(error: Exception) -> str:
