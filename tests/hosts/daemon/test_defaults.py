@@ -1,7 +1,10 @@
 """What the daemon does unasked: grants, scoping, guards, and what it keeps to itself."""
 
 import asyncio
+import json
+import re
 import threading
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -358,3 +361,12 @@ async def test_it_describes_itself_in_openapi(ext, serve, http):
     assert jsonschema_rs.is_valid(schema, call | {"idempotencyKey": "k"})
     assert not jsonschema_rs.is_valid(schema, call)
     assert not jsonschema_rs.is_valid(schema, call | {"idempotencyKey": "k", "input": {}})
+
+
+async def test_the_page_for_vehicles_users_shows_a_true_exchange(serve):
+    page = (Path(__file__).parents[3] / "docs" / "from-vehicle.md").read_text("utf-8")
+    source, body, reply = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    exec(source, names := {})
+    served = await serve(names["ext"])
+    for _ in range(2):
+        assert await served.post("invoke", body.encode()) == (200, json.loads(reply))

@@ -12,7 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from pillion import UsageError
+from pillion.cli import group
 from pillion.operations.remote import connect, daemon_name, discover, handles, link, running
 
 SOURCE = """
@@ -63,10 +66,10 @@ def ends(process):
     return asyncio.to_thread(process.wait, 60)
 
 
-async def pillion(*arguments, **environment):
+async def pillion(*arguments):
     command = [sys.executable, "-m", "pillion", *arguments]
     options = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL}
-    return await asyncio.to_thread(subprocess.run, command, env=os.environ | environment, **options)
+    return await asyncio.to_thread(subprocess.run, command, **options)
 
 
 async def test_a_daemon_is_found_by_private_files_and_is_the_only_one_of_its_name(
@@ -243,23 +246,29 @@ def test_any_extensions_name_makes_a_safe_one(name):
 # The commands
 
 
+async def printed(*arguments, **environment):
+    """What `pillion` prints, without the cost of a process."""
+    runner = CliRunner(env=environment, catch_exceptions=False)
+    return (await asyncio.to_thread(runner.invoke, group.pillion, arguments)).stdout
+
+
 async def test_approve_lists_grants_and_denies(shop, launch, client, failure):
     process = launch(shop)
     input, claim = {"table": "orders", "password": "s3cret"}, {"permissions": ["db"]}
     for _ in range(2):
         await failure(client.invoke("drop", input, **claim))
-    first, second = listed = json.loads((await pillion("approve")).stdout)
+    first, second = listed = json.loads(await printed("approve"))
     assert (first["daemon"], first["input"]["table"]) == ("my-shop", "orders")
     assert "s3cret" not in str(listed)
-    assert (await pillion("approve", "my-shop", first["requestId"])).stdout == "Granted.\n"
+    assert await printed("approve", "my-shop", first["requestId"]) == "Granted.\n"
     capability = await client.approval(first["requestId"])
     assert await client.invoke("drop", input, approval_capability=capability, **claim) == "dropped"
     denial = ("approve", process.url, second["requestId"], "--deny", "--comment=Never.")
     token = running()[0].approver_token_path.read_text()
-    assert (await pillion(*denial, PILLION_APPROVER_TOKEN=token)).stdout == "Denied.\n"
+    assert await printed(*denial, PILLION_APPROVER_TOKEN=token) == "Denied.\n"
     assert "Never." in (await failure(client.approval(second["requestId"]))).message
-    again = await pillion(*denial, PILLION_APPROVER_TOKEN=token)
-    assert (again.returncode, again.stderr[-38:]) == (1, "It may have expired or been answered.\n")
+    with pytest.raises(UsageError, match="It may have expired or been answered"):
+        await printed(*denial, PILLION_APPROVER_TOKEN=token)
 
 
 async def test_on_a_terminal_approve_asks_and_metrics_draws(
@@ -274,8 +283,8 @@ async def test_on_a_terminal_approve_asks_and_metrics_draws(
     screen.press("Enter")
     assert await client.approval(asked.details["requestId"])
     screen.wait_for(lambda text: re.search(r"drop +1 +1 ", text))
-    piped = await pillion("metrics", "my-shop", "--by=error", "--tool=drop", "--since=1h")
-    assert json.loads(piped.stdout)["rows"][0]["key"] == {"errorCode": "approval-required"}
+    piped = await printed("metrics", "my-shop", "--by=error", "--tool=drop", "--since=1h")
+    assert json.loads(piped)["rows"][0]["key"] == {"errorCode": "approval-required"}
 
 
 def test_the_manuals_client_prints_what_the_page_says(launch, write_extension):
@@ -284,3 +293,17 @@ def test_the_manuals_client_prints_what_the_page_says(launch, write_extension):
     launch(write_extension(daemon))
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (ran.stdout.splitlines(), ran.stderr) == (re.findall(r"^# (.*)", program, re.M), "")
+
+
+async def test_a_second_signal_ends_a_daemon_whose_loop_is_blocked(
+    write_extension, launch, client, failure, until
+):
+    quick = "import time, pillion.hosts.daemon.serving as serving; serving.HURRIED = 0.01"
+    source = SOURCE.replace("await asyncio.sleep(0.005)", f"{quick}; time.sleep(1)")
+    process = launch(shop := write_extension(source))
+    call = asyncio.create_task(failure(client.invoke("wait")))
+    await until(shop.with_name("started").exists)
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
+    assert (await call).details == {"outcome": "unknown"}
+    assert await ends(process) > 128

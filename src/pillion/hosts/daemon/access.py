@@ -19,13 +19,13 @@ class Grant:
     """None stands for all, but for that of approving."""
     approves: bool = False
 
-    def limit(self, claimed: Iterable[str]) -> list[str]:
-        return [name for name in claimed if self._has(name)]
-
-    def _has(self, name: str) -> bool:
-        if name == RESOLVE_PERMISSION:
-            return self.approves
-        return self.permissions is None or name in self.permissions
+    def limit(self, claimed: Iterable[str]) -> set[str]:
+        held = set(claimed)
+        approving = self.approves and RESOLVE_PERMISSION in held
+        held.discard(RESOLVE_PERMISSION)
+        if self.permissions is not None:
+            held.intersection_update(self.permissions)
+        return held | {RESOLVE_PERMISSION} if approving else held
 
 
 class Access:

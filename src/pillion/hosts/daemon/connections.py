@@ -30,6 +30,8 @@ MAX_UPLOADING = 128 * 1024 * 1024
 SMALL_REPLY = 64 * 1024
 """Small replies are cheaper to write together. A large one is cheaper to be rid of at once."""
 
+_JSON = "Content-Type: application/json;charset=utf-8\r\n"
+
 # aiohttp quotes malformed requests in its log, and a request line may hold a token.
 _silent = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
 
@@ -50,21 +52,24 @@ class Peer:
 
 
 class Reply(web.StreamResponse):
-    """A JSON response in one write. aiohttp's own costs as much as the whole pipeline."""
+    """A whole response in one write. aiohttp's own costs as much as the whole pipeline."""
 
-    def __init__(self, *parts: bytes, status: int = 200) -> None:
+    def __init__(self, *parts: bytes, status: int = 200, headers: str = _JSON) -> None:
         super().__init__(status=status)
-        self._parts, self.size = parts, sum(map(len, parts))
+        self._parts, self._head, self.size = parts, _head(status, headers), sum(map(len, parts))
 
     async def prepare(self, request: web.BaseRequest) -> None:
-        if self.size < SMALL_REPLY:
+        if small := self.size < SMALL_REPLY:
             await one_pass()
         self._keep_alive = request.keep_alive and request.version == HttpVersion11
         if (transport := request.transport) is None or transport.is_closing():
             raise ConnectionResetError
-        closing = b"" if self._keep_alive else b"Connection: close\r\n"
-        head = _head(self.status) % (self.size, closing)
-        transport.writelines((head,) if request.method == "HEAD" else (head, *self._parts))
+        head = self._head % (self.size, b"" if self._keep_alive else b"Connection: close\r\n")
+        parts = (head,) if request.method == "HEAD" else (head, *self._parts)
+        if small:
+            transport.write(b"".join(parts))
+        else:
+            transport.writelines(parts)
         if transport.get_write_buffer_size():
             await request.writer.drain()
 
@@ -73,11 +78,10 @@ class Reply(web.StreamResponse):
 
 
 @functools.cache
-def _head(status: int) -> bytes:
-    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"]
-    lines += ["WWW-Authenticate: Bearer"] if status == 401 else []
-    lines += ["Content-Type: application/json;charset=utf-8", "Content-Length: %d", "%b", ""]
-    return "\r\n".join(lines).encode()
+def _head(status: int, headers: str) -> bytes:
+    headers += "WWW-Authenticate: Bearer\r\n" if status == 401 else ""
+    line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}"
+    return f"{line}\r\n{headers}Content-Length: %d\r\n%b\r\n".encode()
 
 
 class Connections(web.Server):

@@ -9,6 +9,8 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.events import ToolCall
@@ -27,7 +29,7 @@ from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import any_left_running
 from pillion.operations.receipts import Receipts
 from pillion.operations.registry import not_found
-from pillion.presentation.redaction import scrub
+from pillion.presentation.redaction import redact, scrub
 from pillion.presentation.text import clean
 
 MAX_CALLS = 4096
@@ -42,12 +44,24 @@ def served(extensions: list[Extension]) -> Extension:
     return (with_tools or extensions)[0]
 
 
-def _concealed_in(data: bytes) -> list[str]:
+def _own_secrets_in(data: bytes) -> list[str]:
     """A local host hides these in every result, so a mount must learn of them."""
-    if not faults.concealed:
-        return []
-    text = data.decode()
-    return [secret for secret in list(faults.concealed) if scrub(text, [secret]) is not text]
+    found = [key for key in faults.keys_in_environment() if data.find(to_json(key)[1:-1]) >= 0]
+    if faults.concealed:
+        text = data.decode()
+        found += (each for each in list(faults.concealed) if scrub(text, [each]) is not text)
+    return found
+
+
+def _take_out(known: set[str], failure: Failure) -> None:
+    """A failure gets logged and passed on, and not every client hides what we list."""
+    failure.message = scrub(str(failure.message), known)
+    failure.recovery = failure.recovery and scrub(str(failure.recovery), known)
+    failure.cause = failure.cause and scrub(str(failure.cause), known)
+    details = wire.failure_to_wire(failure).get("details", {})
+    if scrub(text := to_json(details).decode(), known) is not text:
+        outcome = {key: details[key] for key in details.keys() & {"outcome"}}
+        failure.details = redact(details, None, known) | outcome
 
 
 class Daemon(Host):
@@ -83,7 +97,7 @@ class Daemon(Host):
                 store = await stack.enter_async_context(receipts.on_disk(state / "receipts.db"))
             registry.receipts, self._receipt_store = Receipts(store), store.id
             registry.gate = self._judge
-            registry.observers.append(self._log)
+            registry.observers.append(self._ended)
             if metrics:
                 await stack.enter_async_context(recording(registry, state / "metrics.db", metrics))
             database = Database(state / "jobs.db", jobs.SCHEMA)
@@ -143,7 +157,7 @@ class Daemon(Host):
             raise Failure("operation-unavailable", message, category="unavailable", retryable=True)
         if self.hides(call.name, call.version):
             raise not_found(call)
-        call.context, call.find_secrets = self, _concealed_in
+        call.context, call.find_secrets = self, _own_secrets_in
 
     async def invoke(self, call: Invocation, stop: Signal) -> bytes:
         self.prepare(call)
@@ -192,19 +206,24 @@ class Daemon(Host):
         if tool not in self._unguarded:
             judged = ToolCall(tool.name, call.input, call.operation_id or "")
             if block := await self.runtime.guard(judged, call.signal):
-                known = self.runtime.secrets_in(judged)
-                raise Failure("blocked", scrub(block.reason, known), category="authorization")
+                reason = scrub(block.reason, self._secrets(call))
+                raise Failure("blocked", reason, category="authorization")
             call.input = judged.input
         tool.refuse_placeholders(call.input)
 
-    def _log(self, call: Invocation, failure: Failure | None, seconds: float) -> None:
-        """An exception's text goes only here."""
+    def _ended(self, call: Invocation, failure: Failure | None, seconds: float) -> None:
         if call.context is not self:
             return
         self._last_active = time.monotonic()
-        if failure and failure.__cause__ and failure is not call.raised:
-            tool = self._tools.get((call.name, call.version))
-            known = self.runtime.secrets_in(ToolCall(tool.name if tool else "", call.input))
-            self.runtime.record(
-                f"{tool or call.name} failed", failure.__cause__, known | call.secrets
-            )
+        if failure is None:
+            return
+        if failure is call.raised:
+            _take_out(self._secrets(call), failure)
+        elif failure.__cause__:  # an exception's text goes only to the log
+            who = self._tools.get((call.name, call.version)) or call.name
+            self.runtime.record(f"{who} failed", failure.__cause__, self._secrets(call))
+
+    def _secrets(self, call: Invocation) -> set[str]:
+        tool = self._tools.get((call.name, call.version))
+        given = self.runtime.secrets_in(ToolCall(tool.name if tool else "", call.input))
+        return given | call.secrets | faults.concealed | faults.keys_in_environment()

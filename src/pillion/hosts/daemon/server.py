@@ -20,18 +20,13 @@ from pillion.hosts.daemon.access import Access, Grant
 from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer, Reply
 from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.requests import BadRequest
-from pillion.hosts.daemon.streams import Outbox, Push, event
+from pillion.hosts.daemon.streams import Outbox, Push, event, stream
 from pillion.hosts.daemon.wording import NO_INPUT, STATUS, describe
 from pillion.operations import marks, wire
 from pillion.operations.descriptor import Json
 from pillion.operations.invocation import Invocation
-from pillion.operations.race import keep, one_pass
+from pillion.operations.race import one_pass
 
-EVENT_STREAM = {
-    "Content-Type": "text/event-stream",
-    "Cache-Control": "no-cache",
-    "X-Accel-Buffering": "no",
-}
 MAX_OFFER = 16 * 1024
 MAX_ESCAPES = 8 * 1024 * 1024
 """Limits count compact JSON, but a client may send each non-ASCII character at thrice the size."""
@@ -119,7 +114,8 @@ class Server:
             return await self._post(route, fields, peer, *identity)
         call = _invocation(fields, fields.pop("deadline_ms", None), *identity)
         if "text/event-stream" in headers.get("Accept", ""):
-            return await self._stream(request, peer, call)
+            outbox = Outbox()
+            return await stream(request, peer, outbox, self._events(call, outbox, peer.watch()))
         operation = self._daemon.registry.find(call.name, call.version)
         # A write goes on without its caller, who may come back with the key.
         stop = peer.watch() if operation and not operation.descriptor.writes else Signal()
@@ -177,34 +173,16 @@ class Server:
             return _failed(failure, call)
         return _reply({"jobId": job_id})
 
-    async def _stream(
-        self, request: web.BaseRequest, peer: Peer, call: Invocation
-    ) -> web.StreamResponse:
-        outbox, response = Outbox(), web.StreamResponse(headers=EVENT_STREAM)
-        stop = peer.watch()
+    async def _events(self, call: Invocation, outbox: Outbox, stop: Signal) -> bytes:
+        """Progress goes to `outbox`. Returns the last event."""
         call.on_progress = lambda value: outbox.put(event(b"progress", to_json(value), call))
-
-        async def run() -> None:
-            try:
-                output = await self._daemon.invoke(call, stop)
-                outbox.put(event(b"result", b'{"output":%b}' % output, call))
-            except Failure as failure:
-                outbox.put(event(b"error", to_json(describe(failure, call)), call))
-            except Exception:
-                log.exception("A call of %s failed", ascii(call.name))
-                outbox.put(event(b"error", to_json(wire.failure_to_wire(_INTERNAL)), call))
-            finally:
-                outbox.close()
-
-        # First, so that a client that has seen the headers can cancel it.
-        keep(asyncio.create_task(run()))
         try:
-            await response.prepare(request)
-            await outbox.pour(lambda frames: response.write(b"".join(frames)))
-        except (TimeoutError, ConnectionError):
-            stop.abort()
-            peer.transport.abort()
-        return response
+            return event(b"result", b'{"output":%b}' % await self._daemon.invoke(call, stop), call)
+        except Failure as failure:
+            return event(b"error", to_json(describe(failure, call)), call)
+        except Exception:
+            log.exception("A call of %s failed", ascii(call.name))
+            return event(b"error", to_json(wire.failure_to_wire(_INTERNAL)), call)
 
 
 def _invocation(fields: Json, milliseconds: float | None, caller: str, grant: Grant) -> Invocation:

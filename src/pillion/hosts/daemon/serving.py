@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import gc
 import ipaddress
 import os
-import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pillion import eventloop
+from pillion import eventloop, signals
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
 from pillion.hosts.daemon.access import Access, Grant
@@ -23,6 +23,9 @@ from pillion.hosts.daemon.server import Server
 from pillion.operations.approvals import RESOLVE_PERMISSION
 from pillion.operations.remote.handles import daemon_name
 from pillion.operations.remote.locating import checked
+
+CLOSING, HURRIED = 30.0, 5.0
+"""Seconds that lifespans and stores have to close: after the drain, and after a second signal."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,22 @@ def serve(
 async def _serve(
     daemon: Daemon, instance: Instance, settings: Settings, ready: Callable[[str], object]
 ) -> None:
+    async with announced(daemon, instance, settings) as url:
+        stop, hurry = _on_signals(settings.drain)
+        # Calls in flight outlive the collector's usual interval, and it would scan them for ever.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        ready(url)
+        waits = [stop.wait(), *([daemon.idle_for(settings.idle)] if settings.idle else [])]
+        tasks = [asyncio.ensure_future(wait) for wait in waits]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        instance.withdraw()
+        await daemon.drain(settings.drain, hurry)
+
+
+@contextlib.asynccontextmanager
+async def announced(daemon: Daemon, instance: Instance, settings: Settings) -> AsyncIterator[str]:
+    """The daemon is listening, and clients can find it. Gives the base URL."""
     token, token_path = instance.token("token", checked(os.environ.get("PILLION_TOKEN")))
     # Taken out, so that no program that a tool runs inherits it.
     given = checked(os.environ.pop("PILLION_APPROVER_TOKEN", None))
@@ -74,7 +93,6 @@ async def _serve(
         daemon.running(instance.state, metrics=settings.metrics, db=settings.db),
         Server(daemon, access).listening(host, settings.port) as port,
     ):
-        stop, hurry = _on_signals()
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
         instance.announce(
@@ -87,33 +105,25 @@ async def _serve(
                 "approverTokenPath": str(approver_path),
             }
         )
-        # Calls in flight outlive the collector's usual interval, and it would scan them for ever.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        ready(url)
         if not _is_loopback(host):
             daemon.warn(
                 f"{host} is not loopback, and tokens travel in the clear. Put TLS in front."
             )
-        waits = [stop.wait(), *([daemon.idle_for(settings.idle)] if settings.idle else [])]
-        tasks = [asyncio.ensure_future(wait) for wait in waits]
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        instance.withdraw()
-        await daemon.drain(settings.drain, hurry)
+        yield url
 
 
-def _on_signals() -> tuple[asyncio.Event, asyncio.Event]:
+def _on_signals(drain: float) -> tuple[asyncio.Event, asyncio.Event]:
     """The first SIGTERM or Ctrl-C asks it to drain, and the second to wait no longer."""
     loop, first, second = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
-    def heard() -> None:
-        (second if first.is_set() else first).set()
+    def heard(event: asyncio.Event, seconds: float, number: int) -> None:
+        signals.exit_within(seconds, 128 + number)  # a tool may be blocking the loop
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(event.set)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        try:
-            loop.add_signal_handler(number, heard)
-        except NotImplementedError:  # Windows
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(heard))
+    signals.on_stop(
+        functools.partial(heard, first, drain + CLOSING), functools.partial(heard, second, HURRIED)
+    )
     return first, second
 
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic_core import to_json
 
-from pillion.hosts.daemon.connections import PATIENCE, SLOWEST
+from pillion.hosts.daemon.connections import PATIENCE, SLOWEST, Peer, Reply
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.operations import marks, wire
 from pillion.operations.invocation import Invocation
@@ -20,6 +20,16 @@ MAX_BACKLOG = 4 * 1024 * 1024
 MAX_SOCKETS = 64
 MAX_TOPICS = 32
 HEARTBEAT = 30.0
+GATHER = 0.01
+"""Seconds for which frames that follow a write gather, unless they come to `WORTH_A_WRITE`."""
+WORTH_A_WRITE = 64 * 1024
+
+EVENT_STREAM = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",
+}
+_WHOLE_STREAM = "".join(f"{name}: {value}\r\n" for name, value in EVENT_STREAM.items())
 
 
 class Outbox:
@@ -29,38 +39,84 @@ class Outbox:
         self._frames: deque[bytes] = deque()
         self._bytes = 0
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
-        self._ready = asyncio.Event()
-        self.closed = False
+        self._sleeper: asyncio.Future[None] | None = None
+        self._wake_at = 0
+        """The backlog, in bytes, that is worth waking the sleeper for."""
+        self._closed = False
 
     def put(self, frame: bytes) -> None:
         """Any thread may call this."""
         with self._lock:
-            if self.closed:
+            if self._closed:
                 return
-            if not self._frames:
-                self._loop.call_soon_threadsafe(self._ready.set)
             self._frames.append(frame)
             self._bytes += len(frame)
             while self._bytes > MAX_BACKLOG and len(self._frames) > 1:
                 self._bytes -= len(self._frames.popleft())
+            if self._sleeper and self._bytes >= self._wake_at:
+                self._loop.call_soon_threadsafe(_wake, self._sleeper)
+                self._sleeper = None
 
-    def close(self) -> None:
-        self.closed = True
-        self._ready.set()
+    def close(self, *last: bytes) -> None:
+        """However large `last` is, it costs no earlier frame its place."""
+        with self._lock:
+            self._closed = True
+            self._frames += last
+            if self._sleeper:
+                _wake(self._sleeper)
 
-    async def pour(self, send: Callable[[list[bytes]], Awaitable[object]]) -> None:
+    def take(self) -> deque[bytes]:
+        with self._lock:
+            frames, self._frames, self._bytes = self._frames, deque(), 0
+        return frames
+
+    async def pour(self, send: Callable[[deque[bytes]], Awaitable[object]]) -> None:
         """Send frames until closed. Raises `TimeoutError` if the client stops taking them."""
-        while not self.closed or self._frames:
-            if not self.closed:
-                await self._ready.wait()
-            with self._lock:
-                self._ready.clear()
-                frames, size = list(self._frames), self._bytes
-                self._frames.clear()
-                self._bytes = 0
-            if frames:
-                async with asyncio.timeout(PATIENCE + size / SLOWEST):
+        while not self._closed or self._frames:
+            await self._sleep(1)
+            if frames := self.take():
+                async with asyncio.timeout(PATIENCE + sum(map(len, frames)) / SLOWEST):
                     await send(frames)
+                await self._sleep(WORTH_A_WRITE, GATHER)
+
+    async def _sleep(self, until_bytes: int, at_most: float | None = None) -> None:
+        with self._lock:
+            if self._closed or self._bytes >= until_bytes:
+                return
+            sleeper = self._sleeper = self._loop.create_future()
+            self._wake_at = until_bytes
+        await asyncio.wait([sleeper], timeout=at_most)
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
+
+
+async def stream(
+    request: web.BaseRequest, peer: Peer, outbox: Outbox, last: Awaitable[bytes]
+) -> web.StreamResponse:
+    """Send what comes to `outbox`, then `last`. A short call's whole stream is one write."""
+    pouring: list[asyncio.Task[web.StreamResponse]] = []
+    timer = asyncio.get_running_loop().call_later(
+        GATHER, lambda: pouring.append(asyncio.create_task(_pour(request, peer, outbox)))
+    )
+    try:
+        outbox.close(await last)
+    finally:
+        timer.cancel()
+        outbox.close()
+    return await pouring[0] if pouring else Reply(*outbox.take(), headers=_WHOLE_STREAM)
+
+
+async def _pour(request: web.BaseRequest, peer: Peer, outbox: Outbox) -> web.StreamResponse:
+    response = web.StreamResponse(headers=EVENT_STREAM)
+    try:
+        await response.prepare(request)
+        await outbox.pour(lambda frames: response.write(b"".join(frames)))
+    except (TimeoutError, ConnectionError):
+        peer.transport.abort()  # which stops the call
+    return response
 
 
 def event(name: bytes, data: bytes, call: Invocation) -> bytes:
@@ -121,7 +177,7 @@ def _obey(frame: object, topics: set[str], outbox: Outbox) -> None:
 
 
 async def _send(request: web.BaseRequest, socket: web.WebSocketResponse, outbox: Outbox) -> None:
-    async def send(frames: list[bytes]) -> None:
+    async def send(frames: deque[bytes]) -> None:
         for frame in frames:
             await socket.send_frame(frame, WSMsgType.TEXT)
 
