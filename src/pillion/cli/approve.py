@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import getpass
 import json
 import os
-import re
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from pillion.cli import options, printable, say
-from pillion.errors import Failure, UsageError
-from pillion.operations.approvals import PENDING, RESOLVE_PERMISSION, Decision
-from pillion.operations.client import Client
-from pillion.operations.descriptor import Json
-from pillion.operations.remote import connect, descriptors, running
-from pillion.presentation.approval import approval_text
-from pillion.presentation.redaction import redact
+from pillion.cli.daemons import with_daemon
+from pillion.errors import UsageError
+
+if TYPE_CHECKING:
+    from pillion.operations.approvals import Decision
+    from pillion.operations.client import Client
+    from pillion.operations.descriptor import Json
 
 T = TypeVar("T")
 
@@ -34,6 +32,8 @@ class Request:
     schema: Json | None
 
     def __str__(self) -> str:
+        from pillion.presentation.approval import approval_text
+
         about = self.about
         title = f"{about['operationName']}@{about['operationVersion']} ({about.get('effect')})"
         input = approval_text(about["input"], self.schema).replace("\n", "\n  ")
@@ -51,6 +51,8 @@ def approve(daemon: str | None, request_id: str | None, deny: bool, comment: str
     With no REQUEST, ask about each that is waiting or, in a pipe, print them as JSON. With no
     DAEMON, do that for all of yours. A URL needs PILLION_APPROVER_TOKEN.
     """
+    from pillion.presentation.redaction import redact
+
     if daemon and request_id:
         _resolve(daemon, request_id, "denied" if deny else "granted", comment)
         return
@@ -76,6 +78,8 @@ def approve(daemon: str | None, request_id: str | None, deny: bool, comment: str
 
 
 def _all_pending() -> list[Request]:
+    from pillion.operations.remote import running
+
     requests = []
     for handle in running():
         try:
@@ -86,6 +90,9 @@ def _all_pending() -> list[Request]:
 
 
 def _pending(daemon: str) -> list[Request]:
+    from pillion.operations.approvals import PENDING, RESOLVE_PERMISSION
+    from pillion.operations.remote import descriptors
+
     async def ask(client: Client) -> list[Request]:
         known = descriptors(await client.manifest())
         if (PENDING, 1) not in known:
@@ -124,20 +131,3 @@ def _as_approver(daemon: str, work: Callable[[Client], Awaitable[T]]) -> T:
     if "://" in daemon and not token:
         raise UsageError("Set PILLION_APPROVER_TOKEN to that daemon's approver token.")
     return with_daemon(daemon, lambda client: work(client.approver()), token)
-
-
-def with_daemon(daemon: str, work: Callable[[Client], Awaitable[T]], token: str | None = None) -> T:
-    """Run `work` with a client, and end a failure with a sentence and a next step."""
-
-    async def run() -> T:
-        async with connect(daemon, token=token, approver_token=token) as client:
-            return await work(client)
-
-    try:
-        return asyncio.run(run())
-    except Failure as failure:
-        advice = failure.recovery or ""
-        if failure.code == "not-found":
-            advice = "It may have expired or been answered."
-        message = re.sub(r"\.?$", ".", failure.message, count=1)
-        raise UsageError(f"{message} {advice}".strip()) from None

@@ -1,17 +1,40 @@
-"""A daemon as the source of `pillion tools` and `pillion call`."""
+"""Reaching a daemon from a command."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from pillion.errors import UsageError
-from pillion.packages.sources import resolve
+from pillion.errors import Failure, UsageError
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
+    from pillion.operations.client import Client
+
+T = TypeVar("T")
+
+
+def with_daemon(daemon: str, work: Callable[[Client], Awaitable[T]], token: str | None = None) -> T:
+    """Run `work` with a client, and end a failure with a sentence and a next step."""
+    import asyncio
+
+    from pillion.operations.remote import connect
+
+    async def run() -> T:
+        async with connect(daemon, token=token, approver_token=token) as client:
+            return await work(client)
+
+    try:
+        return asyncio.run(run())
+    except Failure as failure:
+        advice = failure.recovery or ""
+        if failure.code == "not-found":
+            advice = "It may have expired or been answered."
+        message = re.sub(r"\.?$", ".", failure.message, count=1)
+        raise UsageError(f"{message} {advice}".strip()) from None
 
 
 def is_daemon(source: str) -> bool:
@@ -21,6 +44,7 @@ def is_daemon(source: str) -> bool:
     if re.search(r"[/\\]|\.py$", source):
         return False
     from pillion.operations.remote import daemon_name, handles
+    from pillion.packages.sources import resolve
 
     name = daemon_name(source)
     if handles.find(name):
@@ -34,7 +58,6 @@ def is_daemon(source: str) -> bool:
 
 def mounting(daemon: str) -> Extension:
     """An extension with all of its operations. It raises unless the daemon answers."""
-    from pillion.cli.approve import with_daemon
     from pillion.extension.api import Extension
 
     with_daemon(daemon, lambda client: client.manifest())

@@ -5,17 +5,18 @@ from __future__ import annotations
 import json
 import re
 import sys
-from typing import Any
+import time
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pillion.cli import printable, say
-from pillion.cli.approve import with_daemon
+from pillion.cli.daemons import with_daemon
 from pillion.errors import UsageError
-from pillion.operations.client import Client
-from pillion.operations.descriptor import Json
-from pillion.operations.remote import descriptors
-from pillion.operations.wire import now
+
+if TYPE_CHECKING:
+    from pillion.operations.client import Client
+    from pillion.operations.descriptor import Json
 
 GROUPS = {
     "tool": "toolName",
@@ -45,6 +46,8 @@ def metrics(
     daemon: str, by: tuple[str, ...], since: str | None, tool: str | None, limit: int
 ) -> None:
     """Count the calls of a DAEMON, which is a name or a URL. In a pipe, print JSON."""
+    from pillion.operations.remote import descriptors
+
     by = tuple(dict.fromkeys(by))
     query: Json = {"groupBy": [GROUPS[group] for group in by], "limit": limit}
     query |= {"since": _ago(since)} if since else {}
@@ -74,7 +77,7 @@ def metrics(
 def _ago(age: str) -> int:
     if not (match := re.fullmatch(r"(\d{1,9})([smhd])", age.strip().lower())):
         raise UsageError("--since takes a number and s, m, h or d, such as 24h.")
-    return max(0, now() - int(match[1]) * SECONDS[match[2]] * 1000)
+    return max(0, round((time.time() - int(match[1]) * SECONDS[match[2]]) * 1000))
 
 
 def _draw(by: tuple[str, ...], rows: list[Json]) -> None:
