@@ -26,8 +26,8 @@ class Loadout:
     async def activate(self, ctx: Context, tools: list[MountedTool]) -> set[str]:
         """Returns the names of all that are then active."""
         async with self._changing:
-            for tool in tools:
-                tool.connection.register(tool)
+            for connection in dict.fromkeys(tool.connection for tool in tools):
+                connection.register(*(tool for tool in tools if tool.connection is connection))
             active = await ctx.get_active_tools()
             self._this_turn.update(tool.name for tool in tools)
             if new := [tool.name for tool in tools if tool.name not in active]:
@@ -42,7 +42,7 @@ class Loadout:
         if all(tool.core or tool.name in spared for tool in mounted):
             return
         async with self._changing:
-            active = await ctx.get_active_tools()
+            active = dict.fromkeys(await ctx.get_active_tools())
             sizes = {tool: _tokens(tool) for tool in mounted if tool.name in active}
             excess, dropped = sum(sizes.values()) - await _budget(ctx), set()
             for tool in sorted(sizes, key=lambda tool: self._uses[tool.name] / sizes[tool]):

@@ -104,12 +104,12 @@ class Connection:
             left = self._deadline + grace - time.monotonic()
             await asyncio.wait([self._fetching], timeout=max(0, left))
 
-    def register(self, tool: MountedTool) -> None:
-        """Give the host a tool that was held back, so that it can be activated. The next session
-        has it from the start, which a resumed one needs."""
-        label = tool.offer.label
-        if self.manifest and not tool.registered:
-            self.wanted = [*(each for each in self.wanted if each != label), label]
+    def register(self, *tools: MountedTool) -> None:
+        """Give the host tools that were held back, so that they can be activated. The next session
+        has them from the start, which a resumed one needs."""
+        labels = dict.fromkeys(tool.offer.label for tool in tools if not tool.registered)
+        if self.manifest and labels:
+            self.wanted = [*(each for each in self.wanted if each not in labels), *labels]
             cache.write(self.mount.key, self.manifest, self.wanted)
             self._changed()
 
