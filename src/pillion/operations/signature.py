@@ -13,8 +13,7 @@ from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
 from pillion.errors import Failure, UsageError
-from pillion.operations.adapters import adapt as adapt
-from pillion.operations.adapters import impatient
+from pillion.operations.adapters import adapt, impatient
 from pillion.operations.arguments import Shape, invalid_input, issues_of
 from pillion.operations.descriptor import Json
 from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
