@@ -171,6 +171,7 @@ def launch_session(turns: int) -> tuple[float, float]:
 
 def turn(reply: object, *before: object) -> tuple[float, float]:
     with Pi(LARGE, pi=PI) as pi:
+        pi.timeout = 600
         pi.request("set_auto_compaction", enabled=False)
         pi.start(call("give", rows=1), *before).wait()
         start = cpu(pi)

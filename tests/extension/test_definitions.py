@@ -6,6 +6,7 @@ import logging
 import re
 import subprocess
 import sys
+import threading
 import typing
 
 import pytest
@@ -149,6 +150,15 @@ def test_a_plain_tool_may_call_its_sibling_without_a_deadlock(ext):
     ext.on("tool_result", lambda event: None)
     with Host(ext) as host:
         assert host.call("outer").text == "inner"
+
+
+def test_a_thread_that_a_guard_borrowed_ends_once_it_is_not_needed(ext):
+    threads = []
+    ext.guard("bash")(lambda: threads.append(threading.current_thread()))
+    with Host(ext) as host:
+        host.call("bash", command="true")
+    threads[0].join(30)
+    assert not threads[0].is_alive()
 
 
 def test_an_extensions_thread_ends_with_it():

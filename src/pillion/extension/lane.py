@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Literal, TypeVar
 
 from pillion.errors import Failure
@@ -26,6 +26,9 @@ BRIEF = 0.0005
 
 SPARE = 4
 """How many idle threads are kept for the next borrower."""
+
+SPARE_FOR = 1.0
+"""And for how many seconds, at most."""
 
 _here = threading.local()
 _spare: list[Lane] = []
@@ -97,6 +100,7 @@ class Lane:
         self._running: list[Job] = []  # several only while the outer ones wait on `ctx`
         self._slow: set[str] = set()
         self._closed = False
+        self._borrowable = False
         self.thread: threading.Thread | None = None
 
     @staticmethod
@@ -113,7 +117,9 @@ class Lane:
             if lane.thread and lane.thread.is_alive():  # it is not, after a fork
                 lane._name = lane.thread.name = name
                 return lane
-        return Lane(name)
+        lane = Lane(name)
+        lane._borrowable = True
+        return lane
 
     def give_back(self) -> None:
         with self._lock:
@@ -226,7 +232,12 @@ class Lane:
                     self._queue.remove(job)
                     self._running.append(job)
                     return job
-            self._bell.get()
+            try:
+                self._bell.get(timeout=SPARE_FOR if self._borrowable else None)
+            except Empty:
+                with contextlib.suppress(ValueError):  # it is in use
+                    _spare.remove(self)
+                    self.close()
 
     def _next(self, kinds: tuple[Kind, ...]) -> Job | None:
         for job in self._queue:

@@ -49,7 +49,7 @@ class Projection:
         if wording.text is not None:
             said = scrub(well_formed(wording.text), self._recognisable(self.secrets(output)))
         elif isinstance(output, str) and safe != MARKER:
-            said = scrub(output, faults.concealed)
+            said = scrub(output, faults.concealed | self.returned)
         else:
             said = safe
         shown = redact(safe, schema, omit=True) if tool.omits else safe
