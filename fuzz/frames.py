@@ -8,7 +8,7 @@ from collections import Counter
 
 from pillion import Block, Extension
 from pillion.hosts.pi.channel import Channel
-from pillion.hosts.pi.pipes import Pipes, is_frame
+from pillion.hosts.pi.pipes import Pipes
 from pillion.hosts.pi.worker import Worker
 
 logging.disable()
@@ -83,7 +83,7 @@ async def serve(data):
     for method in ("load", "start"):  # they import a file and change the directory
         del channel.methods[method]
     asked, frame = Counter(), None
-    while (read := pipes.read(is_frame)) is not None:
+    while (read := pipes.read()) is not None:
         frame = read
         if frame.get("method") not in (None, "cancel"):
             asked[frame["id"]] += 1

@@ -8,7 +8,7 @@ import pytest
 from pillion import Context, Extension, Row
 from pillion.extension import approval
 from pillion.hosts.pi.launch import SHIM
-from pillion.hosts.pi.pipes import FrameTooLarge, Pipes, is_frame
+from pillion.hosts.pi.pipes import FrameTooLarge, Pipes
 from pillion.testing import Host, call
 
 MIB = 2**20
@@ -113,11 +113,11 @@ def test_the_shim_writes_a_frame_of_64_mib_and_no_more():
 )
 def test_a_line_that_is_no_frame_is_skipped(line):
     pipes = Pipes((io.BytesIO(line + b'\n{"id":7}\n'), io.BytesIO()))
-    assert [pipes.read(is_frame), pipes.read(is_frame)] == [{"id": 7}, None]
+    assert [pipes.read(), pipes.read()] == [{"id": 7}, None]
 
 
 def test_a_frame_that_cannot_be_read_leaves_nobody_waiting():
     lines = b'{"id":1,"method":5}\n{"id":2,"result":' + b"[" * 100_000 + b"\n"
     pipes = Pipes((io.BytesIO(lines), output := io.BytesIO()))
-    assert pipes.read(is_frame) == {"id": 2, "error": "The message is nested too deeply."}
+    assert pipes.read() == {"id": 2, "error": "The message is nested too deeply."}
     assert json.loads(output.getvalue()) == {"id": 1, "error": "The message is malformed."}

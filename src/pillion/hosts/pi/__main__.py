@@ -7,16 +7,16 @@ import gc
 from pathlib import Path
 from typing import Any
 
-from pillion.hosts.pi.pipes import PROTOCOL, Pipes, is_frame
+from pillion.hosts.pi.pipes import PROTOCOL, Pipes
 
 
 def main() -> None:
     gc.disable()  # until the extensions have loaded: importing makes next to no garbage
     pipes = Pipes()
-    frame = pipes.read(is_frame)
+    frame = pipes.read()
     if frame and frame["method"] == "plan":
         pipes.write({"id": frame["id"], **_plan(**frame["params"])})
-        frame = pipes.read(is_frame)
+        frame = pipes.read()
     if frame:
         from pillion.hosts.pi.worker import serve
 

@@ -14,7 +14,7 @@ from pillion.abort import Signal
 from pillion.errors import Unsupported
 from pillion.events import Json
 from pillion.extension import faults
-from pillion.hosts.pi.pipes import Pipes, is_frame
+from pillion.hosts.pi.pipes import Pipes
 
 LINGER = 1.5
 """Seconds that lifespans and exit handlers get once Pi has gone."""
@@ -35,7 +35,7 @@ class Channel:
 
     def listen(self) -> None:
         """Read until Pi has gone. It runs on a thread, which sees that even if the loop hangs."""
-        while frame := self._pipes.read(is_frame):
+        while frame := self._pipes.read():
             if handler := self.off_loop.get(frame.get("method", "")):
                 handler(frame)
             else:

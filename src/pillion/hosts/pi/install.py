@@ -11,8 +11,6 @@ from pathlib import Path
 from pillion.errors import UsageError
 from pillion.home import read_json
 from pillion.hosts.pi.launch import SHIM
-from pillion.hosts.pi.places import folder as folder
-from pillion.hosts.pi.places import is_trusted as is_trusted
 from pillion.packages import Entry, files
 from pillion.packages.record import ARCHIVES, FILE, Record
 

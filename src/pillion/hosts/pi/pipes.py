@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 import threading
-from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from pillion.hosts.stdio import take_stdio
@@ -21,7 +20,7 @@ class FrameTooLarge(ValueError):
     pass
 
 
-def is_frame(data: object) -> bool:
+def _is_frame(data: object) -> bool:
     """A request, a reply, or the cancelling of some requests."""
     match data:
         case {"method": "cancel", "params": list(ids)}:
@@ -39,8 +38,8 @@ class Pipes:
         self._writing = threading.Lock()
         self._writer.write(b"\n")  # ends any line that the interpreter's start-up printed
 
-    def read(self, wanted: Callable[[Any], bool] = bool) -> dict[str, Any] | None:
-        """The next object that is `wanted`, or None once the other end has gone."""
+    def read(self) -> dict[str, Any] | None:
+        """The next frame, or None once Pi has gone."""
         while True:
             try:
                 line = self._reader.readline()
@@ -50,7 +49,7 @@ class Pipes:
                 return None
             try:
                 frame: dict[str, Any] = json.loads(line.decode())
-                if isinstance(frame, dict) and wanted(frame):
+                if _is_frame(frame):
                     return frame
                 fault = "is malformed"
             except RecursionError:
