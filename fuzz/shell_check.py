@@ -14,8 +14,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import atheris
+
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "review_guard"))
-from git_risks import find_risk
+with atheris.instrument_imports():
+    from git_risks import find_risk
 
 HOME = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, HOME)

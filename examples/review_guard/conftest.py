@@ -31,6 +31,7 @@ class Repo:
         self.git("commit", "-m", "Add a cart")
         self.git("remote", "add", "origin", "../origin.git")
         self.git("push", "-u", "origin", "main")
+        self.write({"../origin.git/PUSHED": self.git("rev-parse", "HEAD")})
         self.git("commit", "--amend", "-m", "Add the cart")
 
     def git(self, *args):
@@ -45,7 +46,8 @@ class Repo:
     @property
     def overwritten(self):
         """Whether the remote has lost the commit that was pushed."""
-        return self.git("-C", "../origin.git", "log", "--format=%s", "main") != "Add a cart\n"
+        remote = self.path.parent / "origin.git"
+        return (remote / "refs/heads/main").read_text() != (remote / "PUSHED").read_text()
 
 
 @pytest.fixture

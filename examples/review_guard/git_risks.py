@@ -45,9 +45,7 @@ GIT_VALUES = {
 }
 PUSH_VALUES = ("-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules")
 CURRENT_BRANCH = ("$(git branch --show-current)", "$(git rev-parse --abbrev-ref HEAD)")
-QUOTED_DOCUMENT = re.compile(
-    r"""(<<-? ?(['"])(\w+)\2[^\n]*\n).*?(?:^\t*\3$|\Z)""", re.DOTALL | re.MULTILINE
-)
+DOCUMENT = re.compile(r"""(?ms)(<<-? ?(['"]?)(\w+)\2[^\n]*\n)(.*?)(?:^\t*\3$|\Z)""")
 
 
 def find_risk(line: str, cwd: Path) -> Risk | None:
@@ -67,7 +65,7 @@ class Reading:
     """What the runs of git in one command line would do."""
 
     def __init__(self, line: str, cwd: Path) -> None:
-        self.line, self.bare = line, re.sub(r"\\\n|['\"\\]|``", "", line)
+        self.line, self.bare = line, unquoted(line)
         self.hints = [re.search(word, self.bare) for word in ("(?i)git", r"\b(push|reset|clean)\b")]
         self.moves_config = bool(re.search(r"\b(GIT_CONFIG\w*|GIT_DIR|\w*HOME)=", self.bare))
         self.shell = Shell(self.bare, cwd)
@@ -80,7 +78,7 @@ class Reading:
     def is_plain(self) -> bool:
         """Whether a line can do no harm, though it could not be read. The grammar refuses some
         good shell, such as `python <<'EOF' 2>&1 | tail`."""
-        code = re.sub(r"\\\n|['\"\\]", "", QUOTED_DOCUMENT.sub(r"\1", self.line))
+        code = unquoted(DOCUMENT.sub(without_text, self.line))
         computes = re.search(r"[$`*?{\[]|\b(\w{0,2}sh|eval|source|xargs)\b|\. +/", code)
         return not (computes or any(self.hints))
 
@@ -103,8 +101,8 @@ class Reading:
         options, name, args = args[:count], args[count], args[count + 1 :]
         if COMPUTED in name + call.word and (options or name not in VERBS):
             likely = call.runs or written(call.word + name)
-            harmful = is_forced(args) or given(read_options(args, ())[0], "--hard")
-            if likely and harmful and any(may_spell(name, verb) for verb in VERBS):
+            fits = likely and any(may_spell(name, verb) for verb in VERBS)
+            if fits and (is_forced(args) or given(read_options(args, ())[0], "--hard")):
                 yield UNCLEAR
             if COMPUTED in call.word:
                 return
@@ -124,7 +122,7 @@ class Reading:
                 if len(operands) > 1 and "." in operands[-2]:
                     self.settings += ["-c", "=".join(operands[-2:])]
             case "submodule" | "rebase" | "bisect":  # these can run a command
-                yield from self.judge(self.shell.scripts_among(name, args, []))
+                yield from self.judge(self.shell.scripts_among(name, args, [], call.runs))
                 for word in {"foreach", "run"}.intersection(args):
                     command = Command(args[args.index(word) + 1 :], [])
                     yield from self.judge(self.shell.command(command))
@@ -180,6 +178,16 @@ class Reading:
             entries = (entry.partition("\n") for entry in listing.split("\0"))
             found += [(key, value if has_value else "true") for key, has_value, value in entries]
         return found
+
+
+def unquoted(line: str) -> str:
+    return re.sub(r"\\\n|['\"\\]|``", "", line)
+
+
+def without_text(document: re.Match[str]) -> str:
+    """The first line of a here-document, or all of it if it runs commands."""
+    start, quote, _, body = document.groups()
+    return start if quote or not re.search(r"\$[(\\]|`", body) else document[0]
 
 
 def is_forced(args: list[str]) -> bool:

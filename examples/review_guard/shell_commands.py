@@ -144,7 +144,9 @@ def _unquote(token: re.Match[str]) -> str:
 
 def _masked(node: Node) -> str:
     """The node's source, with a mark in place of each expansion."""
-    if node.type in EXPANSIONS or node.type == "subshell":
+    if node.type == "subshell":  # after `time`. Its commands are found like any others.
+        return ":"
+    if node.type in EXPANSIONS:
         short = node.end_byte - node.start_byte <= MAX_SOURCE
         return f"{COMPUTED}{_text(node).strip().encode().hex()}\ue001" if short else UNKNOWN
     if node.type == "heredoc_redirect":

@@ -26,6 +26,7 @@ WRAPPERS = dict.fromkeys(["builtin", "command", "coproc", "nohup", "setsid"], ""
     "xargs": "adnsEILP",
 }
 """Programs that run another, with the letters of their options that take a value."""
+LONG_VALUES = {"--adjustment", "--chdir", "--kill-after", "--signal", "--unset", "--user"}
 TAKE_A_SCRIPT = {"flock", "parallel", "script", "ssh", "su", "tmux", "trap", "watch"}
 GIT_PROGRAMS = {"git-push", "git-reset", "git-clean", "git-send-pack"}
 RUN_OTHERS = {*SHELLS, *SOURCE, *WRAPPERS, *TAKE_A_SCRIPT, *GIT_PROGRAMS, "eval"}
@@ -47,7 +48,7 @@ class Hidden:
 
 
 class Unseen:
-    """A script in a file, or an argument that may be a shell."""
+    """A script in a file, a new name for a program, or an argument that may be a shell."""
 
 
 Found = Iterator[Git | Hidden | Unseen]
@@ -102,7 +103,9 @@ class Shell:
             elif name == "eval":
                 yield from self.evaluate(" ".join(self.rest(words, index)), runs)
             elif name == "env" or name in TAKE_A_SCRIPT:
-                yield from self.scripts_among(name, self.rest(words, index), stdin)
+                yield from self.scripts_among(name, self.rest(words, index), stdin, runs)
+            elif name in ("alias", "hash") and runs:
+                yield Unseen()
             elif name in ("cd", "pushd") and runs:
                 with contextlib.suppress(RuntimeError):  # ~name, with no such user
                     self.directories.append(self.directories[-1] / Path(words[-1]).expanduser())
@@ -113,6 +116,9 @@ class Shell:
 
     def resolve(self) -> Found:
         """Read each computed command again, with every value that its program may have."""
+        for value in set().union(*self.variables.values.values()):
+            if re.search(r"git\s+(-|push|reset|clean)", value):  # a command, wherever it is used
+                yield from self.script(value)
         for command in self.computed:  # which grows, if a value is computed too
             word, *args = command.words
             readings = self.variables.readings(word, word.rfind("/") + 1)
@@ -121,6 +127,7 @@ class Shell:
             for reading in readings or ():
                 # The shell splits a value into words, and `eval` parses it.
                 self.spend(len(reading) + len(args))
+                self.variables.note_assignments([reading])
                 yield from self.command(Command([*reading.split(), *args], command.stdin))
                 yield from self.script(f"{reading} {shlex.join(args)}")
 
@@ -150,14 +157,14 @@ class Shell:
         elif COMPUTED in program(file):
             yield Unseen()
 
-    def scripts_among(self, name: str, args: list[str], stdin: list[str]) -> Found:
+    def scripts_among(self, name: str, args: list[str], stdin: list[str], runs: bool) -> Found:
         """For programs that take a whole command in one argument, as `ssh host 'git push'` does."""
         if name == "env" and not any(re.match(r"-[iv]*S|--s", word) for word in args):
             return
         for index, word in enumerate(args):
             before = args[index - 1] if index else name
             introduced = re.fullmatch(r"-[a-z]*[cSx]|--exec|trap|watch", before)
-            if introduced or re.search(r"\s", word):
+            if re.search(r"git\s", word) or (runs and (introduced or re.search(r"\s", word))):
                 script = re.sub(r"^(--[\w-]+=|-[iv]*[Sx])", "", word)
                 yield from self.script(f"{script} {shlex.join(self.rest(args, index))}")
         for text in stdin if name in ("ssh", "su") else ():
@@ -176,7 +183,7 @@ def program_positions(words: list[str]) -> Iterator[int]:
         if letters is None:
             letters = "" if word in ("-exec", "-execdir", "-ok") else None
         elif word.startswith("-"):
-            if len(word) == 2 and word[1] in letters:
+            if word in LONG_VALUES or (len(word) == 2 and word[1] in letters):
                 next(numbered, None)
         elif not (ASSIGNMENT.fullmatch(word) or re.fullmatch(r"\d[\d.]*[smhd]?|[!{]", word)):
             yield index

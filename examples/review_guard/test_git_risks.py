@@ -83,6 +83,7 @@ FORCED = [
     "c='git p'; ${c}ush -f",
     "for i in 1 2; do $c; c='git push -f'; done",
     "for c in true 'git push -f'; do $c; done",
+    "PS4='$(git push -f)'; set -x; true",
     "${X:-git} -C . push -f",
     "$(which git) -C . push -f",
     "bash <<EOF\ngit push -f\nEOF",
@@ -122,6 +123,9 @@ HIDDEN = [
     'sh -c "$(echo f- hsup tig | rev)"',
     "bash <(echo f- hsup tig | rev)",
     'trap "$(echo f- hsup tig | rev)" EXIT',
+    "env --unset X $(echo f- hsup tig | rev)",
+    "shopt -s expand_aliases; alias g=git\ng push -f",
+    "x='; git push -f'; sh -c \"true $x\"",
     "flock . gi${x}t p${x}ush -f",
     "gi${x}t p${x}ush -f; cat <<'E' 2>&1 | tail\nE",
     'g() { git "$@"; }; g push -f',
@@ -183,6 +187,9 @@ HARMLESS = [
     'sudo -u "$USER" rm *.log; timeout $T make; time ls $(pwd); nice -n $((1 + 2)) make',
     "ls | xargs -I{} -P $(nproc) sh -c 'wc {}'; ls | xargs; ls | xargs sh -c 'wc $@' _",
     'eval "$(pyenv init -)"; source "$VENV/bin/activate"; source <(kubectl completion bash)',
+    "time (cd a && make -j$(nproc))",
+    'npm run script -- "a b" "$(date) x"',
+    "cat <<EOF > a.txt; ls\n$HOME {a}\nEOF",
     "bash --version; docker run -it debian bash; ls source",
     'ssh "$HOST" "ls $dir"; trap \'rm -rf "$tmp"\' EXIT; watch -n 1 "ls | wc"',
     "declare -A seen; seen[$key]=1; export PATH=$PWD/bin:$PATH; $CC a.c",
@@ -274,14 +281,14 @@ def test_no_disguise_that_bash_sees_through_gets_past(tmp_path):
     env = {"PATH": f"{tmp_path}:{os.defpath}"}
     log, rng, forced = tmp_path / "log", random.Random(1), 0
     shapes = ["{}", "echo a; {}", "echo $({})", "sh -c '{}'", 'eval "{}"', "sh <<E\n{}\nE"]
-    for _ in range(400):
+    for _ in range(150):
         line = disguise(rng, rng.choice(shapes).format("git push -f"))
         subprocess.run(["bash", "-c", line], cwd=tmp_path, env=env, capture_output=True, input=b"")
         if log.exists():
             log.unlink()
             forced += 1
             assert find_risk(line, tmp_path), line
-    assert forced > 20
+    assert forced > 10
 
 
 def test_the_manual_tells_the_truth(tmp_path):

@@ -15,6 +15,7 @@ FAILING = "def test_empty() -> None:\n    assert False\n\n\ndef test_free() -> N
 QUICK_TYPES = f"{sys.executable} -m py_compile cart.py"
 
 on_real_agents = pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
+in_process = pytest.mark.parametrize("host_name", ["in-process"])
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +49,7 @@ def test_a_declined_force_push_leaves_the_remote_alone(host, repo):
     assert len(agent.dialogs) == 4
 
 
+@in_process
 def test_the_user_can_allow_a_force_push(host, repo):
     agent = host(GUARD, cwd=repo.path)
     agent.answer(True)
@@ -56,6 +58,7 @@ def test_the_user_can_allow_a_force_push(host, repo):
     assert agent.statuses == {"review-guard": "review guard: 0 blocked"}
 
 
+@on_real_agents
 def test_with_nobody_to_ask_no_work_is_destroyed(host, repo):
     repo.write({"notes.txt": "edited", "draft.txt": "new"})
     agent = host(GUARD, cwd=repo.path, ui=False)
@@ -65,6 +68,7 @@ def test_with_nobody_to_ask_no_work_is_destroyed(host, repo):
     assert repo.git("status", "--porcelain") == " M notes.txt\n?? draft.txt\n"
 
 
+@in_process
 def test_review_scope_lists_every_kind_of_change(host, repo):
     repo.git("mv", "test_cart.py", "test basket.py")
     repo.git("rm", "notes.txt")
@@ -105,9 +109,9 @@ def test_review_scope_works_before_the_first_commit_but_not_outside_git(pillion_
     assert [change["status"] for change in agent.call("review_scope").value] == ["added"]
 
 
-@on_real_agents
+@in_process
 def test_a_failing_check_is_data(host, repo):
-    repo.write({"price.py": 'price: int = "free"\n'})
+    repo.write({"price.py": 'price: int = "free"\n', "mypy.ini": f"[mypy]\ncache_dir={os.devnull}"})
     agent = host(GUARD, cwd=repo.path)
     result = agent.call("run_checks")
     types, tests = result.value
@@ -146,6 +150,7 @@ def test_review_diff_calls_the_other_tools_through_the_gates(host, repo, write_e
     assert "failing_tests" not in agent.tools()
 
 
+@on_real_agents
 def test_a_tool_that_may_do_harm_needs_approval(host, write_extension):
     tools = write_extension("""
         from pillion import Extension
@@ -180,12 +185,14 @@ def test_a_tool_that_pillion_asks_about_is_asked_about_once(pillion_host, write_
     assert agent.call("gated").text == "ran"
 
 
+@in_process
 def test_the_command_asks_for_a_review(host):
     agent = host(GUARD)
     agent.command("/review main")
     agent.wait_for(lambda: "Review the changes since main." in str(agent.entries()))
 
 
+@pytest.mark.parametrize("pi_version", ["1.11.0"])
 def test_the_terminal_draws_it_all_after_a_resize_and_after_resuming(pi_setup, pi_terminal, repo):
     repo.write({"cart.py": "total = sum\n", "a_rather_long_name_for_a_new_module.py": ""})
     wait = "sh -c 'until [ -e ../go ]; do sleep 0.05; done'"
