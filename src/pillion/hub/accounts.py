@@ -15,6 +15,7 @@ RESERVED = frozenset(
     "security official tandry tandryio everyone here all".split()
 )
 LOGIN_SECONDS = 600
+POLL_SECONDS = 5
 PENDING_LOGINS = 1000
 PENDING_FROM_ONE_ADDRESS = 50
 """Anyone may start a login, so without this one stranger could shut out all the others."""
@@ -159,7 +160,7 @@ async def login_start(call: Call, _: inputs.Input) -> Json:
         "url": f"{call.claims.site}/device?user_code={shown_code(user_code)}",
         "userCode": shown_code(user_code),
         "deviceCode": device_code,
-        "intervalSeconds": 5,
+        "intervalSeconds": POLL_SECONDS,
         "expiresInSeconds": LOGIN_SECONDS,
     }
 

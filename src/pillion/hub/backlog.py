@@ -27,28 +27,21 @@ ADD = (
 """Takes a member, a sender, and the last four fields of `Waiting` for some new mail."""
 
 
+_MAIL = "FROM deliveries WHERE member = ?1 AND sender = b.sender AND deleted = 0"
+_PAST = f"""
+    SELECT b.sender, m.address,
+        b.unread - CASE WHEN b.oldest > ?2 THEN 0
+            ELSE (SELECT count(*) {_MAIL} AND seq BETWEEN b.oldest AND ?2) END,
+        CASE WHEN b.oldest > ?2 THEN b.oldest
+            ELSE (SELECT seq {_MAIL} AND seq > ?2 ORDER BY seq LIMIT 1) END AS first_seq,
+        b.newest, CASE WHEN b.newest_waking > ?2 THEN b.newest_waking ELSE 0 END
+    FROM backlog b JOIN members m ON m.id = b.sender
+    WHERE b.member = ?1 AND b.newest > ?2 ORDER BY first_seq"""
+
+
 async def past(tx: Tx, member: str, seq: int = 0) -> list[Waiting]:
     """The unread mail beyond `seq`, with the sender of the oldest first."""
-    rows = await tx.all(
-        "SELECT b.*, m.address FROM backlog b JOIN members m ON m.id = b.sender "
-        "WHERE b.member = ?1 AND b.newest > ?2",
-        member,
-        seq,
-    )
-    waiting = []
-    for row in rows:
-        sender, unread, oldest = row["sender"], row["unread"], row["oldest"]
-        if oldest <= seq:
-            mail = "FROM deliveries WHERE member = ?1 AND sender = ?2 AND deleted = 0 AND seq"
-            [split] = await tx.all(
-                f"SELECT (SELECT count(*) {mail} BETWEEN ?3 AND ?4), "
-                f"(SELECT seq {mail} > ?4 ORDER BY seq LIMIT 1)",
-                *(member, sender, oldest, seq),
-            )
-            unread, oldest = unread - split[0], split[1]
-        waking = row["newest_waking"] if row["newest_waking"] > seq else 0
-        waiting.append(Waiting(sender, row["address"], unread, oldest, row["newest"], waking))
-    return sorted(waiting, key=lambda each: each.oldest)
+    return [Waiting._make(row[:6]) for row in await tx.all(_PAST, member, seq)]
 
 
 async def summary(tx: Tx, member: str, seq: int, additions: bool) -> dict[str, Any] | None:

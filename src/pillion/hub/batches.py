@@ -17,6 +17,7 @@ log = logging.getLogger(__package__)
 
 BATCH = 256
 LINGER_SECONDS = 0.005
+QUIET_SECONDS = 60
 
 
 class Batches(Generic[T]):
@@ -78,13 +79,13 @@ def _settle(batch: list[tuple[T, asyncio.Future[Any]]], outcomes: list[Any]) -> 
 
 
 class Faults:
-    """Turns a database's fault into `unavailable`, and logs it once, not for each request."""
+    """Turns a database's fault into `unavailable`. It is logged each minute, not each request."""
 
     def __init__(self) -> None:
-        self._last = ""
+        self._last, self._logged_at = "", 0.0
 
     def __call__(self, message: str, **data: str) -> Failure:
-        if message != self._last:
-            self._last = message
+        if message != self._last or time.monotonic() > self._logged_at + QUIET_SECONDS:
+            self._last, self._logged_at = message, time.monotonic()
             log.error("%s", message)
         return failure("unavailable", message, **data)

@@ -11,7 +11,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
-from typing import cast
+from typing import NamedTuple, cast
 
 from pillion.rooms.protocol import REQUEST_BYTES
 
@@ -20,17 +20,50 @@ Answer = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
 
 HEAD_BYTES = 4096
 HEADERS = 64
+FIRST_SECONDS = 60
 IDLE_SECONDS = 3600  # as aiohttp has it: longer than any proxy keeps a connection
 
 _PLAIN = re.compile(
     rb"POST /v1/([a-z_]+) HTTP/1\.1\r\n((?:[A-Za-z0-9-]+: [!-~][ -~]*(?<! )\r\n)+)\r\n"
 ).match
-_SPECIAL = frozenset({"transfer-encoding", "content-encoding", "expect", "upgrade"})
+_SPECIAL = frozenset(
+    {"transfer-encoding", "content-encoding", "expect", "upgrade", "proxy-connection"}
+)
 _HEADS: dict[int, bytes] = {
     status: f"HTTP/1.1 {status} {status.phrase}\r\nCache-Control: no-store\r\n"
     "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b".encode()
     for status in HTTPStatus
 }
+
+
+class Plain(NamedTuple):
+    """A request, and where its body starts and ends."""
+
+    name: str
+    headers: dict[str, str]
+    start: int
+    end: int
+
+
+def recognise(data: bytes | bytearray) -> Plain | None:
+    """The request that these bytes begin with, if its head is whole and has the plain form."""
+    if not (head := _PLAIN(data, 0, HEAD_BYTES)):
+        return None
+    lines, headers = head[2].decode().splitlines(), {}
+    for line in lines:
+        field, _, value = line.partition(": ")
+        headers[field.lower()] = value
+    length = headers.get("content-length", "")
+    if (
+        len(headers) == len(lines) <= HEADERS
+        and "host" in headers
+        and _SPECIAL.isdisjoint(headers)
+        and headers.get("connection", "keep-alive").lower() == "keep-alive"
+        and length.isdigit()
+        and int(length) <= REQUEST_BYTES
+    ):
+        return Plain(head[1].decode(), headers, head.end(), head.end() + int(length))
+    return None
 
 
 class Express:
@@ -69,7 +102,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
-        self._timer = self._loop.call_later(IDLE_SECONDS, self._end_if_idle)
+        self._timer = self._loop.call_later(FIRST_SECONDS, self._end_if_idle)
         self._express.connections[self] = self._loop.create_task(self._serve())
 
     def data_received(self, data: bytes) -> None:
@@ -95,7 +128,7 @@ class _Connection(asyncio.Protocol):
     async def _serve(self) -> None:
         try:
             while await self._received(1):
-                if not (plain := self._recognise()):
+                if not (plain := recognise(self._buffer)) or plain.name not in self._express.names:
                     return self._hand_over()
                 name, headers, start, end = plain
                 if len(self._buffer) < end and not await self._received(end):
@@ -105,6 +138,8 @@ class _Connection(asyncio.Protocol):
                 status, json = await self._express.answer(name, headers, body)
                 if not self._transport.is_closing():
                     self._transport.write(_HEADS[status] % (len(json), json))
+                if self._buffer:  # it has asked ahead, and others must have their turn
+                    await asyncio.sleep(0)
             self._transport.close()
         except BaseException:
             self._transport.abort()
@@ -120,32 +155,11 @@ class _Connection(asyncio.Protocol):
                 self._transport.resume_reading()
             self._news = self._loop.create_future()
             await self._news
-        return not self._ending
+        return not (self._ending or self._transport.is_closing())
 
     def _wake(self) -> None:
         if self._news and not self._news.done():
             self._news.set_result(None)
-
-    def _recognise(self) -> tuple[str, dict[str, str], int, int] | None:
-        """The next request's operation, its headers, and where its body starts and ends."""
-        if not (head := _PLAIN(self._buffer, 0, HEAD_BYTES)):
-            return None
-        name, lines, headers = head[1].decode(), head[2].decode().splitlines(), {}
-        for line in lines:
-            field, _, value = line.partition(": ")
-            headers[field.lower()] = value
-        length = headers.get("content-length", "")
-        if (
-            name in self._express.names
-            and len(headers) == len(lines) <= HEADERS
-            and "host" in headers
-            and _SPECIAL.isdisjoint(headers)
-            and headers.get("connection", "keep-alive").lower() == "keep-alive"
-            and length.isdigit()
-            and int(length) <= REQUEST_BYTES
-        ):
-            return name, headers, head.end(), head.end() + int(length)
-        return None
 
     def _hand_over(self) -> None:
         self._transport.resume_reading()

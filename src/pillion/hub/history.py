@@ -55,12 +55,12 @@ async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
             sources.append(("messages WHERE sender = ?1", member))
             sources.append(("deliveries WHERE member = ?1", member))
     before = NEWEST if given.before is None else given.before
-    found: set[int] = set()
-    for source, key in sources:
-        sql = f"SELECT seq FROM {source} AND seq > ?2 AND seq < ?3 ORDER BY seq DESC LIMIT ?4"
-        found.update(
-            row[0] for row in await tx.all(sql, key, given.after, before, HISTORY_PAGE + 1)
-        )
+    newest = "SELECT seq FROM {} AND seq > ?2 AND seq < ?3 ORDER BY seq DESC LIMIT ?4"
+    ends = await tx.gather(
+        tx.all(newest.format(source), key, given.after, before, HISTORY_PAGE + 1)
+        for source, key in sources
+    )
+    found = {row[0] for rows in ends for row in rows}
     seqs = sorted(found)[-HISTORY_PAGE:]
     sql = f"SELECT * FROM messages WHERE room = ?1 AND seq IN ({marks(seqs, 2)}) ORDER BY seq DESC"
     rows = await tx.all(sql, viewer.room, *seqs)

@@ -6,8 +6,9 @@ import itertools
 import secrets
 
 from pillion.errors import Failure
-from pillion.hub import accounts, backlog, history, inputs, rooms, roster, sending, throttle
+from pillion.hub import accounts, backlog, history, inputs, rooms, roster, throttle
 from pillion.hub.call import WEBSITE, Call, Json, Viewer
+from pillion.hub.outbox import Draft, Outbox, allowance
 from pillion.hub.store import Changed, Gained, Gone, Row, Tx
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
 
@@ -110,8 +111,8 @@ async def _admit(call: Call, room: str, device: Row, given: inputs.Join) -> Row:
         *(given.workspace.repo, given.workspace.branch, given.intro, stored[0] + 1, call.now),
         await _first_allowance(call, room, device["account"]),
     )
-    outbox = sending.Outbox(call.tx)
-    intro = sending.Draft(
+    outbox = Outbox(call.tx)
+    intro = Draft(
         room, member["id"], device["account"], new_id("m"), given.intro.encode(), kind="intro"
     )
     outbox.add(intro, stored[0], call.now)
@@ -130,7 +131,7 @@ async def _first_allowance(call: Call, room: str, account: str) -> float:
         room,
     )
     if earlier and call.settings.additions:
-        return sending.allowance(call, earlier)
+        return allowance(call, earlier)
     return float(call.settings.send_bucket_size)
 
 

@@ -6,13 +6,18 @@ A member has at most two: a firm one, which has been wakeable, and one that has 
 from __future__ import annotations
 
 import json
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from pillion.hub.settings import Settings
-from pillion.hub.store import Changed, Replaced, Row, Store, Tx
+from pillion.hub.store import Changed, Parameters, Replaced, Row, Store, Tx
 from pillion.rooms.protocol import PULL_HOSTS
+
+SAVED_AT_ONCE = 256
+_ACTIVE = "UPDATE members SET active_at = ?2 WHERE id = ?1 AND active_at < ?2"
+_RENEWED = "UPDATE devices SET expires_at = ?2 WHERE id = ?1"
 
 STATE = "(SELECT state FROM links WHERE member = members.id ORDER BY firm DESC LIMIT 1) AS state"
 """The column that `Presence.of` needs beside a member's own."""
@@ -62,6 +67,22 @@ class Presence:
                 shown["reason"] = reason
         shown["state"] = "online" if online else "offline"
         return shown
+
+    async def save(self, store: Store, expires_at: int) -> None:
+        """Store who has been active, and renew the tokens that have been used."""
+        members, devices = dict(self.active_at), set(self.used_devices)
+        active = [(room, (member, at)) for (room, member), at in members.items()]
+        await _update(store, _ACTIVE, active)
+        await _update(store, _RENEWED, [(id, (id, expires_at)) for id in devices])
+        self.used_devices -= devices
+        self.active_at = dict(self.active_at.items() - members.items())
+
+
+async def _update(store: Store, sql: str, changes: list[tuple[str, Parameters]]) -> None:
+    """Each change has its scope. A few at a time, so that sends go on meanwhile."""
+    for start in range(0, len(changes), SAVED_AT_ONCE):
+        scope, each = zip(*changes[start : start + SAVED_AT_ONCE], strict=True)
+        await store.write(methodcaller("write_all", {sql: each}), scope)
 
 
 async def record(tx: Tx, link: Link, node: int, last_node: int | None, insist: bool) -> bool:

@@ -41,17 +41,19 @@ async def drop_oldest(tx: Tx, room: str, cutoff: int) -> bool:
     last, told = old[-1]["seq"], {id for row in old for id in row["recipients"].split()}
     members = await roster.by_id(tx, told)
     waiting = {id: each["read_seq"] for id, each in members.items() if each["left_at"] is None}
-    missed = set()
-    for row in old:
-        for id in row["recipients"].split():
-            if row["deleted_at"] is None and waiting.get(id, FOREVER) < row["seq"]:
-                sql = "INSERT INTO expired VALUES (?1, 0, ?2, ?3, ?4)"
-                await tx.write(sql, row["sender"], row["id"], id, now())
-                tx.emit(Expiry(row["sender"]))
-                missed.add(id)
-    for id in missed:
-        await backlog.trim(tx, id, last)
-    tx.emit(Mail([*missed]))
+    missed = [
+        (row["sender"], row["id"], id, now())
+        for row in old
+        for id in row["recipients"].split()
+        if row["deleted_at"] is None and waiting.get(id, FOREVER) < row["seq"]
+    ]
+    if missed:
+        await tx.write_all({"INSERT INTO expired VALUES (?1, 0, ?2, ?3, ?4)": missed})
+        for sender in {each[0] for each in missed}:
+            tx.emit(Expiry(sender))
+        for id in (readers := list({each[2] for each in missed})):
+            await backlog.trim(tx, id, last)
+        tx.emit(Mail(readers))
     for id in told:
         await tx.write("DELETE FROM deliveries WHERE member = ?1 AND seq <= ?2", id, last)
     await tx.write("DELETE FROM messages WHERE room = ?1 AND seq <= ?2", room, last)

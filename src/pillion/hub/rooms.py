@@ -24,9 +24,10 @@ async def new_room(call: Call, given: inputs.NewRoom) -> Json:
     tx, account = call.tx, (await call.named_device())["account"]
     room = await _find(tx, given.id)
     if room is None:
-        owned = await tx.all("SELECT 1 FROM rooms WHERE owner = ?1 AND code IS NOT NULL", account)
-        if (limit := call.settings.room_limit) is not None and len(owned) >= limit:
-            raise failure("limit_reached", f"An account can own {limit} rooms on this Hub.")
+        if (limit := call.settings.room_limit) is not None:
+            sql = "SELECT 1 FROM rooms WHERE owner = ?1 AND code IS NOT NULL"
+            if len(await tx.all(sql, account)) >= limit:
+                raise failure("limit_reached", f"An account can own {limit} rooms on this Hub.")
         [room] = await tx.write(
             "INSERT INTO rooms (id, owner, name, description, code) "
             "VALUES (?1, ?2, ?3, ?4, ?5) RETURNING *",

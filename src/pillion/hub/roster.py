@@ -32,20 +32,24 @@ async def by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Row]:
 
 
 async def describe(call: Call, viewer: Viewer, members: list[Row]) -> list[Json]:
-    me, expired = viewer.me, {}
+    me, unread, expired = viewer.me, {}, {}
+    if me:
+        sql = (
+            "SELECT id, (SELECT unread FROM backlog WHERE member = members.id AND sender = ?2) "
+            "FROM members WHERE room = ?1 AND left_at IS NULL"
+        )
+        unread = {row[0]: row[1] for row in await call.tx.all(sql, viewer.room, me)}
     if me and call.settings.additions:
         sql = "SELECT member, count(*) FROM expired WHERE sender = ?1 GROUP BY member"
         expired = {row[0]: row[1] for row in await call.tx.all(sql, me)}
     described = []
     for member in members:
-        sql = "SELECT unread FROM backlog WHERE member = ?1 AND sender = ?2"
-        waiting = await call.tx.one(sql, member["id"], me)
         shown = call.presence.of(member, call.now) | {
             "host": member["host"],
             "workspace": {"repo": member["repo"], "branch": member["branch"]},
             "intro": member["intro"],
             "joinedAt": member["joined_at"],
-            "unreadFromMe": waiting[0] if waiting else 0,
+            "unreadFromMe": unread.get(member["id"]) or 0,
             "me": member["id"] == me,
         }
         if member["id"] in expired:

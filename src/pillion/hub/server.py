@@ -168,20 +168,7 @@ class Hub:
             self._revoked = mark
 
     async def _save_activity(self) -> None:
-        unsaved = self._presence
-        members, devices = dict(unsaved.active_at), set(unsaved.used_devices)
-
-        def update(scope: str, sql: str, *parameters: object) -> Awaitable[object]:
-            return self.store.write(lambda tx: tx.write(sql, *parameters), scope)
-
-        active = "UPDATE members SET active_at = ?2 WHERE id = ?1 AND active_at < ?2"
-        renewed = "UPDATE devices SET expires_at = ?2 WHERE id = ?1"
-        await asyncio.gather(
-            *(update(room, active, member, at) for (room, member), at in members.items()),
-            *(update(device, renewed, device, now() + TOKEN_LIFE) for device in devices),
-        )
-        unsaved.used_devices -= devices
-        unsaved.active_at = dict(unsaved.active_at.items() - members.items())
+        await self._presence.save(self.store, now() + TOKEN_LIFE)
 
 
 @contextlib.asynccontextmanager
@@ -219,11 +206,16 @@ async def serve(
             app, access_log=None, logger=_http_log, shutdown_timeout=FINISH_SECONDS
         )
         await runner.setup()
-        stack.push_async_callback(runner.cleanup)
         assert runner.server
         express = hub._api.express(runner.server)
-        stack.push_async_callback(express.close, FINISH_SECONDS)
-        stack.push_async_callback(hub._links.close_all)
+
+        async def close_the_rest() -> None:
+            await hub._links.close_all()
+            await runner.cleanup()
+
+        stack.push_async_callback(
+            lambda: asyncio.gather(express.close(FINISH_SECONDS), close_the_rest())
+        )
         loop = asyncio.get_running_loop()
         stack.callback((await loop.create_server(express, sock=listener, backlog=4096)).close)
 

@@ -13,7 +13,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,6 @@ from pillion.hub.store import (
     Scope,
     T,
     Tx,
-    outcome,
     refuse_occupied,
 )
 
@@ -75,8 +74,8 @@ class _Tx:
             raise NeedsWrite
         self.wrote = True
 
-    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
-        return [await outcome(reader) for reader in readers]
+    async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
+        return [await reader for reader in readers]
 
     def emit(self, event: Event) -> None:
         self.events.append(event)

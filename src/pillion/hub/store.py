@@ -7,14 +7,14 @@ from collections.abc import (
     Awaitable,
     Callable,
     Collection,
-    Coroutine,
+    Iterable,
     Mapping,
     Sequence,
 )
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pillion.errors import Failure, UsageError
+from pillion.errors import UsageError
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ at a time. A job with no scope has the whole store to itself."""
 
 
 class Row(Protocol):
-    def __getitem__(self, column: str | int, /) -> Any: ...
+    def __getitem__(self, column: str | int | slice, /) -> Any: ...
 
 
 class Mail(NamedTuple):
@@ -121,11 +121,8 @@ class Tx(Protocol):
         changes may depend on another.
         """
 
-    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
-        """Run coroutines that only read from this `Tx`, side by side if that saves time.
-
-        A `Failure` that one raises is its result.
-        """
+    async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
+        """Await what only reads from this `Tx`, side by side if that saves time."""
 
     def emit(self, event: Event) -> None:
         """Publish this once the transaction is durable, and never if it is not."""
@@ -157,13 +154,6 @@ class Store(Protocol):
 
     async def load(self, chunks: AsyncIterator[Chunk]) -> None:
         """Replace all that is stored, whole or not at all. There must be no account yet."""
-
-
-async def outcome(reader: Awaitable[T]) -> T | Failure:
-    try:
-        return await reader
-    except Failure as refusal:
-        return refusal
 
 
 def refuse_occupied(accounts: int) -> None:

@@ -8,13 +8,12 @@ travel as one statement, too.
 from __future__ import annotations
 
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pillion.errors import Failure
 from pillion.hub.postgres import dialect
-from pillion.hub.store import Event, Job, NeedsWrite, Parameters, Row, T, outcome
+from pillion.hub.store import Event, Job, NeedsWrite, Parameters, Row, T
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -66,9 +65,13 @@ class Run:
         await self._send_held()
         await _ask(partial(_write_all, changes=changes))
 
-    async def gather(self, readers: Sequence[Coroutine[Any, Any, T]]) -> list[T | Failure]:
+    async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
         await self._send_held()
-        return await _ask(partial(together, coroutines=[*map(outcome, readers)]))
+        outcomes = await _ask(partial(together, coroutines=[*map(_outcome, readers)]))
+        for _, error in outcomes:
+            if error:
+                raise error
+        return [result for result, _ in outcomes]
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
@@ -96,6 +99,13 @@ class Run:
 @types.coroutine
 def _ask(what: str | Step, parameters: Parameters = ()) -> Generator[Any, list[Any], list[Any]]:
     return (yield what, parameters)
+
+
+async def _outcome(reader: Awaitable[T]) -> tuple[T | None, Exception | None]:
+    try:
+        return await reader, None
+    except Exception as error:
+        return None, error
 
 
 def rounds(batch: Sequence[Work]) -> list[list[int]]:
