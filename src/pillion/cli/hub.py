@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import os
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pillion.cli import say
-from pillion.cli.room import plainly
-from pillion.home import home
-from pillion.hub import accounts, transfer
-from pillion.hub.database import Db, open_store
-from pillion.hub.server import run, serve
-from pillion.hub.settings import Settings
-from pillion.hub.store import Job, T
-from pillion.hub.web import passes
+from pillion.errors import Failure, UsageError
+
+if TYPE_CHECKING:
+    from pillion.hub.database import Db
+    from pillion.hub.store import Job, T
 
 PORT = 8799
 
@@ -45,6 +42,10 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
     """Run a Hub for rooms. Its settings are the PILLION_HUB_* variables."""
     if context.invoked_subcommand:
         return
+    import asyncio
+
+    from pillion.hub.server import run, serve
+    from pillion.hub.web import passes
 
     async def main() -> None:
         async with serve(_named(db), host=host, port=port) as running:
@@ -53,7 +54,7 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
                 say(f"Set up this Hub at {(running.settings.url or running.url).rstrip('/')}{path}")
             await asyncio.Event().wait()
 
-    with plainly():
+    with _plainly():
         run(main())
 
 
@@ -63,6 +64,8 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
 @db_option
 def token(handle: str, label: str, db: str | None) -> None:
     """Print a new token for HANDLE, making the account if need be."""
+    from pillion.hub import accounts
+
     click.echo(_run(db, lambda tx: accounts.token_for(tx, handle, label[:100]), create=True))
 
 
@@ -72,6 +75,9 @@ def token(handle: str, label: str, db: str | None) -> None:
 @db_option
 def link(handle: str, admin: bool, db: str | None) -> None:
     """Print a one-time link with which HANDLE sets a password."""
+    from pillion.hub.settings import Settings
+    from pillion.hub.web import passes
+
     site = Settings.from_env().url or f"http://127.0.0.1:{PORT}"
     path = _run(db, lambda tx: passes.for_recovery(tx, handle, admin))
     click.echo(site.rstrip("/") + path)
@@ -81,6 +87,8 @@ def link(handle: str, admin: bool, db: str | None) -> None:
 @db_option
 def list_accounts(db: str | None) -> None:
     """List the accounts."""
+    from pillion.hub import accounts
+
     for account in _run(db, accounts.listing):
         state = "disabled" if account["disabled_at"] else f"devices: {account['devices']}"
         click.echo(f"{account['handle'] or account['id']:24}  {state}")
@@ -91,6 +99,8 @@ def list_accounts(db: str | None) -> None:
 @db_option
 def disable(handle: str, db: str | None) -> None:
     """Revoke HANDLE's tokens, close its links and refuse it new ones."""
+    from pillion.hub import accounts
+
     _run(db, lambda tx: accounts.set_disabled(tx, handle, True))
     say(f"Disabled {handle}.")
 
@@ -100,6 +110,8 @@ def disable(handle: str, db: str | None) -> None:
 @db_option
 def enable(handle: str, db: str | None) -> None:
     """Let a disabled HANDLE log in again."""
+    from pillion.hub import accounts
+
     _run(db, lambda tx: accounts.set_disabled(tx, handle, False))
     say(f"Enabled {handle}.")
 
@@ -110,6 +122,8 @@ def enable(handle: str, db: str | None) -> None:
 @db_option
 def approve(code: str, handle: str, db: str | None) -> None:
     """Log the device that shows CODE in as HANDLE, making the account if need be."""
+    from pillion.hub import accounts
+
     _run(db, lambda tx: accounts.decide_login(tx, code, handle))
     say(f"Approved, as {handle}.")
 
@@ -119,6 +133,8 @@ def approve(code: str, handle: str, db: str | None) -> None:
 @db_option
 def deny(code: str, db: str | None) -> None:
     """Refuse the device that shows CODE."""
+    from pillion.hub import accounts
+
     _run(db, lambda tx: accounts.decide_login(tx, code, None))
     say("Denied.")
 
@@ -128,6 +144,8 @@ def deny(code: str, db: str | None) -> None:
 @db_option
 def backup(file: Path, db: str | None) -> None:
     """Write a snapshot of the Hub to a new FILE. The Hub may be running."""
+    from pillion.hub import transfer
+
     _finish(transfer.backup(_named(db), file))
     say(f"Backed up to {file}.")
 
@@ -137,6 +155,8 @@ def backup(file: Path, db: str | None) -> None:
 @db_option
 def restore(file: Path, db: str | None) -> None:
     """Fill an empty database from the backup in FILE."""
+    from pillion.hub import transfer
+
     _finish(transfer.restore(file, _named(db)))
     say("Restored. Tokens that were revoked after the backup work again.")
 
@@ -145,6 +165,8 @@ def restore(file: Path, db: str | None) -> None:
 @db_option
 def skip_ahead(db: str | None) -> None:
     """Make sure that no seq is reused, after a recovery by other means than `restore`."""
+    from pillion.hub import transfer
+
     _run(db, transfer.skip_ahead)
     say("Every room has skipped ahead.")
 
@@ -154,11 +176,15 @@ def skip_ahead(db: str | None) -> None:
 @db_option
 def move(url: str, db: str | None) -> None:
     """Move a stopped Hub from its SQLite file to the empty database at URL."""
+    from pillion.hub import transfer
+
     _finish(transfer.move(_named(db), url))
     say("Moved. Start the Hub with the new --db.")
 
 
 def _named(db: str | None) -> Db:
+    from pillion.home import home
+
     if db is None and (group := click.get_current_context().parent):
         db = group.params.get("db")
     if db is None:
@@ -167,6 +193,9 @@ def _named(db: str | None) -> Db:
 
 
 def _run(db: str | None, job: Job[T], *, create: bool = False) -> T:
+    from pillion.hub import transfer
+    from pillion.hub.database import open_store
+
     async def main() -> T:
         async with open_store(_named(db), create=create) as store:
             await store.read(transfer.refuse_if_moved)
@@ -176,5 +205,15 @@ def _run(db: str | None, job: Job[T], *, create: bool = False) -> T:
 
 
 def _finish(work: Coroutine[Any, Any, T]) -> T:
-    with plainly():
+    import asyncio
+
+    with _plainly():
         return asyncio.run(work)
+
+
+@contextlib.contextmanager
+def _plainly() -> Iterator[None]:
+    try:
+        yield
+    except Failure as error:
+        raise UsageError(f"{error.message} {error.recovery}") from None
