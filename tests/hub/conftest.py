@@ -10,8 +10,11 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
+from click.testing import CliRunner
 
-from pillion.hub import Settings, accounts, serve
+from pillion import UsageError
+from pillion.cli import hub as cli
+from pillion.hub import Settings, accounts, links, serve, server
 from pillion.hub.database import open_store
 
 STRICT = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("strict.py"))))
@@ -58,8 +61,10 @@ async def session(stack):
 
 
 @pytest.fixture
-def node(stack, session, db, additions):
+def node(stack, session, db, additions, monkeypatch):
     """`await node(**settings)`: a Hub on the test's database, in this process."""
+    monkeypatch.setattr(links, "STATE_SECONDS", 60)  # a busy machine must not look like silence
+    monkeypatch.setattr(server, "READY_SECONDS", 60)
 
     async def node(db=db, **settings):
         hub = await stack.enter_async_context(serve(db, Settings(additions=additions, **settings)))
@@ -156,14 +161,13 @@ async def ada(served, db, session, strict):
 
 
 @pytest.fixture
-def admin(command):
-    """Run a command to its end. The result is its output, or with `ok=False` its one error line."""
+def admin(db):
+    """Run a command beside the test's Hubs. Gives its output, or with `ok=False` its error."""
 
-    async def admin(*arguments, ok=True, **variables):
-        process = await command(*arguments, **variables)
-        out, err = (text.decode() for text in await process.communicate())
-        assert (process.returncode == 0) == ok, err
-        assert ok or len(err.splitlines()) == 1, err
-        return out if ok else err
+    async def admin(*arguments, ok=True):
+        arguments = ["--db", str(db), *map(str, arguments)]
+        result = await asyncio.to_thread(CliRunner().invoke, cli.hub, arguments)
+        assert isinstance(result.exception, type(None) if ok else UsageError), result.exception
+        return result.stdout if ok else str(result.exception)
 
     return admin

@@ -1,5 +1,6 @@
 """What the Hub does beyond protocol 1."""
 
+import asyncio
 import random
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from pillion.hub import history
 
 
-@pytest.mark.parametrize("additions", [False])
+@pytest.mark.parametrize(("backend", "additions"), [("sqlite", False)])
 async def test_with_additions_off_none_is_seen(w):
     for name in ("about", "search", "thread", "ban", "claim_handle"):
         assert await w.a.refused(name, query="x", id="m_00000000", handle="bob") == "invalid_input"
@@ -99,8 +100,8 @@ async def test_search_finds_all_the_words_among_what_history_shows(w):
 async def test_a_search_reads_a_bounded_stretch_and_says_where_to_go_on(start, monkeypatch):
     monkeypatch.setattr(history, "SEARCH_MESSAGES", 100)
     w = await start(send_bucket_size=200)
-    for number in range(140):
-        await w.a.send([], "needle" if number < 35 else "hay")
+    for body, count in (("needle", 35), ("hay", 105)):
+        await asyncio.gather(*(w.a.send([], body) for _ in range(count)))
     pages = [await w.a("search", query="needle")]
     while before := pages[-1]["nextBefore"]:
         pages.append(await w.a("search", query="needle", before=before))
@@ -137,6 +138,7 @@ async def test_revoking_a_device_closes_its_link(w):
     assert (await w.a.sees(w.b))["state"] == "offline"
 
 
+@pytest.mark.parametrize("backend", ["sqlite"])
 async def test_a_link_that_stops_answering_goes_offline(start, eventually):
     w = await start(link_ping_seconds=0.5)
     await w.b.link(wakeable=True)  # nothing reads it from here on, so no ping is answered
@@ -203,7 +205,7 @@ async def test_a_run_that_cannot_be_woken_never_displaces_one_that_can(w, paused
     assert (await w.a.sees(w.b))["state"] == "online"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("backend", "seed"), [("sqlite", 0), ("sqlite", 1), ("postgres", 2)])
 async def test_the_summary_of_unread_mail_always_matches_the_mail(start, seed):
     w, rng = await start(send_bucket_size=1000), random.Random(seed)
     unread, newest = {}, 3

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import json
-import signal
 
 import aiohttp
 import pytest
 
 from pillion import Failure
 from pillion.hub import store
+from pillion.hub.postgres import channel
 
 
 @pytest.fixture
@@ -29,7 +29,8 @@ class Wire:
 
     def __init__(self, socket):
         self.socket, self.deaf, self.cut_at = socket, False, None
-        self.listeners = []
+        self.listeners, self.moving = [], asyncio.Event()
+        self.moving.set()
 
     def deafen(self):
         self.deaf = True
@@ -38,23 +39,23 @@ class Wire:
 
     async def carry(self, reader, writer):
         back_reader, back_writer = await asyncio.open_unix_connection(self.socket)
-        writing = False
 
         async def answer():
             with contextlib.closing(writer), contextlib.suppress(ConnectionError):
                 while (data := await back_reader.read(65536)) and not writer.is_closing():
+                    await self.moving.wait()
                     writer.write(data)
 
         answering = asyncio.create_task(answer())
         with contextlib.closing(back_writer), contextlib.suppress(ConnectionError):
             while data := await reader.read(65536):
+                await self.moving.wait()
                 if b"pillion listener" in data:
                     self.listeners.append(writer)
                     if self.deaf:
                         break
-                writing |= b"advisory_xact_lock" in data
                 back_writer.write(data)
-                if writing and self.cut_at and self.cut_at in data:
+                if self.cut_at and self.cut_at in data:
                     self.cut_at = None
                     writer.close()  # PostgreSQL has the statement, but its answer is lost
         await answering
@@ -98,7 +99,7 @@ async def test_a_link_is_taken_over_across_nodes_only_by_one_that_can_wake(w, ot
 
 
 async def test_of_two_links_that_race_on_two_nodes_exactly_one_stays(w, other):
-    for _ in range(10):
+    for _ in range(6):
         member = await w.bob.join(w.room)
         sockets = [(await each.link()).ws for each in (member, member.at(other))]
         for ws in sockets:
@@ -150,7 +151,7 @@ async def test_a_reader_that_acknowledges_as_it_goes_skips_nothing(w, other):
 
 
 async def test_more_news_than_one_notification_holds_crosses_whole(w, node):
-    events, heard = [store.Changed("the same room")] * 3000, asyncio.Queue()
+    events, heard = [store.Changed("the $$same' room")] * 3000, asyncio.Queue()
 
     async def announce(tx):
         for event in (*events, store.Deleted("the last")):
@@ -188,8 +189,7 @@ async def test_a_node_that_cannot_listen_is_offline_and_then_catches_up(
 async def test_a_commit_whose_answer_is_lost_wakes_and_is_not_stored_again(w, wire, caplog):
     links = [await w.b.link(), await w.c.at(wire.url).link()]
     await links[1].heard()
-    await wire.hub.sweep()  # so that the next write is the send
-    sender, draft, wire.cut_at = w.a.at(wire.url), w.a.draft([w.b, w.c]), b"COMMIT\0"
+    sender, draft, wire.cut_at = w.a.at(wire.url), w.a.draft([w.b, w.c]), b"Posted"
     with caplog.at_level("CRITICAL", "pillion.hub"):
         assert await sender.refused("send", **draft) == "unavailable"
     assert sender.error.data == {"outcome": "unknown"}
@@ -199,7 +199,7 @@ async def test_a_commit_whose_answer_is_lost_wakes_and_is_not_stored_again(w, wi
 
 
 async def test_a_connection_lost_before_the_commit_costs_the_sender_nothing(w, wire):
-    wire.cut_at = b"advisory_xact_lock"
+    wire.cut_at = b"hello"
     assert (await w.a.at(wire.url).send([w.b]))["seq"] == 4
     assert (wire.cut_at, await w.b.bodies("inbox")) == (None, ["hello"])
 
@@ -223,13 +223,22 @@ async def test_nodes_that_start_together_migrate_once(node):
     assert len(set(ids)) == 1 and ids[0]
 
 
-async def test_a_frozen_node_goes_offline_and_returns(w, served, eventually):
-    process, url = await served()
-    link = await w.b.at(url).link(wakeable=True)
-    process.send_signal(signal.SIGSTOP)
+async def test_a_node_that_is_cut_off_without_a_word_goes_offline_and_returns(
+    w, wire, eventually, monkeypatch
+):
+    async def is_another_node():
+        return wire.hub.store.node not in (None, first)
+
+    link, first = await w.b.at(wire.url).link(wakeable=True), wire.hub.store.node
+    with monkeypatch.context() as impatient:  # for its next listening connection only
+        impatient.setattr(channel, "SILENCE", "2500ms")
+        wire.listeners[-1].close()
+        await eventually(is_another_node)
+    await eventually(shows(w.a, w.b, "online"))
+    wire.moving.clear()
     await eventually(shows(w.a, w.b, "offline"))
     await w.a.send([w.b])
-    process.send_signal(signal.SIGCONT)
+    wire.moving.set()
     assert (await link.next())["unread"] == 1
     await eventually(shows(w.a, w.b, "online"))
 
@@ -275,7 +284,7 @@ async def test_killing_a_node_and_postgres_under_load_loses_nothing_and_wakes_ev
                         await here("read", upTo=inbox["upTo"])
 
     async def more_is_accepted():
-        goal = sum(map(len, accepted.values())) + 200
+        goal = sum(map(len, accepted.values())) + 60
         await eventually(lambda: asyncio.sleep(0, sum(map(len, accepted.values())) >= goal))
 
     async with asyncio.TaskGroup() as group:

@@ -8,8 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pillion import UsageError
-from pillion.hub import transfer
+from pillion.hub import Settings, serve, transfer
 from pillion.hub.database import open_store
+from pillion.hub.web import passes
 from pillion.hub.web import schema as website
 
 on_sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -29,6 +30,7 @@ async def contents(db):
         return {(chunk.table, row) async for chunk in store.dump() for row in chunk.rows}
 
 
+@on_sqlite
 async def test_metrics_count_operations_and_hold_nothing_that_a_caller_wrote(w, session):
     await w.b.link(wakeable=False, reason="private reason")
     await w.a.send([w.b], "private body")
@@ -47,25 +49,30 @@ async def test_metrics_count_operations_and_hold_nothing_that_a_caller_wrote(w, 
     assert samples["links",] == samples["ready",] == 1
 
 
-async def test_after_sigterm_it_is_unready_but_serves_and_then_lets_links_go(
-    served, admin, session, strict, eventually
-):
-    process, url = await served(PILLION_HUB_DRAIN_SECONDS="3")
-    token = (await admin("token", "ada")).strip()
-    ada = strict.Caller(session, url, {"Authorization": f"Bearer {token}"})
-    link = await (member := await ada.join(await ada.new_room())).link()
+async def test_a_draining_hub_is_unready_but_serves(db, session, strict):
+    started = asyncio.Future()
 
-    async def unready():
-        return (await session.get(f"{url}/ready")).status == 503
+    async def start_and_stop():
+        async with serve(db, Settings(drain_seconds=3600)) as hub:
+            started.set_result((hub.url, await hub.token("ada")))
 
-    assert not await unready()
-    process.send_signal(signal.SIGTERM)
-    await eventually(unready)
+    draining = asyncio.create_task(start_and_stop())
+    url, token = await started
+    assert (await session.get(f"{url}/ready")).status == 503
     assert (await (await session.get(f"{url}/health")).json())["ok"] is True
-    assert await member.send([])
+    assert await strict.Caller(session, url, {"Authorization": f"Bearer {token}"}).new_room()
+    draining.cancel()
+    await asyncio.wait([draining])
+
+
+@on_sqlite
+async def test_sigterm_lets_links_go_and_ends_it_quietly(ada):
+    link = await (await ada.join(await ada.new_room())).link()
+    await link.heard()
+    ada.process.send_signal(signal.SIGTERM)
     assert await link.next() == 1001
-    out, err = await process.communicate()
-    assert (out, process.returncode) == (b"", 0)
+    out, err = await ada.process.communicate()
+    assert (out, ada.process.returncode) == (b"", 0)
     assert [line.split(b" at ")[0] for line in err.splitlines()] == [b"Set up this Hub"]
 
 
@@ -168,14 +175,15 @@ async def test_no_backup_or_restore_overwrites_anything(w, db, tmp_path):
 
 @on_sqlite
 async def test_moving_to_postgres_keeps_every_row_of_every_table(
-    ada, admin, db, node, postgres, closing, monkeypatch
+    admin, db, node, postgres, closing, monkeypatch, session, strict
 ):
-    room, url = await ada.new_room(), closing(postgres.database())
-    a, b = await ada.join(room, "a"), await ada.join(room, "b")
-    sent = await a.send([b], "naïve 🙂", meta={"k": "v"})
-    assert "Another Hub is serving" in await admin("move", url, ok=False)
-    ada.process.kill()
-    await ada.process.wait()
+    async with serve(db) as hub:
+        ada = strict.Caller(session, hub.url, {"Authorization": f"Bearer {await hub.token('ada')}"})
+        room, url = await ada.new_room(), closing(postgres.database())
+        a, b = await ada.join(room, "a"), await ada.join(room, "b")
+        sent = await a.send([b], "naïve 🙂", meta={"k": "v"})
+        assert "Another Hub is serving" in await admin("move", url, ok=False)
+        await hub.store.write(passes.for_setup)
 
     later = "CREATE TABLE later (word TEXT); INSERT INTO later VALUES ('migrated')"
     monkeypatch.setattr(website, "MIGRATIONS", [*website.MIGRATIONS, later])

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from pillion.hub import accounts
+from pillion.hub import accounts, links
 
 DAY = 86_400_000
 WORKSPACE = {"repo": "", "branch": ""}
@@ -377,8 +377,7 @@ async def test_an_observer_sees_delivery_states_and_only_its_own_dms(w):
 
 async def test_history_pages_backwards_past_other_peoples_dms(w):
     for number in range(40):
-        await w.a.send([], str(number))
-        await w.b.send([w.a], "hidden", dm=True)
+        await asyncio.gather(w.a.send([], str(number)), w.b.send([w.a], "hidden", dm=True))
     newest = await w.c("history")
     assert [each["body"] for each in newest["messages"]] == [str(n) for n in range(10, 40)]
     oldest = await w.c("history", before=newest["nextBefore"])
@@ -474,8 +473,10 @@ async def test_a_refused_link_gets_a_json_error(w):
 @pytest.mark.parametrize(
     ("old", "new"), [({}, {}), ({"wakeable": True}, {}), ({"wakeable": True}, {"wakeable": True})]
 )
-async def test_a_second_link_replaces_the_first(w, old, new):
+async def test_a_second_link_replaces_the_first(w, old, new, monkeypatch):
     first = await w.b.link(**old)
+    if not new:
+        monkeypatch.setattr(links, "STATE_SECONDS", 0.01)
     second = await w.b.link(**new)
     assert await first.next() == 4001
     await w.a.send([w.b])

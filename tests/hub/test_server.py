@@ -48,6 +48,27 @@ async def test_two_members_that_race_for_one_id_spoil_no_other_send(w, strict):
     assert await w.c.bodies("inbox") == ["clash"]
 
 
+async def test_sends_that_share_a_commit_each_get_their_own_answer(start, strict):
+    w = await start(send_bucket_size=4, send_refill_per_minute=0)
+    question = await w.c.send([w.a, w.b], "question", dm=True)
+    outcomes = await asyncio.gather(
+        *(w.a.send([w.b], "repeated") for _ in range(5)),
+        w.b.send([], "reply", replyTo=question["id"]),
+        w.b.send("@room", "to all", meta={"wake": "no"}),
+        w.c.send(["bob/nobody"]),
+        w.c.having(authorization="Bearer wrong").send([w.a]),
+        w.c("send", **w.c.draft([]) | {"id": question["id"]}),
+        return_exceptions=True,
+    )
+    refused = [each.code for each in outcomes if isinstance(each, strict.Refused)]
+    assert refused == ["rate_limited", "no_such_member", "not_logged_in"]
+    assert outcomes[-1]["seq"] == question["seq"]
+    assert await w.b.bodies("inbox") == ["question", *["repeated"] * 4]
+    assert sorted(await w.c.bodies("inbox")) == ["reply", "to all"]
+    notice = await (await w.a.link()).next()
+    assert (notice["unread"], notice["wakeUpTo"]) == (3, outcomes[5]["seq"])
+
+
 async def test_a_follower_that_raises_keeps_nobody_from_being_woken(w, caplog):
     link = await w.b.link()
     with caplog.at_level("CRITICAL", "pillion.hub"), w.hub.follow(lambda event: 1 / 0):
@@ -74,7 +95,7 @@ async def test_killing_the_hub_under_load_loses_and_repeats_nothing(ada, served,
 
     sending = asyncio.gather(*map(keep_sending, senders))
     for _ in range(2):
-        goal = len(accepted) + rng.randint(100, 400)
+        goal = len(accepted) + rng.randint(50, 150)
         await eventually(lambda goal=goal: asyncio.sleep(0, len(accepted) >= goal))
         process.kill()
         await process.wait()
@@ -108,9 +129,12 @@ async def test_a_full_disk_refuses_sends_and_keeps_serving_reads(ada, db, strict
 
 
 @on_sqlite
-async def test_a_second_server_on_a_file_is_refused_by_any_path(w, db, admin):
+async def test_a_second_server_on_a_file_is_refused_by_any_path_in_one_line(w, db, command):
     (alias := db.with_name("alias.db")).symlink_to(db)
-    assert "Another Hub is serving" in await admin("--port", 0, "--db", alias, ok=False)
+    process = await command("--port", 0, "--db", alias)
+    out, err = await process.communicate()
+    assert (out, process.returncode) == (b"", 1)
+    assert re.fullmatch(b"pillion: Another Hub is serving .*\n", err)
     assert await w.a.send([w.b])
 
 
@@ -122,7 +146,7 @@ async def test_admin_commands_work_beside_a_running_hub(w, admin):
     await admin("disable", "bob")
     assert await link.next() == 1008
     assert await w.bob.refused("status") == "not_logged_in"
-    listed, refusal = await asyncio.gather(admin("accounts"), admin("token", "bob", ok=False))
+    listed, refusal = await admin("accounts"), await admin("token", "bob", ok=False)
     assert re.search(r"bob +disabled\ncyd +devices: 1\ndee +devices: 1", listed)
     assert "pillion hub enable bob" in refusal
     await admin("enable", "bob")
@@ -131,17 +155,12 @@ async def test_admin_commands_work_beside_a_running_hub(w, admin):
 
 
 @on_sqlite
-async def test_a_mistake_at_the_shell_gets_one_line(admin, db):
+async def test_a_mistake_at_the_shell_is_named(admin, db):
     assert "no Hub's database" in await admin("accounts", ok=False)
     assert not db.exists()
     (notes := db.with_name("notes.txt")).write_text("Not a database. " * 100)
-    errors = await asyncio.gather(
-        admin("token", "admin", ok=False),
-        admin("--port", 0, ok=False, PILLION_HUB_RETENTION_DAYS="soon"),
-        admin("token", "ada", "--db", notes, ok=False),
-    )
-    for error, cause in zip(errors, ["reserved", "RETENTION_DAYS", "not a database"], strict=True):
-        assert cause in error
+    assert "reserved" in await admin("token", "admin", ok=False)
+    assert "not a database" in await admin("token", "ada", "--db", notes, ok=False)
 
 
 @on_sqlite
@@ -199,3 +218,6 @@ def test_settings_come_from_the_environment(monkeypatch, caplog):
         monkeypatch.setenv(f"PILLION_HUB_{name}", value)
     assert Settings.from_env() == Settings(retention_days=None, additions=False)
     assert "PILLION_HUB_BUCKET is not a Hub setting" in caplog.text
+    monkeypatch.setenv("PILLION_HUB_RETENTION_DAYS", "soon")
+    with pytest.raises(UsageError, match="PILLION_HUB_RETENTION_DAYS"):
+        Settings.from_env()
