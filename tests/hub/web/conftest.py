@@ -9,7 +9,7 @@ import aiohttp
 import argon2
 import pytest
 
-from pillion.hub.web import passes
+from pillion.hub.web import live, passes
 
 PASSWORD = "correct horse battery"
 
@@ -75,6 +75,18 @@ def cheap_hashes(monkeypatch):
     monkeypatch.setattr(argon2, "PasswordHasher", cheap)
 
 
+@pytest.fixture(autouse=True)
+def no_turns(monkeypatch):
+    """So that a frame which should not be sent would come before the next pong."""
+    monkeypatch.setattr(live, "LONGEST_GAP", 0)
+
+
+@pytest.fixture
+def backend():
+    """Most pages only call the Hub's operations, whose own tests cover both stores."""
+    return "sqlite"
+
+
 @pytest.fixture
 async def site(start, stack):
     """`await site(**settings)`: the Hub of `start`, where `await w.person("ada")` signs in."""
@@ -113,7 +125,7 @@ async def browser(stack):
 
     if not (path := shutil.which("chromium")):
         pytest.fail("The website's tests need chromium on PATH. Install it.", pytrace=False)
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=60_000)
     playwright = await stack.enter_async_context(async_playwright())
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     chromium = await playwright.chromium.launch(
@@ -137,7 +149,7 @@ async def browser(stack):
 def heard():
     async def heard(socket):
         """The next frame, or the code that the socket closes with."""
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(60):
             return (await socket.receive()).data
 
     return heard

@@ -11,8 +11,6 @@ from pillion.hub import api
 from pillion.hub.connector import consent
 from pillion.hub.web import attach
 
-pytestmark = pytest.mark.parametrize("backend", ["sqlite"])
-
 SECRET = "between cyd and dan"
 
 # The room is ada's. Bob has a member in it. Eve has none, nor has the administrator.
@@ -172,7 +170,7 @@ async def test_the_tables_hold_every_route_and_operation(w):
     assert {each.replace("/{nook}", "") for each in routes if "HEAD" not in each} == {
         p.partition("?")[0] for p in PAGES
     }
-    assert set(api.OPERATIONS | api.ADDED_OPERATIONS) == set(OPERATIONS)
+    assert {"send", *api.OPERATIONS, *api.ADDED_OPERATIONS} == set(OPERATIONS)
 
 
 async def test_each_page_serves_whom_it_should_and_a_refusal_changes_nothing(scene):

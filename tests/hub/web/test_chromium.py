@@ -16,11 +16,6 @@ from pillion.testing import call
 PASSWORD = "correct horse battery"
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
-
-
 async def enter(page, handle, button):
     await page.get_by_role("button", name=button).wait_for()
     await page.get_by_label("Handle").fill(handle)
@@ -36,7 +31,7 @@ async def room(w, browser):
     await page.get_by_label("Password").fill(PASSWORD)
     await page.keyboard.press("Enter")
     await page.get_by_role("link", name="Release").click()
-    await page.wait_for_load_state()
+    await page.wait_for_url("**/rooms/r_*")  # which waits for the composer's script too
     return page
 
 
@@ -88,7 +83,13 @@ async def test_from_set_up_to_waking_a_real_pi_and_revoking_it(command, browser,
     assert (await hub.communicate())[1] == b""
 
 
-async def test_a_page_follows_the_room_and_catches_up_after_a_dropped_socket(w, room):
+async def test_a_rooms_page_is_live_and_its_composer_is_safe(w, room):
+    home = room.url
+    await the_composer_keeps_a_reply_private_and_resends_a_lost_answer_once(w, room)
+    await the_page_catches_up_after_a_dropped_socket(w, room, home)
+
+
+async def the_page_catches_up_after_a_dropped_socket(w, room, home):
     sockets, up = [], asyncio.Event()
 
     async def relay(socket):
@@ -100,13 +101,13 @@ async def test_a_page_follows_the_room_and_catches_up_after_a_dropped_socket(w, 
 
     up.set()
     await room.route_web_socket("**/live", relay)
-    await room.reload()
+    await room.goto(home)
     composer = room.get_by_label("Message", exact=True)
     await composer.fill("half a thought")
     first = await w.b.send([w.c], "<img src=x onerror=alert(1)> first")
-    await expect(room.locator(".receipts")).to_have_text("cyd/c unread")
+    await expect(room.locator(".receipts").last).to_have_text("cyd/c unread")
     await w.c("read", upTo=first["seq"])
-    await expect(room.locator(".receipts")).to_have_text("cyd/c read")
+    await expect(room.locator(".receipts").last).to_have_text("cyd/c read")
 
     up.clear()
     await sockets[-1].close(code=1001)
@@ -123,8 +124,15 @@ async def test_a_page_follows_the_room_and_catches_up_after_a_dropped_socket(w, 
     await expect(composer).to_have_value("half a thought")
     await expect(composer).to_be_focused()
 
+    # Past 60, a page that is read at its end lets the oldest go.
+    await asyncio.gather(*(w.a.send([], "extra") for _ in range(20)))
+    await expect(room.locator(".body", has_text="extra")).to_have_count(20)
+    await w.a.send([], "last")
+    await expect(room.get_by_text("Earlier messages")).to_have_count(1)
+    await expect(room.locator(".body").last).to_have_text("last")
 
-async def test_the_composer_keeps_a_reply_private_and_resends_a_lost_answer_once(w, room):
+
+async def the_composer_keeps_a_reply_private_and_resends_a_lost_answer_once(w, room):
     composer = room.get_by_label("Message", exact=True)
     await w.b.send([w.a], "Psst", dm=True)
     await room.locator(".message", has_text="Psst").get_by_text("Reply").click()
@@ -170,6 +178,7 @@ async def test_room_open_signs_in_to_the_private_hub_once_and_no_other_port_lear
     await expect(page.get_by_text("No rooms yet")).to_be_visible()
     await page.get_by_label("Name").fill("Mine")
     await page.get_by_role("button", name="Create room").click()
+    await page.wait_for_url("**/rooms/r_*")
     await page.get_by_label("Message", exact=True).press_sequentially("**Noted**\n")
     await expect(page.locator(".message strong")).to_have_text("Noted")
     room, overheard = page.url, []
@@ -190,6 +199,7 @@ async def test_room_open_signs_in_to_the_private_hub_once_and_no_other_port_lear
     await other.get_by_role("link", name="Sign in").click()
     await expect(other.get_by_text("pillion room open")).to_be_visible()
 
+    await page.goto("about:blank")  # or the room's page might navigate as its Hub stops
     await asyncio.to_thread(LocalHub().stop)
     await page.goto(re.sub("http://[^/]+", (await LocalHub().address())[0], room))
     await expect(page.get_by_text("pillion room open")).to_be_visible()

@@ -16,11 +16,6 @@ from yarl import URL
 from pillion.errors import UsageError
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
-
-
 class Provider:
     def __init__(self):
         self.key = self.signing_key = ECKey.generate_key("P-256", {"kid": "one"})
@@ -87,6 +82,7 @@ async def test_an_invited_person_signs_on_in_chromium_and_a_stranger_cannot(w, p
     assert (await w.visitor().login("dan", "")).status == 403
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
 async def test_an_identity_connects_to_one_account_and_ends_with_it(w):
     ada, bob = await w.person("ada", admin=True), await w.person("bob")
     assert (await w.visitor().post("/oidc/start", connect="yes")).to == "/login"

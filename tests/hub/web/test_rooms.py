@@ -1,13 +1,14 @@
 import asyncio
 import html
 import re
+import time
 from html.parser import HTMLParser
 
 import aiohttp
 import pytest
 
 from pillion.hub import serve
-from pillion.hub.web import markdown
+from pillion.hub.web import live, markdown
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -46,7 +47,6 @@ async def last(member):
     return (await member("history"))["messages"][-1]
 
 
-@pytest.mark.parametrize("backend", ["sqlite"])
 async def test_members_text_stays_text_on_every_page(w):
     ada = await w.person("ada", admin=True)
     for text in HOSTILE:
@@ -86,11 +86,73 @@ async def test_markdown_links_and_mentions_are_drawn(w):
     assert 'href="https://x.invalid/a?b=1&amp;c=2"' in source and "<code>@cyd/c</code>" in source
 
 
-@pytest.mark.parametrize("backend", ["sqlite"])
 async def test_a_short_message_cannot_make_a_huge_page(w):
     await w.b.send([], "a|" * 200 + "\n" + "-|" * 200 + "\n" + "x\n" * 300)
     await w.b.send([], f"[a]: https://x.invalid/{'x' * 1000}\n\n" + "[a] " * 500)
     assert len((await (await w.person("ada")).get(w.here)).html) < 50_000
+
+
+@pytest.mark.parametrize(
+    ("text", "most"),
+    [
+        (lambda count: "`a` " * (count - 1), 4000),  # and the paragraph
+        (lambda count: "```\n" + "\n" * (count - 2), 4000),
+        (lambda count: "> " * count + "a", 20),
+        (lambda count: "- " * count + "a", 10),
+    ],
+    ids=["markup", "lines", "quotes", "lists"],
+)
+def test_markdown_past_a_limit_is_shown_as_written_and_nothing_is_dropped(text, most):
+    assert 'class="plain"' not in markdown.html(text(most))
+    shown = markdown.html(past := text(most + 1) + "<b>")
+    assert shown.strip() == f'<pre class="plain">{html.escape(past)}</pre>'
+
+
+def test_a_table_is_drawn_up_to_4000_cells():
+    def table(rows):
+        return markdown.html("|" * 101 + "\n" + "|-" * 100 + "|\n" + "|\n" * (rows - 3))
+
+    assert "<table>" in table(39) and "<table>" not in table(40)
+
+
+async def test_many_recipients_are_counted_and_listed_on_request(w):
+    for number in range(5):
+        await w.bob.join(w.room, f"m{number}")
+    await w.b("read", upTo=(await w.a.send("@room"))["seq"])
+    page = await (await w.person("ada")).get(w.here)
+    assert "1 read, 6 unread read bob/b unread cyd/c, bob/m0" in page.text
+
+
+async def test_a_message_is_drawn_afresh_for_each_change_and_each_viewer(w):
+    ada, bob = await w.person("ada"), await w.person("bob")
+    first = await w.b.send([w.a], "Quoted words")
+    await w.c.send([], "Answer", replyTo=first["id"])
+    assert (await ada.get(w.here)).text.count("Quoted words") == 2
+    assert [(await each.get(w.here)).text.count("Delete") for each in (ada, bob)] == [1, 2]
+    await w.b("delete_message", id=first["id"])
+    await w.b("rename", name="bee")
+    page = await ada.get(w.here)
+    assert "Quoted words" not in page.text and "bob/b " not in page.text
+
+
+async def test_pages_are_told_of_a_change_in_turn(w, heard, monkeypatch):
+    ada = await w.person("ada")
+    sockets = [await ada.watch(w.here) for _ in range(3)]
+    assert [await heard(each) for each in sockets] == ["changed"] * 3
+    monkeypatch.setattr(live, "LONGEST_GAP", 1)
+    began = time.monotonic()
+    await w.b.send([])
+    assert [await heard(each) for each in sockets] == ["changed"] * 3
+    assert time.monotonic() - began > 0.035  # a lower bound, which no load can break
+
+
+async def test_a_watched_page_keeps_300_messages(site):
+    w = await site(send_bucket_size=1000)
+    await asyncio.gather(*(w.b.send([]) for _ in range(298)))  # after three intros
+    ada = await w.person("ada")
+    for oldest in (2, 1):
+        page = await ada.get(w.here, oldest=oldest)
+        assert len(bodies(page)) == 300 and link(page, "Earlier").endswith("before=2")
 
 
 async def test_no_route_shows_another_accounts_dm(w, heard):
@@ -115,6 +177,7 @@ async def test_no_route_shows_another_accounts_dm(w, heard):
     [
         ("For the record, me@room.", "", []),
         ("@Bob/b, and @cyd/c: hello @bob/b.", "", ["bob/b", "cyd/c"]),
+        ("@a, use @pytest and ask @b.", "", ["ada/a"]),
         ("@room hello", "", ["ada/a", "bob/b", "cyd/c"]),
         ("@bob/b install `@types/node`\r\n```\r\n@room\r\n```", "on", ["bob/b"]),
     ],
@@ -133,6 +196,7 @@ async def test_a_refused_message_keeps_its_draft_and_says_why(w):
         ("@bob/typo hello", "", "No member has the address bob/typo"),
         ("to nobody", "on", "needs recipients"),
         ("@room hush", "on", "needs recipients"),
+        ("@bob/b " + "[" * 5000, "", "too much Markdown"),
         ("x" * 65537, "", "the limit is 65536"),
     ]:
         page = await ada.post(f"{w.here}/send", body=body, private=private)
@@ -159,6 +223,7 @@ async def test_a_private_reply_never_turns_public_or_lets_anyone_in(w):
     assert await w.c.bodies("history") == ["Here.", "hello"]
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
 async def test_a_double_submit_sends_once_and_an_edited_one_is_not_lost(w):
     ada = await w.person("ada")
     drafts = [{"draft": "1", "body": "One"}] * 4
@@ -185,6 +250,21 @@ async def test_paging_and_search_reach_every_message_and_a_watched_page_has_no_g
     assert "Nothing found" in (await ada.get(w.here, q="absent")).text
 
 
+async def test_a_search_stops_after_fifty_requests_and_offers_to_go_on(w, monkeypatch):
+    asked, operate = [], w.hub.operate
+
+    async def finding_nothing(device, name, *rest, **options):
+        if name != "search":
+            return await operate(device, name, *rest, **options)
+        asked.append(name)
+        return {"messages": [], "nextBefore": 7}
+
+    ada = await w.person("ada")
+    monkeypatch.setattr(w.hub, "operate", finding_nothing)
+    page = await ada.get(w.here, q="rare")
+    assert len(asked) == 50 and link(page, "Search further").endswith("before=7")
+
+
 async def test_a_thread_is_whole_from_any_of_its_messages_and_shows_each_recipients_state(w):
     root = await w.a.send([w.b, w.c], "root")
     await w.a.send([], "aside")
@@ -205,6 +285,7 @@ async def test_only_mail_that_a_page_shows_is_offered_to_be_marked_read(w):
     assert f'id="{second["id"]}"' in (await ada.request("GET", link(page, "Show unread"))).html
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
 async def test_a_watcher_hears_changes_and_is_closed_when_its_right_ends(w, heard):
     ada, bob, cyd = [await w.person(handle) for handle in ("ada", "bob", "cyd")]
     sockets = [await each.watch(w.here) for each in (ada, bob, cyd)]

@@ -7,7 +7,11 @@ import pytest
 
 from pillion.hub.web import passes
 
+# For the tests that between them run each of the website's own queries.
+on_both_stores = pytest.mark.parametrize("backend", ["sqlite", "postgres"])
 
+
+@on_both_stores
 async def test_the_set_up_link_makes_one_administrator(w):
     first, second = [await w.hub.store.write(passes.for_setup) for _ in range(2)]
     boss = w.visitor()
@@ -22,6 +26,7 @@ async def test_the_set_up_link_makes_one_administrator(w):
     assert await w.hub.store.write(passes.for_setup) is None
 
 
+@on_both_stores
 async def test_an_invitation_works_once_even_when_raced(w):
     link = await (await w.person("ada", admin=True)).invite()
     visitors = [w.visitor() for _ in range(4)]
@@ -30,6 +35,7 @@ async def test_an_invitation_works_once_even_when_raced(w):
     assert (await winner.get("/people")).status == 403
 
 
+@on_both_stores
 async def test_an_invitation_ends_when_it_expires_or_is_withdrawn_or_its_sender_is_disabled(w):
     ada, bob = await w.person("ada", admin=True), await w.person("bob", admin=True)
     expired = await ada.invite()
@@ -46,6 +52,7 @@ async def test_an_invitation_ends_when_it_expires_or_is_withdrawn_or_its_sender_
     assert "your own" in (await ada.post("/people/disable", handle="ADA")).text
 
 
+@on_both_stores
 async def test_no_secret_is_stored_and_a_session_lapses(w):
     ada = await w.person("ada", admin=True)
     secrets = [w.password, *ada.cookies.values(), (await ada.invite()).partition("#")[2]]
@@ -56,6 +63,7 @@ async def test_no_secret_is_stored_and_a_session_lapses(w):
     assert not await ada.is_signed_in()
 
 
+@on_both_stores
 async def test_a_new_password_signs_other_browsers_out_and_leaves_agents_in(w):
     ada, other = await w.person("ada"), w.visitor()
     await other.login("@Ada ")
@@ -68,6 +76,19 @@ async def test_a_new_password_signs_other_browsers_out_and_leaves_agents_in(w):
     assert (await other.login("ada", new.replace("\u00e9", "e\u0301"))).status == 303
     await w.person("ada")  # by a recovery link
     assert not await ada.is_signed_in()
+
+
+@pytest.mark.parametrize(("length", "fits"), [(11, False), (12, True), (1024, True), (1025, False)])
+async def test_a_password_has_12_to_1024_characters(w, length, fits):
+    answer = await w.visitor().accept(await w.link("ada"), password="x" * length)
+    assert (answer.status == 303) == fits
+
+
+async def test_a_form_has_up_to_fifty_fields(w):
+    ada = await w.person("ada")
+    for extra, status in [(49, 303), (50, 400)]:
+        fields = {str(number): "" for number in range(extra)}
+        assert (await ada.post(f"{w.here}/send", body="Hi.", **fields)).status == status
 
 
 async def test_signing_in_again_replaces_this_browsers_session(w):
@@ -101,6 +122,7 @@ async def test_cookies_are_kept_from_scripts_and_other_sites_and_behind_tls_secu
     assert answer.to == f"{root}/rooms" and all(each.startswith(root) for each in links)
 
 
+@on_both_stores
 async def test_guesses_at_a_password_are_throttled_even_when_made_at_once(site):
     w = await site(password_guesses=3)
     await w.person("ada"), await w.person("bob")
@@ -112,6 +134,17 @@ async def test_guesses_at_a_password_are_throttled_even_when_made_at_once(site):
     assert (await w.visitor().login("bob")).status == 303
     known, unknown = [await w.visitor().login(handle, "wrong") for handle in ("bob", "zed")]
     assert known.text == unknown.text
+
+
+async def test_an_address_gets_five_times_the_guesses_and_a_handle_ten_times(site):
+    w = await site(url="https://hub.invalid", password_guesses=1)
+
+    async def guess(handle, host):
+        guesser = w.visitor().having(**{"X-Forwarded-For": f"192.0.2.{host}"})
+        return (await guesser.login(handle)).status
+
+    assert [await guess(f"user{n}", 99) for n in range(6)] == [403] * 5 + [429]
+    assert [await guess("ada", n) for n in range(11)] == [403] * 10 + [429]
 
 
 async def test_a_guesser_cannot_pass_for_many_by_changing_its_address(site):
@@ -148,6 +181,7 @@ async def test_one_address_cannot_use_up_everyones_logins(site):
     assert await other("login_start")
 
 
+@on_both_stores
 async def test_a_login_is_shown_and_then_approved_or_denied(w):
     ada = await w.person("ada")
     for answer, state in {"approve": "approved", "deny": "denied"}.items():
@@ -162,6 +196,7 @@ async def test_a_login_is_shown_and_then_approved_or_denied(w):
     assert "Tandry on <b>laptop</b>" in (await ada.get("/account")).text
 
 
+@on_both_stores
 async def test_malformed_requests_get_a_plain_refusal(w):
     ada = await w.person("ada")
     for data in (b"handle=\xff%ff%00&password=%ed%a0%bd", b"a=1&" * 100, b"a=" + b"x" * 300_000):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Iterator
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
@@ -14,6 +16,32 @@ from pillion.hub.web.visit import Visit
 from pillion.rooms.protocol import failure
 
 routes = Routes()
+
+# Between one page's turn and the next: at least, and at most.
+GAP_SECONDS, LONGEST_GAP = 0.02, 0.2
+
+
+class Audience(set["Watcher"]):
+    """The open sockets. They take turns, so that however many pages watch, mail comes first."""
+
+    def __init__(self) -> None:
+        self._line, self._free_at, self._cost = asyncio.Lock(), 0.0, 0.0
+
+    async def turn(self) -> None:
+        """Updates get about a third of the Hub's time."""
+        async with self._line:
+            await asyncio.sleep(self._free_at - time.monotonic())
+            self._free_at = time.monotonic() + min(max(3 * self._cost, GAP_SECONDS), LONGEST_GAP)
+
+    @contextlib.contextmanager
+    def updating(self) -> Iterator[None]:
+        """Note what an update costs. Other work meanwhile counts too, so a busy Hub slows them."""
+        began = time.process_time()
+        yield
+        self._cost += (time.process_time() - began - self._cost) / 4
+
+
+AUDIENCE = web.AppKey("audience", Audience)
 
 
 class Watcher:
@@ -59,6 +87,8 @@ class Watcher:
     async def tell(self) -> None:
         try:
             while True:
+                if self._changed:  # a mere check of access waits for nobody
+                    await self._visit.request.app[AUDIENCE].turn()
                 self._woken.clear()
                 if await self.look():
                     await self.ws.send_str("changed")
@@ -94,15 +124,12 @@ class ListWatcher(Watcher):
         return seen != self._lists
 
 
-_WATCHERS = web.AppKey("watchers", set[Watcher])
-
-
 def attach(app: web.Application) -> None:
     async def close(_: web.Application) -> None:
-        going = [each.ws.close(code=WSCloseCode.GOING_AWAY, drain=False) for each in app[_WATCHERS]]
+        going = [each.ws.close(code=WSCloseCode.GOING_AWAY, drain=False) for each in app[AUDIENCE]]
         await asyncio.gather(*going)
 
-    app[_WATCHERS] = set()
+    app[AUDIENCE] = Audience()
     app.on_shutdown.append(close)
 
 
@@ -110,10 +137,8 @@ def attach(app: web.Application) -> None:
 @routes.get(f"{ROOM}/live")
 async def live(visit: Visit) -> web.StreamResponse:
     visit.require_own_origin()
-    watcher, watchers = (
-        (Watcher if visit.room else ListWatcher)(visit),
-        visit.request.app[_WATCHERS],
-    )
+    watcher = Watcher(visit) if visit.room else ListWatcher(visit)
+    watchers = visit.request.app[AUDIENCE]
     if visit.room:
         await watcher.require_access()
     if not (ws := watcher.ws).can_prepare(visit.request):

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from pillion.errors import Failure
 from pillion.hub.call import WEBSITE, digest
-from pillion.hub.web import rooms
+from pillion.hub.web import live, rooms
 from pillion.hub.web.routing import ROOM, Routes, wants_json
 from pillion.hub.web.visit import Visit
 from pillion.rooms.protocol import (
@@ -27,25 +27,36 @@ from pillion.rooms.protocol import (
 routes = Routes()
 
 MOST_PAGES = 10
-"""Of the Hub's pages, how many one of ours reads: for a long watch, a search or a thread."""
+"""Of the Hub's pages, how many one of ours reads, for a long watch or a thread."""
+MOST_SEARCHES = 50
 MOST_BYTES = 2**20
 
 
 @routes.get(ROOM)
 async def room_page(visit: Visit) -> web.Response:
+    if "oldest" not in visit.query:
+        return await _room_page(visit)
+    with visit.request.app[live.AUDIENCE].updating():
+        return await _room_page(visit)
+
+
+async def _room_page(visit: Visit) -> web.Response:
     query, before = visit.query["q"].strip(), visit.query.number("before")
     view = visit.query["view"] if visit.query["view"] in ("room", "correspondence") else None
     # A page that is being watched keeps its oldest message, so it grows and has no gap.
     oldest = visit.query.number("oldest")
     messages: list[Message] = []
     cursor = before
-    for _ in range(MOST_PAGES):
+    for _ in range(MOST_SEARCHES if query else MOST_PAGES):
         found = await visit.call(
             "search" if query else "history", query=query, view=view, before=cursor
         )
         page = Page.model_validate(found)
         messages, cursor = page.messages + messages, page.next_before
-        enough = messages and (oldest is None or messages[0].seq <= oldest)
+        if query:
+            enough = len(messages) >= HISTORY_PAGE
+        else:
+            enough = oldest is None or not messages or messages[0].seq <= oldest
         if enough or cursor is None or sum(each.size for each in messages) > MOST_BYTES:
             break
     if len(kept := [each for each in messages if each.seq >= (oldest or 0)]) < len(messages):
@@ -119,13 +130,13 @@ async def _show(visit: Visit, messages: list[Message], **values: Any) -> web.Res
         by_id=by_id,
         read_to=read_to,
         unread_at=unread_at,
-        answered=_answered,
         draft=visit.form["draft"] or secrets.token_hex(16),
         reply=by_id.get(wanted) or ((await _thread(visit, wanted))[0] if wanted else None),
     )
 
 
-def _answered(message: Message) -> list[str]:
+def answered(message: Message) -> list[str]:
+    """Who is told of a reply to this."""
     return [message.sender, *message.to] if message.visibility == "dm" else [message.sender]
 
 
@@ -162,10 +173,15 @@ async def _audience(visit: Visit, original: Message | None) -> tuple[list[str] |
     from pillion.hub.web.markdown import mentions
 
     present = {each["address"] for each in (await visit.call("members"))["members"]}
-    to = [each for each in _answered(original) if each in present] if original else []
+    to = [each for each in answered(original) if each in present] if original else []
     if original and original.visibility == "dm":
         return to, True  # to name someone in a private talk is not to let them in
-    to = list(dict.fromkeys(to + await asyncio.to_thread(mentions, visit.form["body"])))
+    for each in await asyncio.to_thread(mentions, visit.form["body"]):
+        if each == "room" or "/" in each:
+            to.append(each)
+        elif (own := f"{visit.me.handle}/{each}") in present:  # other names are ordinary words
+            to.append(own)
+    to = list(dict.fromkeys(to))
     private = bool(visit.form["private"])
     if private and (not to or "room" in to):
         recovery = "Mention each by address, and not @room."

@@ -7,6 +7,7 @@ import contextlib
 import re
 import secrets
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlencode
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from pillion.hub.server import Hub
 
 HUB: web.AppKey[Hub] = web.AppKey("hub")
+# A page of long messages would hold up everyone's mail on the loop. One thread is enough, and
+# with more, each viewer would parse the same message before any had cached it.
+_DRAWING = ThreadPoolExecutor(1, "pages")
 GUESS_SECONDS = 900
 COOKIE_SECONDS = 400 * 86400  # the most that browsers allow. The session itself lapses sooner
 
@@ -218,8 +222,7 @@ class Visit:
             "error": self.refusal and explain(self.refusal),
             "done": _DONE.get(self.query["done"]),
         }
-        # On a thread, since a page of long messages would hold up everyone's mail.
-        html = await asyncio.to_thread(render)
+        html = await asyncio.get_running_loop().run_in_executor(_DRAWING, render)
         status = ERRORS[self.refusal.code].status if self.refusal else 200
         return web.Response(text=html, status=status, content_type="text/html")
 

@@ -26,7 +26,8 @@ function replyTo(message) {
 function describe() {
   const prose = body.value.replace(/```[^]*?(```|$)|`[^`]*`/g, "").toLowerCase();
   const mentioned = locked() ? [] : [...prose.matchAll(/(?<![\w@/])@([\w/-]*\w)/g)].map((match) => match[1]);
-  const told = addresses().filter((each) => mentioned.includes(each) || original?.told.split(" ").includes(each));
+  const own = (address) => "own" in (byId(`member-${address}`)?.dataset ?? {}) && address.split("/")[1];
+  const told = addresses().filter((each) => mentioned.includes(each) || mentioned.includes(own(each)) || original?.told.split(" ").includes(each));
   const names = told.includes("room") ? "everyone" : told.join(", ");
   if (!privately.checked) byId("audience").textContent = `The room can read it. It tells ${names || "nobody"}.`;
   else if (!names || told.includes("room")) byId("audience").textContent = "Mention who it is for.";

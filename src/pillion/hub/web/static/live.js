@@ -52,8 +52,12 @@ async function refresh() {
 
 async function update() {
   const url = new URL(connection.dataset.page, location);
-  const oldest = document.getElementById("messages")?.dataset.oldest;
-  if (oldest) url.searchParams.set("oldest", oldest);
+  const shown = document.getElementById("messages")?.children;
+  if (shown) {
+    // A reader at the end can spare what has scrolled away, and the Hub need not draw it again.
+    const atEnd = Math.abs(document.querySelector(".scroll").scrollTop) < 5;
+    url.searchParams.set("oldest", shown[atEnd && shown.length > 60 ? shown.length - 30 : 0]?.dataset.seq ?? 1);
+  }
   const response = await fetch(url, { signal: AbortSignal.timeout(20_000) });
   if (response.status >= 500) throw new Error("The Hub is unavailable.");
   if (!response.ok || response.redirected) return location.assign(connection.dataset.page);
