@@ -57,7 +57,8 @@ def section(name, thing):
     built = "__init__" in thing.members and thing["__init__"].lineno  # a dataclass's has no line
     title = name + parameters(thing["__init__"]) if built and name not in GIVEN else name
     fields, members = [], []
-    for key, member in thing.members.items():
+    inherited = thing.inherited_members if name == "Context" else {}  # its base is no public name
+    for key, member in (thing.members | inherited).items():
         if FOR_HOSTS.fullmatch(key):
             continue
         if member.docstring or member.is_function:

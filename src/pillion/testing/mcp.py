@@ -14,7 +14,7 @@ from mcp import Client, MCPError
 
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
-from pillion.extension.sequence import refused
+from pillion.extension.projection import refused
 from pillion.hosts.mcp.host import McpHost
 from pillion.hosts.mcp.server import McpServer
 from pillion.messages import TextContent, ToolResult
