@@ -88,12 +88,13 @@ def _note_guards(state: Installed, surveyed: dict[str, Findings]) -> None:
 
 
 def _blind_spots(state: Installed) -> list[str]:
-    return [
+    hidden = [
         tools.blind(state.agent, f"in {state.record.locate(entry.source)}", name)
         for entry in state.record.installed
         for name in state.guarded_by(entry.source)
         if tools.hides(state.agent, name)
     ]
+    return [*hidden, *filter(None, [settings.open_terminal(state)])]
 
 
 def check(agent: Agent) -> Iterator[tuple[bool | None, str]]:

@@ -7,12 +7,15 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import runpy
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 from provider import Provider
 
 from pillion.rooms import Client
@@ -24,6 +27,7 @@ PROGRAMS = {
     "claude": "claude-2.1.358/node_modules/@anthropic-ai/claude-code-*/claude",
     "codex": "codex-0.177.4/node_modules/@openai/codex-*/vendor/*/bin/codex",
 }
+PATIENCE = 240
 NOTICE = "Call tandry_inbox. This notice"
 EXTENSION = '''
 import os
@@ -63,6 +67,8 @@ class World:
         self.program = next((ROOT / ".tools").glob(PROGRAMS[agent]))
         self.project = home / "project"
         self.project.mkdir()
+        self.demo = home / "demo.py"
+        self.demo.write_text(EXTENSION)
         os.environ.clear()
         os.environ.update(HOME=str(home), PATH="/usr/bin:/bin", TMPDIR=str(home), LANG="C.UTF-8")
         os.environ.update(PILLION_HOME=str(home / "pillion"))
@@ -86,8 +92,9 @@ class World:
     def pillion(self, *arguments):
         subprocess.run([sys.executable, "-m", "pillion", *map(str, arguments)], check=True)
 
-    def install(self, source):
-        self.pillion("install", source, "--host", self.agent)
+    def install(self, *sources):
+        for source in sources:
+            self.pillion("install", source, "--host", self.agent)
         config, table = self.home / ".codex" / "config.toml", "[mcp_servers.pillion]\n"
         approval = 'default_tools_approval_mode = "approve"\n'
         if self.agent == "codex" and approval not in (text := config.read_text()):
@@ -109,7 +116,7 @@ class World:
             options = ["-p", "go", "--allowedTools", "mcp__pillion,Bash(echo:*),Bash(git:*)"]
         else:
             options = ["exec", "--skip-git-repo-check", "--dangerously-bypass-hook-trust", "go"]
-        subprocess.run([self.program, *options], cwd=self.project, input=b"", timeout=150)
+        subprocess.run([self.program, *options], cwd=self.project, input=b"", timeout=PATIENCE)
         print(self.model.heard[-8000:])
         return self.model.heard
 
@@ -131,66 +138,73 @@ class World:
         return asyncio.run(as_peer(make)), send
 
 
-def guards(world):
-    """A run calls a tool and meets the guards."""
-    (world.home / "demo.py").write_text(EXTENSION)
-    for source in (world.home / "demo.py", ROOT / "examples/review_guard/review_guard.py"):
-        world.install(source)
+def headless(world):
+    """A run calls a tool, hears of mail while it works, and meets the guards."""
+    world.install(world.demo, "rooms")
+    code, send = world.room()
+    (greeting := world.home / "greet").touch()
+    os.environ.update(SHELL="/bin/bash", BASH_ENV=str(greeting))
+
+    def greet():
+        greeting.write_text("echo Welcome")
+
+    heard = world.prompt(
+        call("mcp__pillion__shout", text="quiet"),
+        call("mcp__pillion__tandry_join", room=code, intro="Testing.", name="agent"),
+        lambda: send("first letter") or world.bash("echo 42 draft"),
+        call("mcp__pillion__tandry_inbox"),
+        lambda: send("second letter") or "That is all.",
+        call("mcp__pillion__tandry_inbox"),
+        world.write(".env"),
+        world.write("allowed.txt"),
+        world.bash("touch draft", sandbox_permissions="require_escalated", justification="?"),
+        world.bash("echo in a terminal", tty=True),
+        world.bash("echo deploy-ed | tr -d -"),
+        lambda: greet() or world.bash("echo draft-ed | tr -d -"),
+        world.bash("echo crash"),
+    )
+    assert "QUIET" in heard
+    assert "42 final" in heard
+    first, second = heard.index("first letter"), heard.index("second letter")
+    assert NOTICE in heard[:first]  # after a tool of the host's own
+    assert NOTICE in heard[first:second]  # as the run was about to end
+    assert "That file is protected" in heard
+    assert "The owner declined" in heard and "deployed" not in heard
+    assert "drafted" not in heard  # it ran as the guard edited it, or not at all
+    assert "Pillion could not be asked" in heard
+    # The guards allowed these two, but the host's own rules still want a person's word.
+    assert list(world.project.iterdir()) == []
+    if world.agent == "codex":
+        assert "TTY execution is disabled" in heard  # no hook sees what is typed into one
+        assert "edit would be lost" in heard
+
+
+def review(world):
+    """The review guard stops a command, though the shell's greeting spoils the hook's JSON."""
+    world.install(ROOT / "examples/review_guard/review_guard.py")
     work = world.project / "work.txt"
     work.write_text("saved")
     for git in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"):
         subprocess.run(["git", *git.split()], cwd=world.project, check=True)
     work.write_text("unsaved")
-    heard = world.prompt(
-        call("mcp__pillion__shout", text="quiet"),
-        world.bash("git reset --hard"),
-        world.write(".env"),
-        world.bash("echo 42 draft"),
-        world.write("allowed.txt"),
-        world.bash("touch draft", sandbox_permissions="require_escalated", justification="?"),
-        world.bash("echo crash"),
-    )
-    assert "QUIET" in heard
-    assert "The user declined this" in heard
-    assert work.read_text() == "unsaved"
-    assert "That file is protected" in heard
-    assert "42 final" in heard
-    assert "Pillion could not be asked" in heard
-    # The guards allowed these two, but the host's own rules still want a person's word.
-    assert sorted(path.name for path in world.project.iterdir()) == [".git", "work.txt"]
-
-
-def noisy(world):
-    """The shell that runs the hook prints a greeting, which spoils the hook's JSON."""
-    (world.home / "demo.py").write_text(EXTENSION)
     (world.home / "greet").write_text("echo Welcome")
-    world.install(world.home / "demo.py")
     os.environ.update(SHELL="/bin/bash", BASH_ENV=str(world.home / "greet"))
-    heard = world.prompt(world.bash("echo deploy-ed | tr -d -"))
-    assert "The owner declined" in heard and "deployed" not in heard
+    assert "The user declined this" in world.prompt(world.bash("git reset --hard"))
+    assert work.read_text() == "unsaved"
 
 
-def mail(world):
-    """A run hears of mail while it works."""
-    world.install("rooms")
-    code, send = world.room()
-    heard = world.prompt(
-        call("mcp__pillion__tandry_join", room=code, intro="Testing.", name="agent"),
-        lambda: send("first letter") or world.bash("echo one"),
-        call("mcp__pillion__tandry_inbox"),
-        lambda: send("second letter") or "That is all.",
-        call("mcp__pillion__tandry_inbox"),
-    )
-    first, second = heard.index("first letter"), heard.index("second letter")
-    assert NOTICE in heard[:first]  # after a tool of the host's own
-    assert NOTICE in heard[first:second]  # as the run was about to end
+def resting():
+    """Whether nothing in this namespace, the caller apart, is waiting for a processor or a disk."""
+    with contextlib.suppress(psutil.Error):
+        others = [each for each in psutil.process_iter() if each.pid != os.getpid()]
+        threads = [psutil.Process(thread.id) for each in others for thread in each.threads()]
+        return all(thread.status() not in ("running", "disk-sleep") for thread in threads)
+    return False
 
 
 def interactive(world):
     """In its terminal, a guard asks the person, and mail wakes the idle conversation."""
-    (world.home / "demo.py").write_text(EXTENSION)
-    for source in (world.home / "demo.py", "rooms"):
-        world.install(source)
+    world.install(world.demo, "rooms")
     code, send = world.room()
     model = world.model
     model.turns += [
@@ -210,23 +224,32 @@ def interactive(world):
     options = ["--allowedTools", "mcp__pillion,Bash"] if world.agent == "claude" else []
     with Terminal([world.program, *options], cwd=world.project) as screen:
 
+        def see(pattern):
+            screen.wait_for(pattern, PATIENCE)
+
         def press(key, until):
-            """Both hosts drop a key that comes just after a dialog has opened, or after a paste."""
+            """Both hosts drop a key that comes just after a dialog has opened, or after a paste.
+            A key that is only slow must not be pressed twice, so only rest counts as waiting."""
+            done = until if callable(until) else re.compile(until).search
             for _ in range(20):
                 screen.press(key)
-                with contextlib.suppress(AssertionError):
-                    return screen.wait_for(until, 3)
-            return screen.wait_for(until, 0)
+                rests = 0
+                while rests < 20:
+                    if done(screen.screen()):
+                        return
+                    rests += resting()
+                    time.sleep(0.05)
+            screen.wait_for(until, 0)
 
         if world.agent == "codex":
-            screen.wait_for("Trust all", 60)
+            see("Trust all")
             press("Down", "› 2. Trust all")
             press("Enter", "for agents")
-        screen.wait_for("for agents", 60)
+        see("for agents")
         screen.type("go now")
-        screen.wait_for("go now")
+        see("go now")
         press("Enter", lambda _: model.requests)
-        screen.wait_for("Really deploy", 60)
+        see("Really deploy")
         if world.agent == "claude":
             press("Space", r"Yes\*: +Yes")
             press("Enter", "❯ Accept")
@@ -235,9 +258,9 @@ def interactive(world):
             assert not (world.project / "final").exists()
         press("Enter", "Waiting now")
         assert "deployed" in model.heard
-        screen.wait_for(r"· done \d|Worked for .* •", 45)  # shown once the Stop hook has answered
+        see(r"· done \d|Worked for .* •")  # shown once the Stop hook has answered
         send("wake letter")
-        screen.wait_for("Read it", 45)
+        see("Read it")
     print(model.heard[-3000:])
     assert model.heard.index(NOTICE) < model.heard.index("wake letter")
     assert "Waking is paused" in model.heard  # the wake did not pass for the owner's prompt

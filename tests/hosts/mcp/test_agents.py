@@ -13,7 +13,7 @@ APART = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
-@pytest.mark.parametrize("scenario", ["guards", "noisy", "mail", "interactive"])
+@pytest.mark.parametrize("scenario", ["headless", "review", "interactive"])
 def test_the_real_host_runs_tools_guards_and_rooms(scenario, agent):
     script = Path(__file__).with_name("scenarios.py")
     with scratch_directory() as home:  # short, since both hosts keep sockets there

@@ -20,14 +20,17 @@ GUARDS = """
     def write(note: str):
         pass  # its name is also Pi's for a tool of the host's, whose input is another
 
-    @ext.guard("bash", "write", "edit", "ls", timeout=1)
+    @ext.guard("bash", timeout=0.1)
+    async def slow(call):
+        if call.input["command"] == "hang":
+            await asyncio.Event().wait()
+
+    @ext.guard("bash", "write", "edit", "ls")
     def gate(call, ctx):
         note([call.tool_name, call.input, ctx.cwd.name])
         match call.input.get("command"):
             case "raise":
                 raise KeyError("oops")
-            case "hang":
-                until("never")
             case "die":
                 os._exit(0)
             case "ask" if not ctx.ui.confirm("Sure?"):
@@ -91,7 +94,7 @@ def test_a_hook_denies_on_every_fault_and_never_says_allow(pillion, serve, exten
         "hookEventName": "PreToolUse",
         "updatedInput": {"file_path": "edited", "content": "x"},
     }
-    for command, fault in [("raise", "KeyError"), ("hang", "within 1 s")]:
+    for command, fault in [("raise", "KeyError"), ("hang", "within 0.1 s")]:
         denial = judge("claude", "Bash", command=command)
         assert denial["permissionDecision"] == "deny"
         assert fault in denial["permissionDecisionReason"]

@@ -17,7 +17,7 @@ from mcp.shared.exceptions import MCPDeprecationWarning
 
 from pillion.abort import Signal
 from pillion.events import Json, ToolCall, TurnEndEvent
-from pillion.extension.host import Delivery, Host, Level
+from pillion.extension.host import Delivery, Host, Level, OnUpdate
 from pillion.extension.runtime import BUILT_IN_TOOLS
 from pillion.extension.tool import Tool
 from pillion.hosts.mcp import exchange
@@ -77,7 +77,7 @@ class McpHost(Host):
         call: ToolCall,
         meta: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         def lost() -> None:
             """A cancelled request gets no answer, so the client knows no outcome."""

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 Outcome = Literal["completed", "aborted", "error"]
 
+MAX_RESULTS = 1000
+"""Without trusted hooks no run ever ends. Mail in a result that is dropped is offered again."""
+
 
 class Conversation:
     def __init__(self, host: AgentHost) -> None:
@@ -26,7 +29,7 @@ class Conversation:
 
     def reset(self) -> None:
         self.running = False
-        self.results: list[ToolResultMessage] = []
+        self.results: deque[ToolResultMessage] = deque(maxlen=MAX_RESULTS)
         """Those of our tools in this run. They count as saved once the run has ended well."""
         self._unsent: deque[str] = deque(maxlen=50)
         self._urgent, self._woke = False, deque[str](maxlen=8)
@@ -96,7 +99,8 @@ class Conversation:
 
     async def _end(self, outcome: Outcome) -> None:
         emit, self.running = self._host.runtime.emit, True
-        results, self.results = self.results if outcome == "completed" else [], []
+        results = [*self.results] if outcome == "completed" else []
+        self.results.clear()
         reply = AssistantMessage(
             content=[], stop_reason="stop" if outcome == "completed" else outcome
         )

@@ -16,6 +16,8 @@ SILENCE = 30
 """Seconds without a word from a server, which speaks every few while it works."""
 LATEST = 540
 """Seconds after which it denies, whatever the server does. The host allows ten minutes."""
+IF_QUIET = 4
+"""The server's status for an answer that the call must not run without."""
 
 began = time.monotonic()
 
@@ -26,14 +28,14 @@ def ask(name: str, verb: str, payload: bytes) -> bytes:
         channel.settimeout(None if verb == "wait" else SILENCE)
         channel.connect(name)
         channel.sendall(b"%b %b %d\n%b" % (PROTOCOL, verb.encode(), len(payload), payload))
-        reply = b""
+        reply = bytearray()
         while not reply.endswith(b"\0"):
             if not (more := channel.recv(1 << 20)):
                 raise EOFError("its server ended")
             if verb != "wait" and time.monotonic() - began > LATEST:
                 raise TimeoutError("nobody answered in time")
-            reply = (reply + more).lstrip(b".")
-        return reply[:-1]
+            reply += more
+        return bytes(reply[:-1]).lstrip(b".")
     finally:
         channel.close()
 
@@ -65,6 +67,11 @@ def answer(verb: str, host: str) -> bytes:
     return ask(name, verb, payload)
 
 
+def shell_prints() -> bool:
+    """Codex runs this in the user's shell, and ignores an answer that follows a greeting."""
+    return posix.system('[ -z "$("${SHELL:-sh}" -c : </dev/null 2>/dev/null)" ]') != 0
+
+
 def main(verb: str, host: str) -> int:
     try:
         reply = answer(verb, host)
@@ -75,6 +82,12 @@ def main(verb: str, host: str) -> int:
         # To the host, 2 blocks the call, and any other failure lets it through.
         status = {"guard": 2, "start": 1}.get(verb, 0)
         reply = b" \n" + (fault.encode() if status else b"")
+    if status == IF_QUIET:
+        status = 0
+        if shell_prints():
+            fault = "Blocked, because a guard's edit would be lost. Tell the user: their shell "
+            fault += "prints something as it starts, and must do that only when interactive."
+            status, reply = 2, b" \n" + fault.encode()
     printed, _, complaint = reply[1:].partition(b"\n")
     sys.stdout.buffer.write(printed)
     sys.stderr.buffer.write(complaint)

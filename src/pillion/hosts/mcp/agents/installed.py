@@ -43,6 +43,10 @@ class Installed(NamedTuple):
         return names - set(self.record.data.get("served", []))
 
     @property
+    def guards_shell(self) -> bool:
+        return not self.hooked.isdisjoint((EVERY, "bash"))
+
+    @property
     def follows(self) -> bool:
         """Only rooms are worth a hook after every tool call."""
         return any("rooms" in names for names in self.record.installed.values())

@@ -7,17 +7,18 @@ import contextvars
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from pillion.abort import Signal
 from pillion.events import Block, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
-from pillion.extension.host import Delivery, Level, ToolInfo
+from pillion.extension.host import Delivery, Level, OnUpdate, ToolInfo
+from pillion.extension.projection import refused
 from pillion.extension.runtime import BUILT_IN_TOOLS
-from pillion.extension.sequence import refused
 from pillion.hosts.mcp.agents import tools
 from pillion.hosts.mcp.agents.channel import Reply
 from pillion.hosts.mcp.agents.conversation import Conversation
+from pillion.hosts.mcp.agents.hook import IF_QUIET
 from pillion.hosts.mcp.agents.tools import EVERY, OURS, TITLES, Agent
 from pillion.hosts.mcp.host import McpHost, add_to_prompt
 from pillion.messages import CustomMessage, TextContent, ToolResult, ToolResultMessage, text_of
@@ -114,7 +115,7 @@ class AgentHost(McpHost):
         call: ToolCall,
         meta: Json,
         signal: Signal,
-        on_update: Callable[[ToolResult], None] | None,
+        on_update: OnUpdate | None,
     ) -> ToolResult:
         if isinstance(thread := meta.get("threadId"), str):
             await self._bind(thread)
@@ -167,8 +168,11 @@ class AgentHost(McpHost):
             reply["systemMessage"] = "\n".join(self._told)
             self._told.clear()
         # The status denies too, since a shell that prints as it starts spoils the JSON.
-        denial = reply.get("hookSpecificOutput", {}).get("permissionDecisionReason", "")
-        return Reply(2 if denial else 0, json.dumps(reply), denial)
+        decision = reply.get("hookSpecificOutput", {})
+        if denial := decision.get("permissionDecisionReason"):
+            return Reply(2, json.dumps(reply), denial)
+        fragile = self.agent == "codex" and "updatedInput" in decision
+        return Reply(IF_QUIET if fragile else 0, json.dumps(reply))
 
     async def _guard(self, payload: Json, signal: Signal) -> Json:
         """No decision is how to allow: `allow` would skip Claude Code's own permission prompt."""

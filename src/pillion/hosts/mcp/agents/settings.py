@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import json
 import os
 import re
 import shlex
-import tomllib
-from collections.abc import Callable, MutableMapping
 from pathlib import Path
-from typing import Any
 
 from pillion.errors import UsageError
 from pillion.home import home
 from pillion.hosts.mcp.agents import tools
 from pillion.hosts.mcp.agents.installed import HOOK, TIMEOUT, Installed
+from pillion.hosts.mcp.agents.layout import TTY, Table, edit, parse, read
 from pillion.hosts.mcp.agents.tools import SERVER, Agent, Json
-
-Table = MutableMapping[str, Any]
 
 _WEEK = 7 * 24 * 3600
 _INTERRUPTIONS = {"claude": ("StopFailure", "Notification"), "codex": ("Interrupt",)}
@@ -42,9 +35,10 @@ def changes(installed: Installed, python: str) -> dict[Path, bytes]:
     server, hooks = (_server(agent, python), _hooks(installed, python)) if present else (None, {})
     servers_file, hooks_file = paths(agent)
     key = "mcpServers" if agent == "claude" else "mcp_servers"
+    tty = not installed.guards_shell
     edited = {
-        servers_file: _edit(servers_file, lambda data: _put_server(data, key, server)),
-        hooks_file: _edit(hooks_file, lambda data: _put_hooks(data, hooks)),
+        servers_file: edit(servers_file, lambda data: _put_server(data, key, server), tty=tty),
+        hooks_file: edit(hooks_file, lambda data: _put_hooks(data, hooks)),
     }
     return {path: content for path, content in edited.items() if content is not None}
 
@@ -53,20 +47,36 @@ def obstacle(installed: Installed) -> str | None:
     """A setting that keeps the host from running our hooks or server."""
     servers_file, hooks_file = paths(installed.agent)
     if installed.agent == "claude":
-        off = _parse(hooks_file, _text(hooks_file)).get("disableAllHooks")
+        off = _load(hooks_file).get("disableAllHooks")
         return f"{hooks_file} has disableAllHooks, so no guard runs. Remove it." if off else None
-    config = _parse(servers_file, _text(servers_file))
+    config = _load(servers_file)
     features = config.get("features", {})
     if False in (features.get("hooks"), features.get("codex_hooks")):
         return f"{servers_file} turns hooks off, so no guard runs. Remove that from [features]."
     states = config.get("hooks", {}).get("state", {})
-    for event, groups in _parse(hooks_file, _text(hooks_file)).get("hooks", {}).items():
+    for event, groups in _load(hooks_file).get("hooks", {}).items():
         for number in (number for number, group in enumerate(groups) if _ours(group)):
             name = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower()
             state = states.get(f"{hooks_file}:{name}:{number}:0", {})
             if "trusted_hash" not in state or state.get("enabled") is False:
                 return f"Codex skips Pillion's {event} hook until you trust it. Type /hooks there."
     return None
+
+
+def open_terminal(installed: Installed) -> str | None:
+    """A warning if the owner's own setting lets Codex type past a guard on its shell."""
+    if installed.agent != "codex" or not installed.guards_shell:
+        return None
+    if _load(config := paths("codex")[0]).get("features", {}).get(TTY) is False:
+        return None
+    return (
+        "Codex's model can start a shell and type into it, which no guard sees. "
+        f"To prevent that, set {TTY} = false under [features] in {config}."
+    )
+
+
+def _load(path: Path) -> Table:
+    return parse(path, read(path))
 
 
 def _server(agent: Agent, python: str) -> Json:
@@ -154,67 +164,3 @@ def _put_hooks(data: Table, wanted: dict[str, Json]) -> None:
 
 def _ours(group: Json) -> bool:
     return any(HOOK in hook.get("command", "") for hook in group.get("hooks", []))
-
-
-def _edit(path: Path, change: Callable[[Table], None]) -> bytes | None:
-    """The file after `change`, in its own layout. None if that makes no difference."""
-    text = _text(path)
-    data = _parse(path, text)
-    before = copy.deepcopy(data)
-    try:
-        change(data)
-    except (AttributeError, KeyError, TypeError):
-        raise UsageError(
-            f"{path} has hooks or servers in a form that is not known. Fix it."
-        ) from None
-    if data == before:
-        return None
-    if path.suffix == ".toml":
-        new = _toml(text.removeprefix("\ufeff"), data)
-    else:
-        indent = re.search(r"^([ \t]+)\"", text, re.MULTILINE)
-        new = json.dumps(data, indent=indent[1] if indent else 2, ensure_ascii=False)
-        new += "\n" * (text.endswith("\n") or not text)
-    if "\r\n" in text:
-        new = re.sub(r"\r?\n", "\r\n", new)
-    mark = "\ufeff" * text.startswith("\ufeff")
-    return (mark + new).encode(errors="backslashreplace")
-
-
-def _toml(text: str, data: Table) -> str:
-    """tomlkit takes a comment above a table for part of the one before it. So ours is added at the
-    end and removed by its lines, unless that would not give `data`."""
-    import tomlkit
-
-    if server := data.get("mcp_servers", {}).get(SERVER):
-        table = tomlkit.dumps({"mcp_servers": {SERVER: server.unwrap()}})
-        new = f"{text}\n{table}" if text else table
-    else:
-        ours = rf"(?:\r?\n)?^\[mcp_servers\.{SERVER}(?:\.[^]]+)?\].*\n(?:[^#\[\r\n].*\n)*"
-        new = re.sub(ours, "", text, flags=re.MULTILINE)
-    with contextlib.suppress(ValueError):
-        if tomllib.loads(new) == tomllib.loads(tomlkit.dumps(data)):
-            return new
-    return tomlkit.dumps(data)
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode()
-    except FileNotFoundError:
-        return ""
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8, so it was left as it is. Fix it.") from None
-
-
-def _parse(path: Path, text: str) -> Table:
-    import tomlkit.exceptions
-
-    text = text.removeprefix("\ufeff")
-    try:
-        data = tomlkit.parse(text) if path.suffix == ".toml" else json.loads(text.strip() or "{}")
-        if not isinstance(data, dict):
-            raise ValueError("it is no object")
-    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
-        raise UsageError(f"Cannot read {path}: {error}. Nothing was changed; fix it.") from None
-    return data

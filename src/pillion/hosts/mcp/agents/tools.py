@@ -142,8 +142,10 @@ def _patched(patch: str) -> list[tuple[str, Json]]:
     files: list[tuple[str, str, list[str]]] = []
     body: list[str] = []
     for line in patch.replace("\r\n", "\n").split("\n"):
+        if "***" not in line:
+            body.append(line)
         # Codex trims a line before it looks for a header, so an indented one counts.
-        if header := _HEADER.fullmatch(line.strip()):
+        elif header := _HEADER.fullmatch(line.strip()):
             body = body if header[1] == "Move to" else []
             files.append((header[1], header[2].strip(), body))
         elif not line.startswith("***"):
