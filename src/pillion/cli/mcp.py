@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from pillion import private
 from pillion.cli import agents, options, say
 from pillion.cli.inside import leave
 from pillion.errors import UsageError
@@ -103,13 +104,13 @@ def _runtime(host: McpHost, allow: Sequence[str] = ()) -> Runtime:
 
 
 def _token() -> str:
-    from pillion.hosts.daemon.instance import private_dir, token_in
+    from pillion.hosts.daemon.instance import token_in
     from pillion.operations.remote.locating import checked
 
     # Taken out, so that no program that a tool runs inherits it.
     if given := checked(os.environ.pop("PILLION_TOKEN", None)):
         return given
-    path = private_dir(home(), 1) / "mcp-token"
+    path = private.directory(home()) / "mcp-token"
     say(f"Clients need the token in {path}.")
     return token_in(path)
 

@@ -4,9 +4,13 @@ import asyncio
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
+import textwrap
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -14,6 +18,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from pillion.testing import PiSetup, call
+from pillion.testing.scratch import scratch_env
 
 TOOLS = Path(__file__).parents[3] / ".tools"
 TOKEN = "t" * 32
@@ -71,14 +76,20 @@ def source(extension):
     return extension(SOURCE)
 
 
-@pytest.fixture
-def listen(serve, monkeypatch):
-    def start(source):
-        monkeypatch.setenv("PILLION_TOKEN", TOKEN)
-        process = serve("-e", source, "--http").process
-        return process, process.stdout.readline().decode().strip() + "/mcp"
-
-    return start
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One server over HTTP, with a token of its own making, for the tests that leave it running."""
+    home = tmp_path_factory.mktemp("shared")
+    prelude = runpy.run_path(Path(__file__).parents[1] / "conftest.py")["PRELUDE"]
+    (source := home / "demo.py").write_text(prelude + textwrap.dedent(SOURCE + SCENARIOS))
+    command, env = (
+        [sys.executable, "-m", "pillion", "mcp", "-e", source, "--http"],
+        scratch_env(home),
+    )
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        url, file = process.stdout.readline().strip(), Path(env["PILLION_HOME"], "mcp-token")
+        yield SimpleNamespace(url=url, file=file, token=file.read_text().strip(), home=home)
+        process.kill()
 
 
 def test_a_bad_frame_gets_an_error_and_the_server_goes_on(serve, source):
@@ -93,7 +104,7 @@ def test_a_bad_frame_gets_an_error_and_the_server_goes_on(serve, source):
         (b'{"id": 3, "method": 4}', 3, -32600),
         (b'{"jsonrpc": "2.0", "id": 4, "method": "nonsense"}', 4, -32601),
         (call % b"[1]", 7, -32602),
-        (call % b'{"text": "%b"}' % (b"x" * 34_000_000), 7, -32600),
+        (call % b'{"text": "%b"}' % (b"x" * 32 * 2**20), 7, -32600),
     ]:
         peer.write(line)
         reply = peer.read()
@@ -144,22 +155,31 @@ def test_an_answer_resumes_its_own_call_once_and_a_hung_tool_stalls_nothing(serv
     assert sorted(notes()) == ["drop t", "hanging"]
 
 
-def test_a_blocked_event_loop_does_not_keep_the_process(serve, extension):
+def test_a_blocked_event_loop_does_not_keep_the_process(serve, extension, notes):
     peer = serve(
         "-e",
         extension("""
+        import pillion.hosts.mcp.main
+
+        pillion.hosts.mcp.main.GRACE = 0.1
+
         @ext.tool
         async def block():
+            note("blocking")
             until("never")
     """),
     ).shake_hands()
     peer.send("tools/call", name="block")
+    while not notes():
+        time.sleep(0.01)
     peer.process.stdin.close()
     assert peer.process.wait(60) == 0
 
 
-async def test_the_python_client_works_over_http_in_both_eras(listen, source, notes):
-    process, url = listen(source)
+async def test_the_python_client_works_over_http_in_both_eras(serve, source, notes):
+    os.environ["PILLION_TOKEN"] = TOKEN
+    process = serve("-e", source, "--http").process
+    url = process.stdout.readline().decode().strip() + "/mcp"
     offered, steps = [], []
 
     async def elicit(_, params):
@@ -169,7 +189,8 @@ async def test_the_python_client_works_over_http_in_both_eras(listen, source, no
     async def progress(*step):
         steps.append(step)
 
-    async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {TOKEN}"}) as http:
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    async with httpx2.AsyncClient(headers=headers, timeout=None) as http:
         for mode in ("legacy", "auto"):
             transport = streamable_http_client(url, http_client=http)
             async with Client(transport, mode=mode, elicitation_callback=elicit) as client:
@@ -197,17 +218,16 @@ async def test_the_python_client_works_over_http_in_both_eras(listen, source, no
     assert offered[0] == ["Allow once", "Deny"]  # one client cannot approve for the others
 
 
-def test_http_needs_the_token_and_a_known_host_and_origin(serve, source):
-    url = serve("-e", source, "--http").process.stdout.readline().decode().strip()
+def test_http_needs_the_token_and_a_known_host_and_origin(shared):
+    url = shared.url
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+", url)
-    file = Path(os.environ["PILLION_HOME"], "mcp-token")
-    assert file.stat().st_mode & 0o077 == 0
-    good = {"Authorization": f"Bearer {file.read_text().strip()}"}
+    assert shared.file.stat().st_mode & 0o077 == 0
+    good = {"Authorization": f"Bearer {shared.token}"}
     good |= {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
     good |= {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/list"}
     frame = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": MODERN}}
 
-    with httpx2.Client() as http:
+    with httpx2.Client(timeout=None) as http:
 
         def status(body=frame, **headers):
             return http.post(f"{url}/mcp", json=body, headers=good | headers).status_code
@@ -218,9 +238,10 @@ def test_http_needs_the_token_and_a_known_host_and_origin(serve, source):
         assert status() == status(Origin=url) == 200
 
 
-def test_the_typescript_client_works_on_both_transports_in_both_eras(listen, source, notes):
+def test_the_typescript_client_works_on_both_transports_in_both_eras(shared, source, notes):
     client = ["node", Path(__file__).with_name("client.mjs"), TOOLS / "mcp-client-2.6.0"]
-    stdio, http = [sys.executable, "-m", "pillion", "mcp", "-e", source], [listen(source)[1], TOKEN]
+    stdio = [sys.executable, "-m", "pillion", "mcp", "-e", source]
+    http = [f"{shared.url}/mcp", shared.token]
     for mode, target, version in [
         ("legacy", stdio, "2025-11-25"),
         ("legacy", http, "2025-11-25"),
@@ -228,7 +249,7 @@ def test_the_typescript_client_works_on_both_transports_in_both_eras(listen, sou
     ]:
         done = subprocess.run([*client, mode, *target], stdout=subprocess.PIPE, check=True)
         assert json.loads(done.stdout) == [version, {"table": "t", "by": "Ada"}]
-    assert notes() == ["drop t"] * 3
+    assert notes() + (shared.home / "notes").read_text().splitlines() == ["drop t"] * 3
 
 
 def test_pis_own_mcp_client_calls_a_tool(closing, latest_pi_path, source):
@@ -288,10 +309,10 @@ APPLY = """completion-complete dns-rebinding-protection logging-set-level ping p
     tools-call-with-logging tools-call-with-progress tools-list"""
 
 
-def test_the_official_conformance_scenarios_that_apply_pass(listen, extension, tmp_path):
-    url = listen(extension(SCENARIOS))[1]
+def test_the_official_conformance_scenarios_that_apply_pass(shared, tmp_path):
     suite = TOOLS / "mcp-conformance-0.1.16" / "node_modules" / ".bin" / "conformance"
-    command = ["node", Path(__file__).with_name("with_token.mjs"), url, TOKEN, suite]
+    command = ["node", Path(__file__).with_name("with_token.mjs"), f"{shared.url}/mcp"]
+    command += [shared.token, suite]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     passed = re.findall(r"(\S+): [1-9]\d* passed, 0 failed", report)
     assert set(APPLY.split()) <= set(passed), report[-3000:]

@@ -46,11 +46,15 @@ async def serve(
     access = Access({address.token: Grant()}, [address.host, *address.names], public=public)
     sessions = _Sessions(server, max_request_body_size=MAX_FRAME_BYTES)
     plain = StreamableHTTPSessionManager(server, json_response=True)
+    answering: set[asyncio.Task[object]] = set()
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
         if refusal := _refusal(scope["path"], headers, access):
             return await refusal(scope, receive, send)
+        if scope["method"] == "POST" and (task := asyncio.current_task()):
+            answering.add(task)
+            task.add_done_callback(answering.discard)
         read = [first := await receive()]
 
         async def again() -> Message:
@@ -77,8 +81,8 @@ async def serve(
         await ended.wait()
         await server.stop()
         # Stopped calls get their answers. Other streams stay open for as long as clients like.
-        if web.server_state.tasks:
-            await asyncio.wait(web.server_state.tasks, timeout=0.5)
+        if answering:
+            await asyncio.wait(answering, timeout=2)
         for connection in list(web.server_state.connections):
             connection.transport.abort()
         web.should_exit = web.force_exit = True
