@@ -74,7 +74,6 @@ SQLiteReceipts.settle = watched(SQLiteReceipts.settle)
 Database._off_loop = off_loop
 
 if __name__ == "__main__":
-    os.environ["PILLION_TOKEN"] = "token"
     for tool in ext.tools.values():
         tool.check()
     ext.operations.manifest()
@@ -83,7 +82,7 @@ if __name__ == "__main__":
     while True:
         if not (child := os.fork()):
             threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
-            serve([ext], __file__, Settings(), functools.partial(print, flush=True))
+            serve([ext], __file__, Settings(token="token"), functools.partial(print, flush=True))
         if os.waitpid(child, 0)[1] != signal.SIGKILL:
             break
         with (HERE / "kills").open("a") as kills:

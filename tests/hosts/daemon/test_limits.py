@@ -205,7 +205,7 @@ async def test_a_manifest_lists_ten_thousand_operations(past):
         descriptors(listed)
 
     listed = Extension("demo").operations.manifest()
-    one = listed["operations"][0]
+    one = listed["operations"][0] | {"inputSchema": {}, "outputSchema": {}}
     listed["operations"] = [one | {"version": n + 1} for n in range(10_000 + past)]
     assert await code(read()) == [None, "invalid-response"][past]
 

@@ -40,6 +40,7 @@ SOURCE = """
         ctx.progress(1, 2, SAID)
         return {"said": SAID}
 
+    ext.tool(lambda: "Use planted-concealed-secret.", name="words")
     ext.tool(spill, name="gated", effect="destructive")
 
     @ext.guard("spill")
@@ -88,6 +89,7 @@ async def test_no_planted_secret_comes_out(
         ext = Extension("client")
         ext.mount("vault")
         host = pillion_host(ext)
+        assert host.call("words").text == "Use [REDACTED]."
         result = host.call("spill", **planted("result"))
         assert json.loads(result.text)["said"] == " ".join(["[REDACTED]"] * len(KINDS))
         return json.dumps([result.details, result.structured_content]), host.updates

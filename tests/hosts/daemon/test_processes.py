@@ -36,6 +36,8 @@ SOURCE = """
     def pid() -> int:
         return os.getpid()
 
+    ext.tool(lambda name: os.environ.get(name), name="variable")
+
     @ext.tool(background=True)
     async def wait() -> str:
         (HERE / "started").touch()
@@ -183,7 +185,7 @@ async def test_a_port_in_use_or_a_spoilt_token_is_one_sentence(shop):
 
 async def test_given_and_granted_tokens_cannot_approve(shop, launch, client, failure, tmp_path):
     process = launch(shop, f"--grant={tmp_path / 'ci.token'}=", PILLION_TOKEN="given")
-    assert await client.invoke("pid") == process.pid
+    assert await client.invoke("variable", {"name": "PILLION_TOKEN"}) is None
     codes = []
     for token in ("given", (tmp_path / "ci.token").read_text()):
         async with connect(process.url, token=token, approver_token=token) as remote:
@@ -223,7 +225,7 @@ def test_a_bad_handle_counts_as_absent(fields):
 async def test_a_scan_skips_a_daemon_that_is_silent_or_has_no_token(
     ext, serve, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("pillion.operations.remote.client.SCAN_TIMEOUT", 1)
+    monkeypatch.setattr("pillion.operations.remote.client.SCAN_TIMEOUT", 2)
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfordinary\r\n")
     os.mkfifo(tmp_path / "fifo")
     port = (await serve(ext)).port

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,7 +13,7 @@ from typing import Any, ClassVar
 
 from pydantic import SecretStr
 
-from pillion import UsageError
+from pillion import UsageError, private
 from pillion.bundled.secrets.backends import Record, explain, from_extra, is_name, require_name
 from pillion.home import home
 
@@ -68,16 +67,8 @@ class Local:
             data = {k: base64.b64encode(v).decode() for k, v in zip(_SEALED, parts, strict=True)}
         elif file.is_file() and b'"ciphertext"' in file.read_bytes():
             raise UsageError(f"{file} is encrypted. Set {KEY_VARIABLE}, or revoke it first.")
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(".tmp", dir=file.parent)  # mode 0600 from the start
-        try:
-            with os.fdopen(descriptor, "w") as stream:
-                json.dump({"version": VERSION} | data, stream)
-                stream.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(file)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        private.directory(file.parent)
+        private.write(file, json.dumps({"version": VERSION} | data).encode())
 
     def revoke(self, name: str) -> None:
         self._file(name).unlink(missing_ok=True)

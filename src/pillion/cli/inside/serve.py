@@ -29,8 +29,9 @@ def main(targets: list[str], allow: list[str], **settings: Any) -> int:
         with contextlib.suppress(BrokenPipeError):
             os.write(out, f"{url}\n".encode())
 
-    # Taken out, so that no program that a tool runs inherits its password.
-    settings["db"] = os.environ.pop("PILLION_DB", None)
+    # Taken out, so that no tool, and no program that one runs, can pass them on by accident.
+    for name in ("db", "token", "approver_token"):
+        settings[name] = os.environ.pop(f"PILLION_{name.upper()}", None)
     extensions = [each for target in targets for each in load(target)]
     try:
         serve(extensions, targets[0], Settings(allow=[*allow, *allowed_tools()], **settings), ready)

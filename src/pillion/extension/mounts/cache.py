@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
 from pathlib import Path
 
 from pydantic_core import to_json
 
+from pillion import private
 from pillion.home import home
 from pillion.operations import wire
 from pillion.operations.descriptor import Json
@@ -36,14 +35,8 @@ def write(address: str, manifest: Json, wanted: list[str]) -> None:
     wanted = [*others, *wanted][-MAX_WANTED:]  # other sessions look operations up too
     data = {"format": FORMAT, "daemon": address, "wanted": wanted, "manifest": manifest}
     with contextlib.suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(to_json(data))
-            Path(draft).replace(path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+        private.directory(path.parent)
+        private.write(path, to_json(data))
 
 
 def _path(address: str) -> Path:

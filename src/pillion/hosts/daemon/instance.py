@@ -12,6 +12,7 @@ from pathlib import Path
 
 import filelock
 
+from pillion import private
 from pillion.errors import UsageError
 from pillion.operations.descriptor import Json
 from pillion.operations.remote import handles
@@ -27,8 +28,8 @@ class AlreadyRunning(Exception):
 class Instance:
     def __init__(self, name: str, source: str) -> None:
         self.name, self.source = name, source
-        self.state = private_dir(handles.state_dir(name), 3)
-        self._runtime = private_dir(handles.runtime_dir() / "pillion" / name, 3)
+        self.state = private.directory(handles.state_dir(name), 3)
+        self._runtime = private.directory(handles.runtime_dir() / "pillion" / name, 3)
         self._handle = self._runtime / "handle.json"
 
     @contextlib.contextmanager
@@ -74,14 +75,14 @@ class Instance:
         """A token, and the file where this user's clients find it."""
         if given is None:
             return token_in(self.state / name), self.state / name
-        write_private(self._runtime / name, given + "\n")  # it lasts only as long as this daemon
+        private.write(self._runtime / name, f"{given}\n".encode())  # gone when this daemon is
         return given, self._runtime / name
 
     def announce(self, about: Json) -> None:
         about = {"format": 1, **about, "pid": os.getpid(), "source": self.source}
-        private_dir(handles.handle_path(self.name).parent, 2)
+        private.directory(handles.handle_path(self.name).parent, 2)
         for path in self._announcements:
-            write_private(path, json.dumps(about) + "\n")
+            private.write(path, f"{json.dumps(about)}\n".encode())
 
     def withdraw(self) -> None:
         for path in (
@@ -99,7 +100,7 @@ class Instance:
 def token_in(path: Path) -> str:
     """The token in a file, which is made the first time."""
     if not path.exists():
-        write_private(path, os.urandom(32).hex() + "\n")
+        private.write(path, f"{os.urandom(32).hex()}\n".encode())
     token = handles.read_token(path)
     if token is None or not re.fullmatch(r"[0-9a-f]{64}", token):
         raise UsageError(
@@ -110,18 +111,4 @@ def token_in(path: Path) -> str:
     return token
 
 
-def private_dir(path: Path, depth: int) -> Path:
-    """`mkdir` gives its mode only to the last part, so the last `depth` are made one by one."""
-    for directory in reversed([path, *path.parents][:depth]):
-        directory.mkdir(0o700, parents=True, exist_ok=True)
-    return path
-
-
-def write_private(path: Path, text: str) -> None:
-    """A reader sees all of it or none, also after a power cut."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(text.encode())
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+private_dir = private.directory

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import gc
 import ipaddress
-import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +41,8 @@ class Settings:
     idle: float | None = None
     drain: float = 10.0
     db: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    approver_token: str | None = field(default=None, repr=False)
 
 
 def serve(
@@ -74,10 +75,8 @@ async def _serve(
 @contextlib.asynccontextmanager
 async def announced(daemon: Daemon, instance: Instance, settings: Settings) -> AsyncIterator[str]:
     """The daemon is listening, and clients can find it. Gives the base URL."""
-    token, token_path = instance.token("token", checked(os.environ.get("PILLION_TOKEN")))
-    # Taken out, so that no program that a tool runs inherits it.
-    given = checked(os.environ.pop("PILLION_APPROVER_TOKEN", None))
-    approver, approver_path = instance.token("approver-token", given)
+    token, token_path = instance.token("token", checked(settings.token))
+    approver, approver_path = instance.token("approver-token", checked(settings.approver_token))
     if token == approver:
         raise UsageError("The approver's token must differ from the ordinary one. Change one.")
     own = daemon.extension.permissions

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import stat
 import sys
 import tempfile
 import zlib
@@ -16,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from pillion import private
 from pillion.home import home
 
 NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
@@ -90,27 +90,16 @@ def running() -> list[Handle]:
 
 def read_object(path: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        if isinstance(data := json.loads(read_private(path)), dict):
+        if isinstance(data := json.loads(private.read(path)), dict):
             return data
     return {}
 
 
 def read_token(path: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError):
-        if TOKEN.fullmatch(token := read_private(path).decode("utf-8-sig").strip()):
+        if TOKEN.fullmatch(token := private.read(path).decode("utf-8-sig").strip()):
             return token
     return None
-
-
-def read_private(path: Path) -> bytes:
-    """The start of a file that nobody else can have written."""
-    # Without O_NONBLOCK, a FIFO in its place would hang the caller.
-    with os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
-        about = os.fstat(file.fileno())
-        foreign = os.name == "posix" and (about.st_uid != os.getuid() or about.st_mode & 0o002)
-        if foreign or not stat.S_ISREG(about.st_mode):
-            raise PermissionError(f"{path} is not a private file of this user's")
-        return file.read(65536)
 
 
 def is_ours(pid: int) -> bool:

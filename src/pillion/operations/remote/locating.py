@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from pillion import private
 from pillion.errors import UsageError
 from pillion.operations.remote import handles
 
@@ -164,8 +165,7 @@ def _spawn(file: Path, log: Path) -> subprocess.Popen[bytes]:
     # What one conversation was allowed must not become the rule for all that share the daemon.
     environment = {k: v for k, v in os.environ.items() if k != "PILLION_ALLOW"}
     try:
-        for directory in reversed(log.parents[:3]):
-            directory.mkdir(0o700, parents=True, exist_ok=True)
+        private.directory(log.parent, 3)
         log.touch(0o600)
         with log.open("ab") as output:
             process = subprocess.Popen(
