@@ -109,6 +109,3 @@ def token_in(path: Path) -> str:
         )
     path.chmod(0o600)
     return token
-
-
-private_dir = private.directory
