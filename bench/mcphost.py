@@ -59,7 +59,9 @@ def exchange(process: subprocess.Popen[bytes], line: bytes) -> bytes:
     assert process.stdin and process.stdout
     process.stdin.write(line + b"\n")
     process.stdin.flush()
-    return process.stdout.readline()
+    while b"notifications/progress" in (reply := process.stdout.readline())[:60]:
+        pass
+    return reply
 
 
 def shake_hands(process: subprocess.Popen[bytes]) -> None:
@@ -82,9 +84,9 @@ def timed(work: Callable[[], bytes], expected: bytes, times: int) -> Measure:
     return lambda: statistics.median(once() for _ in range(times))
 
 
-def in_turn(*measures: Measure) -> list[float]:
-    rounds = [[measure() for measure in measures] for _ in range(ROUNDS + 1)]
-    return [statistics.median(each[1:]) for each in zip(*rounds, strict=True)]
+def in_turn(*measures: Measure, rounds: int = ROUNDS) -> list[float]:
+    taken = [[measure() for measure in measures] for _ in range(rounds + 1)]
+    return [statistics.median(each[1:]) for each in zip(*taken, strict=True)]
 
 
 def stdio(revision: str) -> None:
@@ -99,6 +101,34 @@ def stdio(revision: str) -> None:
         f"stdio, {revision}: {mine:.3f} ms a call, FastMCP {theirs:.3f} ms: "
         f"{theirs / mine:.2f}x (target 1.5x)"
     )
+
+
+def large() -> None:
+    """On stdio. Pillion bounds the result and thins the progress; FastMCP sends both whole."""
+
+    def call(name: str, **arguments: object) -> bytes:
+        meta = MODERN | {"progressToken": 1}
+        return frame("tools/call", {"name": name, "arguments": arguments, "_meta": meta})
+
+    def row(work: str, *measures: Measure) -> None:
+        mine, theirs = in_turn(*measures, rounds=2)
+        print(f"{work}: {mine:,.0f} ms, FastMCP {theirs:,.0f} ms: {theirs / mine:.2f}x")
+
+    def first_list(command: list[str], extra: int) -> bytes:
+        with running(["env", f"EXTRA_TOOLS={extra}", *command]) as process:
+            return exchange(process, frame("tools/list", {"_meta": MODERN}))
+
+    commands = [*PILLION, "mcp", "-e", TOOLS], [sys.executable, TOOLS]
+    for extra in (0, 497):
+        starts = (functools.partial(first_list, command, extra) for command in commands)
+        row(f"Start and list {extra + 3} tools", *(timed(each, b"lookup", 1) for each in starts))
+    with running(commands[0]) as ours, running(commands[1]) as peer:
+        for work, line in (
+            ("A 10 MB argument and result", call("echo", text="a line\n" * 1_250_000)),
+            ("10,000 progress updates", call("count", steps=10_000)),
+        ):
+            calls = (functools.partial(exchange, process, line) for process in (ours, peer))
+            row(work, *(timed(each, b'"isError":false', 1) for each in calls))
 
 
 def load(port: int) -> Measure:
@@ -150,8 +180,8 @@ def hooks(home: Path) -> None:
         subprocess.check_output([*PILLION, "install", source, "--host", "claude"])
     settings = json.loads((home / ".claude" / "settings.json").read_text())["hooks"]
 
-    def hook(event: str, expected: bytes) -> Measure:
-        call = {"tool_name": "Bash", "tool_input": {"command": "deploy"}}
+    def hook(event: str, expected: bytes, size: int = 0) -> Measure:
+        call = {"tool_name": "Bash", "tool_input": {"command": "deploy" + " " * size}}
         payload = json.dumps({"hook_event_name": event, "session_id": "bench", **call}).encode()
         command = settings[event][0]["hooks"][0]["command"]
         run = functools.partial(subprocess.run, shell=True, input=payload, capture_output=True)
@@ -162,8 +192,9 @@ def hooks(home: Path) -> None:
 
     with running([*PILLION, "mcp", "--agent", "claude"]) as server:
         shake_hands(server)
-        start, least, guard, room = in_turn(
-            bare(), bare("-I", "-S"), hook("PreToolUse", b'"deny"'), hook("PostToolUse", b"{}")
+        start, least, guard, room, big = in_turn(
+            *(bare(), bare("-I", "-S"), hook("PreToolUse", b'"deny"'), hook("PostToolUse", b"{}")),
+            hook("PreToolUse", b'"deny"', 10_000_000),
         )
     print(f"A bare interpreter start: {start:.1f} ms; without `site`, {least:.1f} ms")
     for name, took in (("guard", guard), ("room", room)):
@@ -171,6 +202,7 @@ def hooks(home: Path) -> None:
             f"A {name} hook: {took:.1f} ms: {took / start:.2f} starts, "
             f"{took / least:.2f} without `site` (target at most 5)"
         )
+    print(f"A guard hook with 10 MB of input: {big:.0f} ms")
 
 
 def main() -> None:
@@ -183,6 +215,7 @@ def main() -> None:
         os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
         stdio("2026-07-28")
         stdio("2025-11-25")
+        large()
         http()
         hooks(Path(home))
 
