@@ -101,7 +101,9 @@ def main() -> None:
         subprocess.Popen([sys.executable, "-m", "bench.loop_server"], **pipes) as server,
         subprocess.Popen([node, "bench/loop_pi.mjs", PI_MODULES], **pipes) as pi,
     ):
-        asyncio.run(measure(pi, server.stdout.readline().strip()))
+        url = server.stdout.readline().strip()
+        asyncio.run(measure(pi, url))
+        subprocess.run([sys.executable, "-m", "bench.loop_sizes", url], cwd=ROOT, check=True)
     subprocess.run([sys.executable, "-m", "bench.loop_steps", "1000"], cwd=ROOT, check=True)
 
 

@@ -8,12 +8,13 @@ import json
 import sys
 
 from aiohttp import web
+from pydantic_core import from_json
 
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 
 
 async def complete(request: web.Request) -> web.Response:
-    body = await request.json()
+    body = from_json(await request.read())
     results = [message for message in body["messages"] if message["role"] == "tool"]
     message, reason = {"role": "assistant", "content": "done"}, "stop"
     if results and results[-1]["content"] != str(len(results)):

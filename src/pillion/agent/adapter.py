@@ -13,7 +13,16 @@ from pillion.abort import Signal
 from pillion.agent.calls import patched, run_call
 from pillion.agent.functions import agent_lane, tool_of
 from pillion.agent.run import Run, consult
-from pillion.agent.types import AgentContext, Approve, Hooks, Listener, OnUpdate, Tool, Update
+from pillion.agent.types import (
+    AgentContext,
+    Answer,
+    Approve,
+    Hooks,
+    Listener,
+    OnUpdate,
+    Tool,
+    Update,
+)
 from pillion.errors import UsageError
 from pillion.events import (
     AgentSettledEvent,
@@ -206,13 +215,16 @@ class AgentHost(Host):
             hooked = "before_tool_call" in hooks or "after_tool_call" in hooks
             return hooked or bool(self._run.listeners())
 
-        async def prepare_request(context: AgentContext) -> Update | None:
-            if self._stale:
-                self._stale = False
-                active = [runtime.tools[name] for name in await Host.get_active_tools(self)]
-                context.tools = [PipelineTool(runtime, tool, watched) for tool in active]
-                context.tools += self._own.values()
+        async def renew_tools(context: AgentContext) -> Update | None:
+            self._stale = False
+            active = [runtime.tools[name] for name in await Host.get_active_tools(self)]
+            context.tools = [PipelineTool(runtime, tool, watched) for tool in active]
+            context.tools += self._own.values()
             return await consult(hooks.get("prepare_request"), context)
+
+        def prepare_request(context: AgentContext) -> Answer[Update | None]:
+            hook = renew_tools if self._stale else hooks.get("prepare_request")
+            return hook(context) if hook else None
 
         async def transform_context(messages: list[Message]) -> Sequence[Message] | None:
             if runtime.handles("context"):

@@ -213,15 +213,16 @@ async def _announce(run: Run, call: ToolCall, result: ToolResult) -> None:
 
 def unanswered(messages: Sequence[Message], known: Mapping[int, ToolResult]) -> list[Message]:
     """Results for the last reply's calls that have none. Such a call is never run again."""
-    answered: Counter[str] = Counter()
+    ids = []
     for reply in reversed(messages):
         if not isinstance(reply, ToolResultMessage):
             break
-        answered[reply.tool_call_id] += 1
+        ids.append(reply.tool_call_id)
     else:
         return []
     if not isinstance(reply, AssistantMessage) or reply.stop_reason in ("error", "aborted"):
         return []
+    answered = Counter(ids)
     missing: list[Message] = []
     for index, call in enumerate(reply.tool_calls):
         answered[call.id] -= 1

@@ -62,7 +62,8 @@ async def run_loop(run: Run, prompts: Sequence[Message], *, poll: bool = True) -
 async def _take_turn(run: Run, index: int) -> tuple[Turn, list[Message] | None]:
     """The turn, and the queued messages that open the next one; None if there is to be none."""
     if hook := run.hooks.get("prepare_request"):
-        for message in _apply(run, await consult(hook, run.context)):
+        update = await consult(hook, run.context)
+        for message in _apply(run, update) if update else ():
             await run.add(message)
     reply = await _request(run)
     failed = reply.stop_reason in ("error", "aborted")
@@ -74,7 +75,8 @@ async def _take_turn(run: Run, index: int) -> tuple[Turn, list[Message] | None]:
     ended = TurnEndEvent(reply, results, index)
     if failed:
         ended.outcome = "error" if reply.stop_reason == "error" else "aborted"
-    await run.emit(ended)
+    if run.listeners():
+        await run.emit(ended)
     if failed or decision == "end":
         return turn, None
     if (due := run.steering.drain()) or unread:
@@ -137,7 +139,7 @@ async def _build_request(run: Run, faults: list[Exception]) -> Request:
     for hook in (hooks.get("transform_context"), hooks.get("convert_to_llm")):
         if hook and (changed := await consult(hook, messages)) is not None:
             messages = list(changed)
-    shown, level = _for_model(messages), context.thinking_level
+    shown, level = _for_model(run, messages), context.thinking_level
     request = Request(shown, context.tools, context.force_tool, level, None, run.signal)
     if get_api_key := hooks.get("get_api_key"):
         request.api_key = await consult(get_api_key, context.model.provider)
@@ -147,10 +149,13 @@ async def _build_request(run: Run, faults: list[Exception]) -> Request:
     return request
 
 
-def _for_model(messages: list[Message]) -> list[Message]:
+def _for_model(run: Run, messages: list[Message]) -> list[Message]:
     """An extension's message is user text. Roles that no hook has converted are left out."""
-    if _MODEL_KINDS.issuperset(map(type, messages)):
-        return messages
+    if _MODEL_KINDS.issuperset(map(type, new := messages[len(run.plain) :])):
+        run.plain += new
+        if run.plain == messages:  # which looks into no message that it has seen before
+            return messages
+    run.plain.clear()
     return [
         UserMessage(content=message.content, timestamp=message.timestamp)
         if isinstance(message, CustomMessage)

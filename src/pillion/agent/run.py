@@ -43,6 +43,8 @@ class Run:
     follow_ups: Queue
     sequential: bool
     new_messages: list[Message] = field(default_factory=list)
+    plain: list[Message] = field(default_factory=list)
+    """The last request's messages, if none of them needed converting."""
     results: dict[int, ToolResult] = field(default_factory=dict)
     """Of the latest reply's calls, by position, in case the run ends before they are stored."""
 

@@ -25,6 +25,8 @@ def excerpt(value: Any, at_least: int, *, indent: int | None = 2) -> str:
 def measured(value: Any, at_least: int, *, images: bool) -> tuple[str, int]:
     """Like `excerpt`, with the exact size in bytes of the whole indented JSON."""
     compact = to_json(value)
+    if not isinstance(value, (dict, list, str)):
+        return compact.decode(), len(compact)
     escapes = b"\\u001b" in compact or b"\xc2\x9b" in compact or b"\xc2\x9d" in compact
     if escapes or (not images and b'"mimeType"' in compact):
         value = _Pruner(sys.maxsize, images).copy(value)
