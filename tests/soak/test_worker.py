@@ -57,7 +57,8 @@ SOURCE = """
 def play(pi):
     ways = [call("work", how=how) for how in ("fine", "raise", "blocked", "unjudged", 5)]
     results = pi.start(*ways, call("hang"), call("child"), call("wipe")).wait()
-    assert [result.is_error for result in results] == [False, *[True] * 5, False, True]
+    errors = [result.is_error for result in results]
+    assert errors == [False, *[True] * 5, False, True], [result.text[:300] for result in results]
     running = pi.start(call("work", how="wait"))
     pi.wait_for(lambda: "waiting" in pi.notices)
     pi.abort()

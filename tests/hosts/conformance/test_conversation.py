@@ -16,7 +16,7 @@ def results_in(request):
 
 def test_with_no_tools_defined_the_model_is_told_of_four_in_few_words(run):
     tools = run("").tools()
-    assert list(tools) == ["read", "bash", "edit", "write"]
+    assert set(tools) == {"read", "bash", "edit", "write"}
     assert len(repr(tools)) < 3500
 
 

@@ -125,14 +125,13 @@ def test_a_boundary_handler_can_store_an_entry_and_ask_for_another_turn(in_pi):
     assert host.prompt("hello") == "echo: Check it."
 
 
-def test_handlers_can_cancel_a_switch_and_supply_a_compaction(each_pi, extension, notes):
-    pi = each_pi(
-        extension("""
-            ext.on("session_before_switch", lambda: {"cancel": True})
-            ext.on("session_before_compact", lambda: {"summary": "Our summary."})
-            ext.on("session_compact", lambda event: note(event.compaction_entry["summary"]))
-        """)
-    )
+def test_handlers_can_cancel_a_switch_and_supply_a_compaction(in_each_pi, notes):
+    pi = in_each_pi("""
+        answers = [{"cancel": True}]
+        ext.on("session_before_switch", lambda: answers.pop() if answers else None)
+        ext.on("session_before_compact", lambda: {"summary": "Our summary."})
+        ext.on("session_compact", lambda event: note(event.compaction_entry["summary"]))
+    """)
     assert pi.request("new_session") == {"cancelled": True}
     for _ in range(3):
         pi.prompt("words " * 10_000)

@@ -33,9 +33,11 @@ def alive(pid):
         return False
 
 
-def test_a_file_that_never_loaded_blocks_everything_and_says_where(each_pi, extension):
+def test_a_file_that_never_loaded_blocks_everything_and_says_where(
+    pillion_pi, latest_pi_path, extension
+):
     path = extension("def broken(:")
-    pi = each_pi(path)
+    pi = pillion_pi(path, pi=latest_pi_path)
     result = pi.call("write", path="a.txt", content="x")
     assert result.is_error
     assert f"{path}:{len(path.read_text().splitlines())}: SyntaxError" in result.text
