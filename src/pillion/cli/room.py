@@ -37,7 +37,7 @@ def room(hub: str | None, conversation: str) -> None:
 
 
 @contextlib.contextmanager
-def plainly() -> Iterator[None]:
+def _plainly() -> Iterator[None]:
     """Turn a `Failure` into a sentence and a next step for someone at a shell."""
     try:
         yield
@@ -72,7 +72,7 @@ def command(body: Callable[..., Awaitable[None]]) -> click.Command:
                 me = client.conversation(f"pillion-room-{shared['conversation']}")
                 await body(client, me, **arguments)
 
-        with plainly():
+        with _plainly():
             asyncio.run(main())
 
     return room.command()(run)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from pillion import private
 from pillion.errors import UsageError
 from pillion.home import read_json
 from pillion.rooms.protocol import Address, RoomId, Shape, failure
@@ -67,7 +67,8 @@ class Saved:
                 self.path.unlink(missing_ok=True)
                 return
             hub, latest = entries.popitem()
-            self._replace({"version": FORMAT, "hub": hub, **latest, "others": entries})
+            data = {"version": FORMAT, "hub": hub, **latest, "others": entries}
+            private.write(self.path, json.dumps(data, indent=2).encode())
 
     def _entries(self) -> dict[str, dict[str, Any]]:
         data = read_json(self.path)
@@ -77,17 +78,6 @@ class Saved:
         # Tandry's own markers name no Hub.
         entries = {**others, str(data.pop("hub", self._hub)): data}
         return {hub: entry for hub, entry in entries.items() if entry and isinstance(entry, dict)}
-
-    def _replace(self, data: dict[str, Any]) -> None:
-        descriptor, name = tempfile.mkstemp(dir=self.path.parent, prefix=".draft-")
-        try:
-            with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-                json.dump(data, file, indent=2)
-                file.flush()
-                os.fsync(descriptor)
-            Path(name).replace(self.path)
-        finally:
-            Path(name).unlink(missing_ok=True)
 
 
 def _file_name(name: str) -> str:
