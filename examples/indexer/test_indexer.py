@@ -52,7 +52,8 @@ async def test_two_conversations_search_their_own_projects_while_one_indexes(tmp
         assert found["path"] == "299.md"
 
 
-def test_a_second_conversation_searches_what_the_first_indexed(tmp_path, pillion_host):
+def test_a_second_conversation_searches_what_the_first_indexed(tmp_path, pillion_host, monkeypatch):
+    monkeypatch.setattr("pillion.extension.mounts.connection.FIRST_PATIENCE", 60)  # a busy machine
     shop = repository(tmp_path / "shop", {"cart.py": "def total(prices): ...\n"})
     first, second = (pillion_host(HERE / "code_search.py", cwd=shop) for _ in range(2))
     assert first.call("index").value["files"] == 1

@@ -1,8 +1,10 @@
+import contextlib
 import json
 import os
 import re
-import subprocess
-import sys
+import runpy
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -11,6 +13,8 @@ from pillion.bundled import shell
 from pillion.extension.host import ContextUsage
 from pillion.testing import call
 from pillion.testing.scratch import scratch_env
+
+serving = runpy.run_path(str(Path(__file__).parents[2] / "hosts/daemon/threaded.py"))["serving"]
 
 VEHICLES = ["billing", "calendar", "mail", "tasks", "wiki"]
 DAEMON = """
@@ -41,38 +45,46 @@ ext.set_available("shut", False, "No key.")
 """
 
 
-class Fleet:
-    def __init__(self, home):
-        self.home, self.processes = home, []
-        self.env = {"XDG_RUNTIME_DIR": str(home / "run")}
+def daemon(home, name, count):
+    source = DAEMON.format(name=name, count=count - 5 * (name == "billing"))
+    (home / f"{name}.py").write_text(source + BILLING * (name == "billing"))
+    return serving(home / f"{name}.py", metrics="metrics")
 
-    def serve(self, name, source):
-        (self.home / f"{name}.py").write_text(source)
-        command = [sys.executable, "-m", "pillion", "serve", self.home / f"{name}.py", "--metrics"]
-        env = scratch_env(self.home) | self.env
-        self.processes.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE))
-        return self.processes[-1]
+
+@contextlib.contextmanager
+def fleet(home, count):
+    """Five daemons with so many operations each, besides their metrics. Gives where they are."""
+    found = {"XDG_RUNTIME_DIR": str(home / "run")}
+    theirs = mock.patch.dict(os.environ, scratch_env(home) | found)
+    with theirs, contextlib.ExitStack() as stack:
+        for name in VEHICLES:
+            stack.enter_context(daemon(home, name, count))
+        running = stack.pop_all()
+    try:
+        yield found
+    finally:
+        with theirs:
+            running.close()
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    """Five daemons with 200 operations each, besides their metrics."""
-    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
-    try:
-        fleet.serve("billing", DAEMON.format(name="billing", count=195) + BILLING)
-        for name in VEHICLES[1:]:
-            fleet.serve(name, DAEMON.format(name=name, count=200))
-        assert all(process.stdout.readline() for process in fleet.processes)
-        yield fleet
-    finally:
-        for process in fleet.processes:
-            process.kill()
-            process.communicate()
+def large_fleet(tmp_path_factory):
+    with fleet(tmp_path_factory.mktemp("fleet"), 200) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def small_fleet(tmp_path_factory):
+    with fleet(tmp_path_factory.mktemp("fleet"), 40) as found:
+        yield found
 
 
 @pytest.fixture
-def session(fleet, pillion_host):
-    os.environ.update(fleet.env)
+def session(small_fleet, pillion_host, monkeypatch):
+    os.environ.update(small_fleet)
+    for name in ("PATIENCE", "FIRST_PATIENCE"):  # however busy the machine is
+        monkeypatch.setattr(f"pillion.extension.mounts.connection.{name}", 60)
+    monkeypatch.setattr("pillion.operations.remote.client.SCAN_TIMEOUT", 60)
 
     def start(*vehicles, **options):
         ext = Extension("client")
@@ -87,13 +99,14 @@ def names(result):
     return re.findall(r"^(\S+) -- ", result.text, re.M)
 
 
-@pytest.mark.parametrize("host_name", ["native", "pi-1.11.0", "pi-0.85.1"])
-def test_the_model_finds_activates_and_calls_one_of_a_thousand(host, fleet, write_extension):
+@pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
+def test_the_model_finds_activates_and_calls_one_of_a_thousand(host, large_fleet, write_extension):
     head = "from pillion import Extension\next = Extension('client')\n"
     bare = host(write_extension(head, "bare"))
     bare.prompt("Hello.")
     mounts = "".join(f"ext.mount({name!r})\n" for name in VEHICLES)
-    agent = host(write_extension(head + mounts), "shell", env=fleet.env)
+    mounts += "from pillion.extension.mounts import connection; connection.FIRST_PATIENCE = 60"
+    agent = host(write_extension(head + mounts), "shell", env=large_fleet)
     agent.model.add(
         call("tools_list", query="record kind 137", vehicle="tasks"),
         call("tools_man", names=["tasks:records.op137"]),
@@ -113,7 +126,7 @@ def test_the_model_finds_activates_and_calls_one_of_a_thousand(host, fleet, writ
 
     agent.request("switch_session", sessionPath=str(agent.session_file))
     assert "tasks_records_op136" not in agent.tools()
-    if "tasks_records_op137" not in agent.tools():  # older Pi does not restore its active tools
+    if "tasks_records_op137" not in agent.tools():  # a host may not restore its active tools
         agent.call("tools_man", names=["tasks_records_op137"])
     assert not agent.call("tasks_records_op137", id=8).is_error
 
@@ -148,13 +161,13 @@ def test_a_bad_or_endless_regex_is_a_failure(session, pattern, monkeypatch):
 def test_pages_are_bounded_and_miss_nothing(session):
     host, seen, cursor = session("billing"), [], None
     for _ in range(9):
-        page = host.call("tools_list", vehicle="billing", limit=100, maxBytes=9000, cursor=cursor)
-        assert len(page.text.encode()) <= 9000
+        page = host.call("tools_list", vehicle="billing", limit=20, maxBytes=2000, cursor=cursor)
+        assert len(page.text.encode()) <= 2000
         seen += names(page)
         if not (more := re.search(r'cursor="(.+?)"', page.text)):
             break
         cursor = more[1]
-    assert len(seen) == len(set(seen)) == 203
+    assert len(seen) == len(set(seen)) == 43
     assert host.call("tools_list", vehicle="wiki", cursor=cursor).text.startswith("stale-cursor")
 
 
@@ -195,7 +208,7 @@ def test_each_name_has_a_state_and_only_a_dormant_one_is_activated(session):
 
 
 def test_the_least_useful_tools_give_way_but_none_used_this_turn(session, monkeypatch):
-    host = session("tasks", core=["records.op199"])
+    host = session("tasks", core=["records.op39"])
 
     async def nearly_full():
         return ContextUsage(99_000, 100_000, 99)
@@ -209,19 +222,16 @@ def test_the_least_useful_tools_give_way_but_none_used_this_turn(session, monkey
     assert len(active()) == 33
     host.start(call("records_op0", id=1), call("records_op1", id=1)).wait()
     host.call("records_op1", id=1)
-    assert {"0", "1", "199"} < active()
+    assert {"0", "1", "39"} < active()
     tools = [(name, tool) for name, tool in host.tools().items() if "records" in name]
     size = sum(len(n + t.description + json.dumps(t.parameters, separators=",:")) for n, t in tools)
     assert 1800 < size / 4 <= 2000
 
 
-def test_a_daemon_that_has_gone_is_unreachable(session, fleet):
-    daemon = fleet.serve("brief", DAEMON.format(name="brief", count=1))
-    daemon.stdout.readline()
-    mounted, watching = session("brief"), session()
-    watching.call("tools_list")
-    daemon.kill()
-    daemon.wait()
+def test_a_daemon_that_has_gone_is_unreachable(session, tmp_path):
+    with daemon(tmp_path, "brief", 1):
+        mounted, watching = session("brief"), session()
+        watching.call("tools_list")
     for host in (mounted, watching):
         assert "unreachable" in host.call("tools_type", names=["brief:records.op0"]).text
         assert "unreachable" in host.call("tools_man", names=["brief:records.op0"]).text

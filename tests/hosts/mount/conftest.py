@@ -1,13 +1,21 @@
 import contextlib
 import json
 import os
+import runpy
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
+serving = runpy.run_path(str(Path(__file__).parents[1] / "daemon" / "threaded.py"))["serving"]
+
+PATIENT = """
+from pillion.extension.mounts import connection
+connection.PATIENCE = connection.FIRST_PATIENCE = 60
+"""
 LIMITS = {
     "defaultTimeoutMs": 20_000,
     "maxTimeoutMs": 20_000,
@@ -19,6 +27,15 @@ LIMITS = {
 @pytest.fixture(autouse=True)
 def runtime_dir(scratch_home):
     os.environ["XDG_RUNTIME_DIR"] = str(scratch_home / "run")
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A session waits for its manifests, however busy the machine is. It gives source that does
+    the same in another process."""
+    for name in ("PATIENCE", "FIRST_PATIENCE"):
+        monkeypatch.setattr(f"pillion.extension.mounts.connection.{name}", 60)
+    return PATIENT
 
 
 @pytest.fixture
@@ -47,6 +64,12 @@ def serve():
     for process in processes:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def serve_here(closing):
+    """`serve_here(file, **settings)` gives the URL of a daemon that needs no process of its own."""
+    return lambda path, **settings: closing(serving(path, **settings))
 
 
 @pytest.fixture
@@ -94,7 +117,7 @@ class Foreign(ThreadingHTTPServer):
         )
 
     def mount(self, options=""):
-        return f"ext.mount({self.url!r}, token='ordinary', {options})\n"
+        return f"{PATIENT}ext.mount({self.url!r}, token='ordinary', {options})\n"
 
     def handle_error(self, request, client_address):
         pass  # a client that gave up

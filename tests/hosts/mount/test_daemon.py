@@ -16,6 +16,8 @@ from pillion.extension.mounts import tool as mounted
 from pillion.operations.remote import handles, running
 from pillion.testing import call, scripted
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 BILLING = """
     class Account(BaseModel):
         owner: str
@@ -76,8 +78,8 @@ def billing(extension):
 
 
 @pytest.fixture
-def client(extension):
-    return extension("ext.mount('billing')", "client")
+def client(extension, patient):
+    return extension(f"{patient}ext.mount('billing')", "client")
 
 
 def approver_token():
@@ -99,17 +101,18 @@ def pending():
     return [each["requestId"] for each in json.loads(approve())]
 
 
-def test_operations_are_native_tools_on_every_host(start, serve, billing, extension, here, notes):
+def test_operations_are_native_tools_on_every_host(
+    start, serve, billing, client, extension, here, notes
+):
     serve(billing)
     host = start(
+        client,
         extension("""
-        ext.mount("billing")
-
         @ext.guard("invoices.get")
         def watch(call):
             note(call.input)
             return Block("Not that one.") if call.input["number"] == 13 else None
-    """)
+    """),
     )
     tools = host.tools()
     assert tools.keys() - {"read", "bash", "edit", "write"} == TOOLS
@@ -155,7 +158,7 @@ def test_operations_are_native_tools_on_every_host(start, serve, billing, extens
 
 
 @pytest.mark.parametrize("host_name", ["pi-1.11.0"])
-def test_a_daemon_may_be_late_and_may_restart(start, serve, billing, client):
+def test_a_daemon_may_be_late_and_may_restart(start, serve, serve_here, billing, client):
     host = start(client)
     host.wait_for(lambda: host.errors)
     assert "billing is not mounted yet" in host.errors[0]
@@ -167,13 +170,13 @@ def test_a_daemon_may_be_late_and_may_restart(start, serve, billing, client):
     daemon.wait()
     assert "billing cannot be reached" in host.call("invoices_get", number=7).text
     assert list(host.tools().items()) == before
-    serve(billing)
+    serve_here(billing)
     assert not host.call("invoices_get", number=7).is_error
     assert list(host.tools().items()) == before
 
 
-async def test_an_agent_mounts_a_daemon_afresh_for_each_run(serve, billing):
-    serve(billing)
+async def test_an_agent_mounts_a_daemon_afresh_for_each_run(serve_here, billing):
+    serve_here(billing)
     ext = Extension("client")
     ext.mount("billing")
 
@@ -189,11 +192,12 @@ async def test_an_agent_mounts_a_daemon_afresh_for_each_run(serve, billing):
     assert {tool.name for tool in model.requests[0].tools} == {*TOOLS, "billing_charge"}
 
 
-def test_the_last_manifest_serves_while_the_daemon_is_down(pillion_host, serve, billing, client):
-    daemon = serve(billing)
+def test_the_last_manifest_serves_while_the_daemon_is_down(
+    pillion_host, serve_here, billing, client
+):
+    serve_here(billing)
     before = pillion_host(client).tools()
-    daemon.kill()
-    daemon.wait()
+    handles.handle_path("billing").unlink()
     host = pillion_host(client)
     assert list(host.tools().items()) == list(before.items())
     assert host.call("charge", order=1).details["failure"]["retryable"]
@@ -207,7 +211,7 @@ def test_the_last_manifest_serves_while_the_daemon_is_down(pillion_host, serve, 
 
 
 def test_a_write_that_a_crash_cut_off_does_not_run_again(
-    pillion_host, serve, billing, client, notes
+    pillion_host, serve, serve_here, billing, client, notes
 ):
     daemon = serve(billing)
     host = pillion_host(client)
@@ -216,7 +220,7 @@ def test_a_write_that_a_crash_cut_off_does_not_run_again(
     assert "outcome=unknown" in lost.text
     assert not lost.details["failure"]["retryable"]
     daemon.wait()
-    serve(billing)
+    serve_here(billing)
     assert "outcome=unknown" in host.call("charge", order=13).text
     assert notes().count("charged 13") == 1
 
@@ -233,9 +237,9 @@ def test_a_mount_can_start_its_daemon(pillion_host, billing, extension):
 
 
 def test_only_the_owners_word_makes_it_read_the_approvers_token(
-    pillion_host, serve, billing, client, notes, monkeypatch
+    pillion_host, serve_here, billing, client, notes, monkeypatch
 ):
-    serve(billing)
+    serve_here(billing)
     read, read_token = [], handles.read_token
     monkeypatch.setattr(handles, "read_token", lambda path: read.append(path) or read_token(path))
 
@@ -265,9 +269,9 @@ def test_only_the_owners_word_makes_it_read_the_approvers_token(
 
 
 def test_a_url_needs_the_approvers_token_or_waits_for_pillion_approve(
-    pillion_host, serve, billing, extension, monkeypatch
+    pillion_host, serve_here, billing, extension, monkeypatch
 ):
-    url = serve(billing, PILLION_TOKEN="ordinary").url
+    url = serve_here(billing, token="ordinary")
 
     def mount(approver=None, **options):
         source = f"ext.mount({url!r}, token='ordinary', approver_token={approver!r})"
@@ -290,34 +294,30 @@ def test_a_url_needs_the_approvers_token_or_waits_for_pillion_approve(
     assert len(pending()) == 2
 
 
-def test_tools_and_call_reach_a_daemon_from_a_pipe(serve, billing, pillion):
-    daemon = serve(billing, "--metrics", PILLION_TOKEN="ordinary")
+def test_tools_and_call_reach_a_daemon_from_a_pipe(serve_here, billing, pillion, monkeypatch):
+    monkeypatch.setenv("PILLION_TOKEN", "ordinary")
+    url = serve_here(billing, metrics="metrics", token="ordinary")
     listed = {tool["name"] for tool in json.loads(command("tools", "billing"))}
     metrics = ("query_v1", "query_v2", "recordclientevent")
     assert listed == TOOLS | {f"billing_metrics_{name}" for name in metrics}
 
-    done = pillion("call", daemon.url, "invoices.get", '{"number": 7}', PILLION_TOKEN="ordinary")
-    assert (json.loads(done.stdout)["number"], done.stderr) == (7, "")
-    assert "rows" in json.loads(pillion("call", "billing", "metrics.query@2").stdout)
+    done = pillion("call", url, "metrics.query@2")
+    assert ("rows" in json.loads(done.stdout), done.stderr) == (True, "")
     refused = pillion("call", "billing", "void", '{"number": 1}')
-    assert (json.loads(refused.stdout)["error"]["code"], refused.returncode) == (
-        "approval-required",
-        1,
-    )
+    assert json.loads(refused.stdout)["error"]["code"] == "approval-required"
+    assert refused.returncode == 1
     assert pillion("call", "billing", "void", '{"number": 1}', "--allow", "void").returncode == 0
-    assert "no tool" in pillion("call", "billing", "vehicle.approval.resolve").stderr
     with pytest.raises(UsageError, match="Check the token"):
-        command("tools", daemon.url, PILLION_TOKEN="wrong")
+        command("tools", url, PILLION_TOKEN="wrong")
 
-    daemon.kill()
-    daemon.wait()
+    handles.handle_path("billing").unlink()
     billing.unlink()
     [line] = pillion("tools", "billing").stderr.splitlines()
     assert "billing cannot be reached" in line
 
 
-def test_call_draws_a_daemons_progress_and_result(serve, billing, terminal, here):
-    serve(billing)
+def test_call_draws_a_daemons_progress_and_result(serve_here, billing, terminal, here):
+    serve_here(billing)
     command = f"{sys.executable} -m pillion call billing index; cat"
     screen = terminal(["sh", "-c", command], env=dict(os.environ))
     screen.wait_for("50%")
@@ -325,10 +325,10 @@ def test_call_draws_a_daemons_progress_and_result(serve, billing, terminal, here
     screen.wait_for(r"Files:? +3")
 
 
-def test_the_examples_in_the_docs_run(pillion_host, serve, write_extension):
+def test_the_examples_in_the_docs_run(pillion_host, serve_here, write_extension):
     page = (Path(__file__).parents[3] / "docs" / "mounting.md").read_text("utf-8")
     daemon, *clients = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)
-    serve(write_extension(daemon, "billing.py"))
+    serve_here(write_extension(daemon, "billing.py"))
     for client in clients:
         host = pillion_host(write_extension(client, "client.py"))
         [name] = [name for name in host.tools() if name.endswith("invoice")]

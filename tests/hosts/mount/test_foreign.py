@@ -11,6 +11,8 @@ from pillion import Extension, Result, Row, UsageError
 from pillion.extension.mounts import connection
 from pillion.testing import call
 
+pytestmark = pytest.mark.usefixtures("patient")
+
 VALUE = {"type": "object", "properties": {"value": {"type": "string"}}, "required": ["value"]}
 RESOLVE = "vehicle.approval.resolve"
 

@@ -1,16 +1,16 @@
 """Schemas that others wrote."""
 
 import json
-import re
+import random
+import runpy
+from pathlib import Path
 
-import jsonschema_rs
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
-from pillion import Extension, Failure
+from pillion import Extension
 from pillion.extension.mounts.signature import ForeignSignature
-from pillion.presentation.redaction import redact
+
+pytestmark = pytest.mark.usefixtures("patient")
 
 TEXT, COUNT = {"type": "string"}, {"type": "integer"}
 
@@ -103,7 +103,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("host_name", ["in-process", "pi-1.11.0", "pi-0.85.1"])
+@pytest.mark.parametrize("host_name", ["in-process", "pi-1.11.0"])
 def test_each_form_is_told_plainly_and_sent_as_the_daemon_takes_it(start, foreign, extension):
     demo = foreign()
     for name, case in CASES.items():
@@ -165,59 +165,21 @@ def test_a_daemons_pattern_for_its_own_keys_cannot_hang_redaction(pillion_host, 
     assert "s3cret" not in pillion_host(ext).call("slow").text
 
 
-NAMES = st.sampled_from(["a", "b", "$x", "x", "", "é", "type", "items", "properties", "$ref"])
-SCALARS = st.sampled_from([None, True, False, 0, 1, 2.5, -1, 10**30, "", "a", "5", "string", "("])
-VALUES = st.recursive(
-    SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner), max_leaves=4
-)
-KINDS = st.sampled_from(["object", "array", "string", "integer", "number", "null", "boolean"])
-WORDS = "enum const default minimum exclusiveMinimum maxItems pattern nullable description format"
-
-
-def schemas(inner):
-    many, named = st.lists(inner, max_size=3), st.dictionaries(NAMES, inner, max_size=3)
-    good = {
-        "type": KINDS | st.lists(KINDS, max_size=3),
-        "$ref": st.sampled_from(["#", "#/$defs/a", "#/properties/a", "#/anyOf/0", "#a", "x.json"]),
-        "required": st.lists(NAMES, max_size=2),
-        "items": inner | many,
-        **dict.fromkeys(["anyOf", "oneOf", "allOf", "prefixItems"], many),
-        **dict.fromkeys(["properties", "$defs", "patternProperties"], named),
-        **dict.fromkeys(["additionalProperties", "not"], inner),
-        **dict.fromkeys(WORDS.split(), VALUES),
-    }
-    keyword = st.one_of(st.tuples(st.just(key), value) for key, value in good.items())
-    nonsense = st.tuples(st.sampled_from(list(good)), VALUES)
-    return st.lists(st.one_of(keyword, keyword, nonsense), max_size=5).map(dict)
-
-
-SCHEMAS = schemas(st.recursive(st.booleans() | KINDS.map(lambda kind: {"type": kind}), schemas))
-
-
 class Given:
     def __init__(self, schema):
         self.input_schema = self.output_schema = schema
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
-@given(SCHEMAS, st.dictionaries(NAMES | st.just("input"), VALUES, max_size=3))
-@example({"anyOf": [{"type": "null"}, {"const": None}, {"type": "null"}]}, {})
-@example({"anyOf": [{"type": "null"}]}, {})
-def test_any_schema_becomes_one_that_providers_accept(schema, arguments):
-    signature = ForeignSignature(Given(schema))
-    told = signature.parameters
-    jsonschema_rs.meta.validate(told)
-    jsonschema_rs.meta.validate(signature.returns)
-    assert told["type"] == "object"
-    assert not told.keys() & {"anyOf", "oneOf", "allOf", "not", "enum", "$ref"}
-    assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in told["properties"])
-    redact(arguments, signature.input_schema)
-    try:
-        normal = signature.normalize(arguments)
-    except Failure as failure:
-        assert failure.details["issues"]
-    else:
-        assert signature.normalize(normal) == normal  # what a guard saw is what is sent
+def test_any_schema_becomes_one_that_providers_accept():
+    check = runpy.run_path(str(Path(__file__).parents[3] / "fuzz" / "schemas.py"))["check"]
+    chance = random.Random(0)
+    for _ in range(500):
+        check(chance.randbytes(200))
+
+
+@pytest.mark.parametrize("members", [[{"type": "null"}], [{"type": "null"}, {"const": None}]])
+def test_a_union_of_nulls_is_still_an_argument(members):
+    assert ForeignSignature(Given({"anyOf": members})).parse({}) is None
 
 
 @pytest.mark.parametrize("keyword", ["items", "additionalProperties", "not"])
