@@ -5,6 +5,7 @@ host, grant, sizes, permissions, input, deadline and output are all checked on e
 servers take turns, and each figure is the median of its rounds.
 """
 
+import asyncio
 import contextlib
 import json
 import os
@@ -21,6 +22,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from bench import daemon_sizes
 
 HERE = Path(__file__).parent
 TOKEN = os.urandom(32).hex()
@@ -136,6 +139,7 @@ def main() -> None:
         compare("A 1 MB result", "large", both)
         compare("The first call, judged by a guard as well", "guarded", {"Pillion": plain})
         compare("A keyed write, synced to disk before and after", "close", {"Pillion": plain})
+        asyncio.run(daemon_sizes.measure(plain.url, TOKEN))
         soak(measured)
 
 

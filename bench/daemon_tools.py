@@ -42,6 +42,19 @@ async def stream(number: int, label: str, ctx: Context) -> Issue:
     return Issue(number=number, title="The build is red", labels=[label])
 
 
+@ext.tool(effect="read", streaming=True)
+async def count(to: int, ctx: Context) -> None:
+    """Report each number."""
+    for number in range(to):
+        await ctx.progress(number, to)
+
+
+@ext.tool(effect="read")
+async def echo(issues: list[Issue]) -> list[Issue]:
+    """Give the issues back."""
+    return issues
+
+
 @ext.tool(effect="read", permissions=["issues:read"])
 async def large(number: int, label: str) -> Issue:
     """Find an issue with a long title."""
