@@ -1,4 +1,4 @@
-"""`pillion run` beside Pi, as whole processes: one prompt, and opening a 50 MB session."""
+"""`pillion run` beside Pi, as whole processes: one prompt, a 50 MB session, and large jobs."""
 
 import json
 import os
@@ -6,10 +6,12 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pillion.sessions import Session
+from pillion.testing import Reply, call
 from pillion.testing.native import NativeSetup
 from pillion.testing.scratch import PiSetup, Setup
 
@@ -61,13 +63,13 @@ def report(title: str, ours: Sample, pi: Sample, speed: str, memory: str = "") -
     )
 
 
-def write_session(path: Path, cwd: Path) -> int:
+def write_session(path: Path, cwd: Path, wanted: int) -> int:
     """Turns of reading source files, never compacted. Returns the number of messages."""
     source = Path(json.__file__).read_text()
     size = count = 0
     with path.open("w") as file:
         print(json.dumps(Session.create(cwd, None).header), file=file)
-        while size < SESSION_BYTES:
+        while size < wanted:
             for message in turn(count, source[: 200 + count * 37 % 8000]):
                 parent = f"{count - 1:08x}" if count else None
                 entry = {"type": "message", "id": f"{count:08x}", "parentId": parent}
@@ -93,6 +95,45 @@ def turn(number: int, text: str) -> list[dict[str, object]]:
     return [message | {"timestamp": 1767225600000} for message in messages]
 
 
+def large_jobs(setup: Setup) -> None:
+    """Each at two sizes, in JSON mode. Ten times the job should add at most ten times the time."""
+    file = setup.home / "large.py"
+
+    def tool(body: str) -> list[str]:
+        file.write_text(f"from pillion import *\next = Extension('large')\n{body}")
+        setup.model.add(call("t0"))
+        return ["-e", str(file)]
+
+    def reply(size: int) -> list[str]:
+        setup.model.add(Reply("some words\n" * (size // 11), chunk=5))
+        return []
+
+    def session(size: int) -> list[str]:
+        write_session(path := setup.home / "turns.jsonl", setup.cwd, size * 6000)
+        return ["--no-session", "--session", str(path)]
+
+    one = "@ext.tool\nasync def t{}(ctx: Context, a: str = ''):\n    {}\n".format
+    jobs = {
+        "tools": (500, lambda n: tool("".join(one(i, "return a") for i in range(n)))),
+        "bytes in a result": (10**7, lambda n: tool(one(0, f"return 'a line\\n' * {n // 7}"))),
+        "progress updates": (
+            100_000,
+            lambda n: tool(one(0, f"for i in range({n}): await ctx.progress(i)")),
+        ),
+        "characters streamed": (100_000, reply),
+        "earlier turns": (2000, session),
+    }
+
+    def timed(prepare: Callable[[int], list[str]], size: int) -> Sample:
+        argv = setup.argv(*prepare(size), "--mode", "json", "go")
+        return measure(setup, argv, b"", lambda output: b'"stopReason":"stop"' in output)
+
+    print("Large jobs, whole process, at a tenth of the size and in full")
+    for name, (size, prepare) in jobs.items():
+        tenth, full = compare(1, *(partial(timed, prepare, n) for n in (size // 10, size)))
+        print(f"  {size:>10,} {name:<20}{tenth.milliseconds:6.0f} ms {full.milliseconds:6.0f} ms")
+
+
 def main() -> None:
     with NativeSetup() as ours, PiSetup(pi=PI) as pi:
 
@@ -108,7 +149,7 @@ def main() -> None:
         report(title, *hello, " (target 1.3x)", " (target 0.5)")
 
         path = ours.home / "long.jsonl"
-        count = write_session(path, ours.cwd)
+        count = write_session(path, ours.cwd, SESSION_BYTES)
         opened = both(
             5,
             ["--mode", "rpc", "--session", str(path)],
@@ -116,6 +157,7 @@ def main() -> None:
             lambda output: json.loads(output)["data"]["messageCount"] == count,
         )
         report(f"Opening a 50 MB session of {count:,} messages over RPC", *opened, " (target 1x)")
+        large_jobs(ours)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ class User:
 
     def extension(self, name, body="", *, head=""):
         """With no body, it has one tool that is called like the file and answers `hi`."""
-        stem = Path(name).stem
+        stem = Path(name.removesuffix("/__init__.py")).stem
         body = textwrap.dedent(body) or f"@ext.tool\ndef {stem}(): return 'hi'\n"
         return self.write(name, head + PRELUDE.format(name=stem) + body)
 

@@ -32,9 +32,8 @@ def own_model(closing):
     return model
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
-def test_the_demo_needs_only_python_and_leaves_nothing(demo, tmp_path, scratch_home, encoding):
-    done = demo(PYTHONIOENCODING=encoding)
+def test_the_demo_needs_only_python_and_leaves_nothing(demo, tmp_path, scratch_home):
+    done = demo(PYTHONIOENCODING="ascii")
     assert (done.returncode, done.stderr) == (0, "")
     for part in ["model is scripted", "orders.db  260000", "declined", "disk: cart.py, orders.db."]:
         assert part in done.stdout

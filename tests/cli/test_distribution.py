@@ -1,5 +1,7 @@
 """Pillion as people get it: built, and installed outside the checkout."""
 
+import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -29,45 +31,50 @@ def wheel(source, uv, tmp_path_factory):
     return next(directory.glob("*.whl"))
 
 
-@pytest.fixture
-def with_tool(new_user, uv, tmp_path):
-    """A user whose only Pillion is a `uv tool` install."""
+@pytest.fixture(scope="module")
+def installed(uv, tmp_path_factory):
+    """The commands of a `uv tool` install, to be a user's only Pillion."""
 
+    @functools.cache
     def install(requirement):
-        user = new_user(tmp_path / "bin")
-        user.env["UV_TOOL_BIN_DIR"] = str(tmp_path / "bin")
-        user.run(uv, "tool", "install", "--python", sys.executable, requirement)
-        return user
+        place = tmp_path_factory.mktemp("tool")
+        env = os.environ | {"UV_TOOL_DIR": str(place), "UV_TOOL_BIN_DIR": str(place / "bin")}
+        argv = [uv, "tool", "install", "-q", "--python", sys.executable, requirement]
+        subprocess.run(argv, env=env, check=True)
+        return place / "bin"
 
     return install
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_review_guard_works_from_a_wheel_and_a_git_url(with_tool, user, source, wheel, origin):
+def test_the_review_guard_works_from_a_wheel_and_a_git_url(
+    installed, new_user, source, wheel, origin
+):
     if origin == "git":
-        user.commit(source)
-    user = with_tool(wheel if origin == "wheel" else f"git+{source.as_uri()}")
+        new_user().commit(source)
+    user = new_user(installed(wheel if origin == "wheel" else f"git+{source.as_uri()}"))
     shutil.copytree(ROOT / "examples/review_guard", user.home / "guard")
     user.write("a.txt", "one")
     user.commit()
     user.run("git", "init", "-q", "--bare", "../remote")
     user.run("git", "remote", "add", "origin", "../remote")
     pi = ["pillion", "pi", "-e", "../guard/review_guard.py"]
-    user.ask("bash", *pi, command="git push --force origin HEAD")
-    assert user.run("git", "ls-remote", "origin").stdout == ""
-    user.ask("bash", *pi, command="git push --force-with-lease origin HEAD")
-    assert "refs/heads/" in user.run("git", "ls-remote", "origin").stdout
+    pushes = [
+        "--force origin HEAD:refs/heads/forced",
+        "--force-with-lease origin HEAD:refs/heads/kind",
+    ]
+    prompt = "\n".join(f'call bash {{"command": "git push {push}"}}' for push in pushes)
+    user.run(*pi, "--model", "scripted/scripted", "-p", prompt)
+    assert user.run("git", "ls-remote", "origin").stdout.split()[1:] == ["refs/heads/kind"]
 
 
-def test_a_project_install_works_in_a_clone_under_another_home(
-    with_tool, new_user, wheel, tmp_path
-):
-    author = with_tool(wheel)
+def test_a_project_install_works_in_a_clone_under_another_home(installed, new_user, wheel):
+    author = new_user(installed(wheel))
     author.extension("tools/dump.py", DUMP, head=BLOCK)
     author.write("tools/helper.py", HELPER)
     assert "silently skips" in author.pillion("install", "-l", "tools/dump.py").stderr
     author.commit()
-    teammate = new_user(tmp_path / "bin")
+    teammate = new_user(installed(wheel))
     teammate.run("git", "clone", "-q", author.cwd, ".")
     for file in (teammate.cwd / ".pi").rglob("*.*"):
         assert str(author.home) not in file.read_text("utf-8")

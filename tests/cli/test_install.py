@@ -3,7 +3,11 @@
 import json
 import subprocess
 
-PYPROJECT = '[project]\nname = "acme"\nversion = "1"\ndependencies = ["pillion"]'
+# uv has this backend built in, which makes a build ten times quicker.
+PYPROJECT = """
+    project = {name = "acme", version = "1", dependencies = ["pillion"]}
+    build-system = {requires = ["uv_build"], build-backend = "uv_build"}
+"""
 
 
 def record(user):
@@ -101,7 +105,7 @@ def test_doctor_finds_faults_and_update_mends_its_own(user):
 
 def test_update_follows_a_git_source_unless_the_new_commit_is_broken(user):
     def publish(body):
-        user.extension("the repo/acme.py", body)
+        user.extension("the repo/src/acme/__init__.py", body)
         user.commit("the repo")
 
     user.write("the repo/pyproject.toml", PYPROJECT)
@@ -118,7 +122,7 @@ def test_update_follows_a_git_source_unless_the_new_commit_is_broken(user):
 
 def test_an_installed_wheel_outlives_its_file(user, uv):
     user.write("acme/pyproject.toml", PYPROJECT)
-    user.extension("acme/acme.py")
+    user.extension("acme/src/acme/__init__.py", "@ext.tool\ndef acme(): return 'hi'")
     user.run(uv, "build", "--wheel", "acme", "--out-dir", ".")
     [wheel] = user.cwd.glob("*.whl")
     user.pillion("install", wheel)

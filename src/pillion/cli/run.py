@@ -83,8 +83,7 @@ def run(arguments: list[str]) -> NoReturn:
         sys.exit(0)
     options = parse(arguments)
     gc.disable()  # until the imports are done: they make many objects and no garbage
-    # An RPC client may only read a session, so there the first request imports aiohttp.
-    with contextlib.nullcontext() if options.mode == "rpc" else _importing_aiohttp():
+    with _importing_aiohttp():
         from pillion.hosts.native import main
     sys.exit(main.run(options, say))
 

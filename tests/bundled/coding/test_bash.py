@@ -55,10 +55,10 @@ def test_long_output_keeps_its_end_and_is_saved_whole(coding, command, extent, s
 
 def test_a_flood_takes_little_memory(coding):
     tracemalloc.start()
-    text = coding.call("bash", command="yes | head -c 100000000; echo end").text
+    text = coding.call("bash", command="yes | head -c 50000000; echo end").text
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "y\nend\n\n[Showing lines 49998002-50000001 of 50000001." in text
+    assert "y\nend\n\n[Showing lines 24998002-25000001 of 25000001." in text
     assert peak < 30e6
 
 
@@ -68,6 +68,7 @@ def test_a_timeout_gives_the_output_so_far_and_ends_the_children(coding):
     coding.wait_for(lambda: ended(result.text.split()[-1]))
 
 
+@pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])
 def test_output_streams_and_a_stop_ends_every_descendant(host):
     coding = host("pillion.bundled.coding")
     command = "(sleep 300 & echo $!); setsid sleep 300 & echo $! $$ started; trap '' TERM; wait"

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from pillion.testing import call
 
 NAMES = ["read", "write", "edit", "bash", "grep", "find", "ls"]
@@ -22,6 +24,7 @@ def test_names_and_parameters_are_those_of_real_pi(coding, pi, write_extension):
     assert list(coding.tools()) == NAMES[:4]
 
 
+@pytest.mark.parametrize("pi_version", ["1.11.0"])
 def test_the_rows_are_drawn_in_pi(pi_setup, pi_terminal):
     setup = pi_setup("coding")
     (setup.cwd / "a.txt").write_text("one\ntwo\n")

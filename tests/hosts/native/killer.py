@@ -1,6 +1,7 @@
 """Runs `pillion run` again and again, and kills it at seeded points. It reports what each run
 had said by then. Forking spares each run the imports."""
 
+import importlib
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import signal
 import sys
 import time
 
+from pillion import messages, models
 from pillion.cli.run import run
 
 
@@ -24,11 +26,14 @@ def start(*arguments):
 
 
 def warm_up():
-    import aiohttp  # noqa: F401
-
-    import pillion.hosts.native.main  # noqa: F401
-    from pillion import models
-
+    for name in ("hosts.native.main", "hosts.native.printing", "models.transport"):
+        importlib.import_module(f"pillion.{name}")
+    for name in ("coding", "codemode", "tool_search"):
+        for tool in importlib.import_module(f"pillion.bundled.{name}").ext.tools.values():
+            tool.check()
+    for kind in vars(messages).values():
+        if isinstance(kind, type) and issubclass(kind, messages.Wire):
+            kind.model_rebuild()
     models.available()
 
 

@@ -95,21 +95,16 @@ def test_a_run_with_nested_calls_has_pis_events_fields_and_order(both):
     ]
 
 
-def test_a_passing_fault_is_retried_and_hidden_and_a_lasting_one_is_given_up(both):
+def test_a_passing_fault_is_retried_an_overflow_compacted_and_a_lasting_fault_given_up(both):
     def scene(host):
         busy = Reply(status=503, error="overloaded")
         host.model.add(busy, busy, "At last.", *[busy] * 4, Reply(status=401, error="no key"))
-        return [host.prompt(text) for text in ("One.", "Two.", "Three.")], len(host.model.requests)
+        assert [host.prompt(text) for text in ("One.", "Two.", "Three.")] == ["At last."] * 3
+        assert len(host.model.requests) == 8
 
-    assert both(SPY, scene, launch=True) == (["At last."] * 3, 8)
-
-
-def test_an_overflow_gets_one_compaction_and_one_retry(both):
-    def scene(host):
         full = Reply(status=400, error="This model's maximum context length is 8192 tokens")
-        host.model.add("First.", full, *["The gist."] * 3)  # Pi may summarise in two requests
-        host.prompt("One.")
-        assert host.prompt("Two. " * 40) == "The gist."
+        host.model.add(full, *["The gist."] * 3)  # Pi may summarise in two requests
+        assert host.prompt("Four. " * 40) == "The gist."
         return "The gist." in json.dumps(host.model.requests[-1])
 
     assert both(SPY, scene, launch=True)

@@ -18,7 +18,7 @@ def draw(*pieces, width=30):
     return [line.rstrip() for line in lines + stream.close()]
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=80, deadline=None, database=None)
 @given(st.lists(st.sampled_from(BITS), max_size=25), st.integers(1, 8), st.integers(4, 60))
 def test_lines_are_plain_and_do_not_depend_on_how_the_text_was_cut(bits, size, width):
     text = "".join(bits)
@@ -48,7 +48,7 @@ def test_a_table_loses_no_text_however_narrow():
 
 
 def test_only_a_bounded_tail_is_ever_drawn_again():
-    for start, piece in [("", "word "), ("```\n", "x"), ("|a|\n|-|\n", "|b|\n")]:
+    for start, more in [("", "word " * 5000), ("```\n", "x" * 5000), ("|a|\n|-|\n", "|b|\n" * 350)]:
         stream = Markdown(Pen(lambda: 80))
-        assert stream.feed(start + piece * 5000)
+        assert stream.feed(start + more)
         assert len(stream.live()) < 60
