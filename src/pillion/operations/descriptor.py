@@ -139,7 +139,7 @@ class Descriptor:
 
 
 def require_one_of(option: str, value: object, literal: Any) -> None:
-    if value not in get_args(literal):
+    if value not in literal.__args__:
         raise UsageError(
             f"{option} cannot be {value!r}. Use one of: {', '.join(get_args(literal))}."
         )
