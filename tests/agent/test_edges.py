@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import pytest
 
@@ -20,6 +21,25 @@ async def test_a_plain_tool_can_run_a_step_over_its_siblings():
         return asyncio.run(step(model, int, "Count.", tools=[inner]))
 
     assert (await Agent(scripted(call("outer")), ext).run("go")).text == "3"
+
+
+async def test_a_plain_tool_left_running_holds_up_no_later_agent():
+    release = threading.Event()
+
+    def stuck() -> None:
+        first.abort()
+        release.wait(30)
+
+    def quick() -> int:
+        return 1
+
+    first = Agent(scripted(call("stuck")), tools=[stuck])
+    try:
+        await first.run("go")
+        assert "may still be running" in first.messages[-2].text
+        assert (await Agent(scripted(call("quick")), tools=[quick]).run("go")).text == "1"
+    finally:
+        release.set()
 
 
 def test_a_transcript_with_a_bom_or_a_lone_surrogate_loads_and_saves():

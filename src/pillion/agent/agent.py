@@ -11,8 +11,8 @@ from typing import Any, Literal, Self, Unpack
 
 from pillion.abort import Signal
 from pillion.agent import tracing
-from pillion.agent.adapter import AgentHost
 from pillion.agent.calls import unanswered
+from pillion.agent.host import AgentHost
 from pillion.agent.loop import end_in_error, run_loop
 from pillion.agent.prompts import Prompt, Transcript, read_prompt, read_transcript
 from pillion.agent.run import Queue, QueueMode, Run, model_of
