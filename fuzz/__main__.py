@@ -18,7 +18,7 @@ CAPS = ["-timeout=10", "-rss_limit_mb=1024", "-max_len=8192"]
 
 
 def fuzz(name, seconds):
-    with atheris.instrument_imports(include=["pillion", "fuzz", "review_guard"]):
+    with atheris.instrument_imports(include=["pillion", "fuzz"]):
         target = importlib.import_module(f"fuzz.{name}")
     work = HERE.parent / ".fuzz" / name
     corpus = work / "corpus"
