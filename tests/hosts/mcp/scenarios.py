@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import psutil
+from installing import install
 from provider import Provider
 
 from pillion.rooms import Client
@@ -93,12 +94,11 @@ class World:
         subprocess.run([sys.executable, "-m", "pillion", *map(str, arguments)], check=True)
 
     def install(self, *sources):
-        for source in sources:
-            self.pillion("install", source, "--host", self.agent)
+        install(self.agent, *sources)
         config, table = self.home / ".codex" / "config.toml", "[mcp_servers.pillion]\n"
         approval = 'default_tools_approval_mode = "approve"\n'
-        if self.agent == "codex" and approval not in (text := config.read_text()):
-            config.write_text(text.replace(table, table + approval))
+        if self.agent == "codex":
+            config.write_text(config.read_text().replace(table, table + approval))
 
     def bash(self, command, **more):
         if self.agent == "claude":
@@ -181,7 +181,7 @@ def headless(world):
 
 def review(world):
     """The review guard stops a command, though the shell's greeting spoils the hook's JSON."""
-    world.install(ROOT / "examples/review_guard/review_guard.py")
+    world.pillion("install", ROOT / "examples/review_guard/review_guard.py", "--host", world.agent)
     work = world.project / "work.txt"
     work.write_text("saved")
     for git in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"):

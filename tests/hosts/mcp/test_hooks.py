@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from pillion.hosts.mcp.agents import tools
+
+install = runpy.run_path(Path(__file__).with_name("installing.py"))["install"]
 
 GUARDS = """
     @ext.tool
@@ -76,8 +79,8 @@ def judge(agent, tool, /, session="s1", **input):
     return answer if isinstance(answer, tuple) else answer.get("hookSpecificOutput", {})
 
 
-def test_a_hook_denies_on_every_fault_and_never_says_allow(pillion, serve, extension, notes):
-    pillion("install", extension(GUARDS), "--host", "claude")
+def test_a_hook_denies_on_every_fault_and_never_says_allow(serve, extension, notes):
+    install("claude", extension(GUARDS))
     assert hooks("claude").keys() == {"SessionStart", "PreToolUse"}
     matches = re.compile(hooks("claude")["PreToolUse"][0]["matcher"]).search
     assert all(map(matches, ["Bash", "Monitor", "Write", "Edit", "NotebookEdit"]))
@@ -127,14 +130,14 @@ def test_a_hook_denies_on_every_fault_and_never_says_allow(pillion, serve, exten
     assert outcome(fire("claude", "SessionStart", b""))[0] == 1
 
 
-def test_each_codex_thread_has_its_own_server(pillion, serve, extension, notes):
+def test_each_codex_thread_has_its_own_server(serve, extension, notes):
     source = """
         ext.guard("write")(lambda call, ctx: Block(f"{os.getpid()} {ctx.session_id}"))
         ext.guard("edit")(lambda call: call.input.update(path="other"))
         ext.guard("bash")(lambda call: 1 / 0)
         ext.tool(lambda: "ran", name="mine")
     """
-    assert "/hooks" in pillion("install", extension(source), "--host", "codex").stderr
+    assert "/hooks" in install("codex", extension(source))[0]
     first, second = serve("--agent", "codex"), serve("--agent", "codex")
     for peer, thread in ((first, "a"), (second, "b")):
         reply = peer.shake_hands().ask("tools/call", name="mine", _meta={"threadId": thread})
@@ -150,8 +153,7 @@ def test_each_codex_thread_has_its_own_server(pillion, serve, extension, notes):
 def test_a_file_that_no_longer_loads_blocks_only_what_it_guarded(pillion, serve, extension):
     broken = extension('ext.guard("write")(lambda call: None)', "broken")
     grown = extension('ext.guard("bash")(lambda call: None)', "grown")
-    for source in (broken, grown):
-        pillion("install", source, "--host", "claude")
+    install("claude", broken, grown)
     broken.write_text("def")
     extension('ext.guard("bash", "read")(lambda call: None)', "grown")
     serve("--agent", "claude")
@@ -165,10 +167,8 @@ def test_a_file_that_no_longer_loads_blocks_only_what_it_guarded(pillion, serve,
     assert "pillion update" in report.stdout
 
 
-def test_a_hook_denies_when_the_server_is_absent_late_hung_or_has_no_record(
-    pillion, serve, extension
-):
-    pillion("install", extension(GUARDS), "--host", "claude")
+def test_a_hook_denies_when_the_server_is_absent_late_hung_or_has_no_record(serve, extension):
+    install("claude", extension(GUARDS))
     hook = Path(os.environ["PILLION_HOME"], "hosts/claude/pillion-hook.py")
     source = hook.read_text()
 

@@ -51,6 +51,7 @@ def test_uninstalling_leaves_the_settings_byte_for_byte(pillion, extension, scra
     source = extension(GUARD)
     done = pillion("install", source, "--host", agent)
     assert (done.returncode, "no such tool" in done.stderr) == (0, False)
+    assert ("/hooks" in done.stderr) == (agent == "codex")
     installed = read(scratch_home, files)
     servers, hooks = (text.removeprefix("\ufeff") for text in installed.values())
     listed = (
