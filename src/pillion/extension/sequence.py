@@ -16,7 +16,7 @@ from pillion.events import (
     ToolResultEvent,
 )
 from pillion.extension.host import OnUpdate
-from pillion.extension.projection import refused as refused
+from pillion.extension.projection import refused
 from pillion.messages import ToolResult
 
 if TYPE_CHECKING:
