@@ -104,7 +104,7 @@ class FunctionTool(Tool):
             if stop and stop.aborted:  # the stop may be what freed the lane
                 raise interrupted(self.descriptor, call)
             call.waiting = False
-            return self.function(**arguments)
+            return self.signature.call(arguments)
 
         if self._async:
             output = body()

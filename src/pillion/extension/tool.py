@@ -59,7 +59,7 @@ class Row:
     """From the redacted output, as JSON data, to strict JSON data."""
     render: Callable[[Any, bool], RenderableType]
     """From that data, and whether the row is expanded, to a string or a rich renderable."""
-    max_bytes: int
+    max_bytes: int = 32 * 1024
     project_progress: Callable[[Any], Any] | None = None
 
 
@@ -198,7 +198,7 @@ class Tool(abc.ABC):
     @property
     def needs_approval(self) -> bool:
         """Whether its calls are known to be gated."""
-        return False
+        return self.descriptor.approval is True
 
     # The same for all
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Generic, TypeVar
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 _SECTION = re.compile(r"^\s*(?:[:@]|---)|:[ \t]*$", re.MULTILINE)
 """What each style of docstring has, if it says something of a parameter."""
+
+_WRAP = "Call it from a function with named, typed parameters, and make that the tool."
 
 
 class Injected:
@@ -64,13 +68,28 @@ class Signature:
         prepare: Callable[[Json], Json] | None = None,
     ) -> None:
         self._function, self._scope, self._prepare = function, dict(scope or {}), prepare
-        signature, bound = inspect.signature(function), _bound_keywords(function)
+        try:
+            signature, bound = inspect.signature(function), _bound_keywords(function)
+        except ValueError:
+            raise UsageError(f"{where(function)} does not say what it takes. {_WRAP}") from None
         free = [each for name, each in signature.parameters.items() if name not in bound]
+        if any(each.name != "ctx" for each in free[:-1]) and free[-1].kind == free[-1].VAR_KEYWORD:
+            free.pop()  # a library's further options, which a model is not offered
+        for each in free:
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise UsageError(
+                    f"A tool's arguments have names, so `{each}` cannot be one. {_WRAP}"
+                )
         self._signature = signature.replace(parameters=free)
+        self._positional = [each.name for each in free if each.kind == each.POSITIONAL_ONLY]
         self.description, self._notes = _read_docstring(function)
-        for parameter in self._signature.parameters.values():
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise UsageError(f"A tool's arguments have names, so `{parameter}` cannot be one.")
+
+    def call(self, arguments: Json) -> Any:
+        """Call the function with what `parse` gave, and the injected parameters."""
+        if not self._positional:
+            return self._function(**arguments)
+        named = {key: value for key, value in arguments.items() if key not in self._positional}
+        return self._function(*(arguments[name] for name in self._positional), **named)
 
     @functools.cached_property
     def injected(self) -> list[str]:
@@ -155,7 +174,15 @@ class Signature:
     @functools.cached_property
     def _hints(self) -> Json:
         parameters = self._signature.parameters
-        return {name: self._evaluate(name, p.annotation) for name, p in parameters.items()}
+        try:
+            return {name: self._evaluate(name, p.annotation) for name, p in parameters.items()}
+        except UsageError:
+            from pillion.operations.checker_names import checker_names
+
+            more = checker_names(underlying(self._function))
+            return {
+                name: self._evaluate(name, p.annotation, more) for name, p in parameters.items()
+            }
 
     @functools.cached_property
     def _arguments(self) -> Json:
@@ -163,16 +190,28 @@ class Signature:
 
     @functools.cached_property
     def _input(self) -> tuple[TypeAdapter[Json], Json]:
-        try:
+        with contextlib.suppress(Exception):
             return self._adapt(self._arguments)
+        # pydantic does not say which parameter it could not handle.
+        hints = {name: self._carried(name, hint) for name, hint in self._arguments.items()}
+        try:
+            return self._adapt(hints)
         except Exception as error:
-            # pydantic does not say which parameter it could not handle.
-            for name, hint in self._arguments.items():
-                try:
-                    self._adapt({name: hint})
-                except Exception as cause:
-                    raise self._unsupported(f"Parameter `{name}`", hint, cause) from None
             raise self._unsupported("The signature", self._signature, error) from None
+
+    def _carried(self, name: str, hint: Any) -> Any:
+        """`hint`, less any members of a union that JSON cannot carry."""
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        kept, causes = [], []
+        for member in typing.get_args(hint) if is_union else [hint]:
+            try:
+                self._adapt({name: member})
+                kept.append(member)
+            except Exception as cause:
+                causes.append(cause)
+        if causes and kept in ([], [types.NoneType]):
+            raise self._unsupported(f"Parameter `{name}`", hint, causes[0])
+        return typing.Union[*kept] if causes else hint
 
     def _adapt(self, hints: Json) -> tuple[TypeAdapter[Json], Json]:
         def collect(**arguments: Any) -> Json:
@@ -210,13 +249,14 @@ class Signature:
         names: Json = getattr(function, "__globals__", {})
         return names | self._scope | generics if self._scope or generics else names
 
-    def _evaluate(self, name: str, annotation: Any) -> Any:
+    def _evaluate(self, name: str, annotation: Any, more: Json | None = None) -> Any:
         if annotation is inspect.Parameter.empty:
             return Injected if name == "ctx" else Any
         holder = lambda: None  # noqa: E731
         holder.__annotations__ = {name: annotation}
+        names = more | self._namespace if more else self._namespace
         try:
-            return typing.get_type_hints(holder, self._namespace, include_extras=True)[name]
+            return typing.get_type_hints(holder, names, include_extras=True)[name]
         except Exception as error:
             if str(annotation).rpartition(".")[2] == "Context":
                 return Injected
@@ -230,7 +270,7 @@ class Signature:
         return UsageError(
             f"{where(self._function)}: {what} has a type that JSON cannot carry, "
             f"{inspect.formatannotation(hint)} ({reason}). "
-            "Use plain types, a dataclass, a TypedDict or a pydantic model."
+            "Use plain types, a dataclass, a TypedDict or a pydantic model, or wrap the function."
         )
 
 
