@@ -121,3 +121,16 @@ def test_a_frame_that_cannot_be_read_leaves_nobody_waiting():
     pipes = Pipes((io.BytesIO(lines), output := io.BytesIO()))
     assert pipes.read() == {"id": 2, "error": "The message is nested too deeply."}
     assert json.loads(output.getvalue()) == {"id": 1, "error": "The message is malformed."}
+
+
+def test_a_program_that_writes_too_much_is_killed_and_gives_no_result(ext):
+    @ext.tool
+    async def python(code: str, ctx: Context):
+        ran = await ctx.exec(sys.executable, ["-c", f"import sys, time; {code}"], max_bytes=MIB)
+        return len(ran.stdout + ran.stderr)
+
+    write = "sys.stdout.write('x' * 2**19); sys.stderr.write('x' * (2**19 + {}))"
+    with Host(ext) as host:
+        assert host.call("python", code=write.format(0)).value == MIB
+        for code in (write.format(1), "print('x' * 2**21); time.sleep(999)"):
+            assert host.call("python", code=code).text.startswith("output-too-large")

@@ -206,13 +206,14 @@ class Context(Actions, Injected):
         *,
         cwd: str | Path = ".",
         timeout: float | None = None,
+        max_bytes: int = 64 * 2**20,
     ) -> Awaitable[ExecResult]:
-        """Run a program, with no shell. A non-zero exit is data. A stop kills it."""
+        """Run a program, with no shell. A non-zero exit is data; output past `max_bytes` raises."""
         from pillion.extension.process import execute
 
         if isinstance(args, str):
             raise UsageError('ctx.exec takes a list of arguments: ctx.exec("git", ["status"]).')
-        return self._do(execute([program, *args], self.cwd / cwd, timeout, self.signal))
+        return self._do(execute([program, *args], self.cwd / cwd, timeout, max_bytes, self.signal))
 
 
 class _Pause:

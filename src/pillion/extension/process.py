@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pillion.abort import Signal
+from pillion.errors import Failure
 from pillion.extension.bridge import unless_aborted
 
 
@@ -24,16 +25,30 @@ class ExecResult:
 
 
 async def execute(
-    argv: Sequence[str | Path], cwd: Path, timeout: float | None, signal: Signal
+    argv: Sequence[str | Path], cwd: Path, timeout: float | None, max_bytes: int, signal: Signal
 ) -> ExecResult:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *argv, cwd=cwd, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
     )
-    output = asyncio.ensure_future(process.communicate())
+    stdout, stderr = bytearray(), bytearray()
+    flooded = asyncio.get_running_loop().create_future()
+
+    async def read(stream: asyncio.StreamReader | None, kept: bytearray) -> None:
+        while stream and (chunk := await stream.read(2**16)):
+            if not flooded.done():
+                kept += chunk
+                if len(stdout) + len(stderr) > max_bytes:
+                    flooded.set_result(None)
+
+    async def collect() -> None:
+        await asyncio.gather(read(process.stdout, stdout), read(process.stderr, stderr))
+        await process.wait()
+
+    output = asyncio.create_task(collect())
 
     async def ended() -> bool:
-        await asyncio.wait([output], timeout=timeout)
+        await asyncio.wait([output, flooded], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         return output.done()
 
     finished = False
@@ -44,7 +59,14 @@ async def execute(
             kill_tree(process.pid)
     # A daemon that it started may hold the pipes open for ever.
     await asyncio.wait([output], timeout=1)
-    stdout, stderr = (b"", b"") if output.cancel() else output.result()
+    output.cancel()
+    if flooded.done():
+        raise Failure(
+            "output-too-large",
+            f"{Path(argv[0]).name} wrote over {max_bytes:,} bytes, and was cut short.",
+            recovery="Ask for less, or have it write to a file.",
+            category="capacity",
+        )
     code = -1 if process.returncode is None else process.returncode
     return ExecResult(
         stdout.decode(errors="replace"), stderr.decode(errors="replace"), code, not finished
