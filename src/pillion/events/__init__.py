@@ -14,17 +14,17 @@ _NAMES = {
     "lifecycle": "SessionShutdownEvent SessionStartEvent",
     "results": """
         BeforeAgentStartResult BoundaryResult ContextResult EventResult InputResult
-        MessageEndResult SessionResult ToolResultPatch
+        MessageEndResult ResourcesResult SessionResult ToolResultPatch UserBashResult
     """,
     "run": """
-        AgentBeforeSettleEvent AgentEndEvent AgentSettledEvent AgentStartEvent
-        BeforeAgentStartEvent ContextEvent InputEvent MessageEndEvent MessageStartEvent
-        MessageUpdateEvent TurnEndEvent TurnStartEvent
+        AfterProviderResponseEvent AgentBeforeSettleEvent AgentEndEvent AgentSettledEvent
+        AgentStartEvent BeforeAgentStartEvent BeforeProviderRequestEvent ContextEvent InputEvent
+        MessageEndEvent MessageStartEvent MessageUpdateEvent TurnEndEvent TurnStartEvent
     """,
     "session": """
-        ModelSelectEvent SessionBeforeCompactEvent SessionBeforeForkEvent SessionBeforeSwitchEvent
-        SessionBeforeTreeEvent SessionCompactEvent SessionTreeEvent UIPromptEndEvent
-        UIPromptStartEvent
+        ModelSelectEvent ResourcesDiscoverEvent SessionBeforeCompactEvent SessionBeforeForkEvent
+        SessionBeforeSwitchEvent SessionBeforeTreeEvent SessionCompactEvent SessionTreeEvent
+        ThinkingLevelSelectEvent UIPromptEndEvent UIPromptStartEvent UserBashEvent
     """,
     "tools": """
         ToolExecutionEndEvent ToolExecutionStartEvent ToolExecutionUpdateEvent ToolResultEvent

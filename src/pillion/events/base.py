@@ -15,6 +15,7 @@ Json = dict[str, Any]
 EventName = Literal[
     "session_start",
     "session_shutdown",
+    "resources_discover",
     "session_before_switch",
     "session_before_fork",
     "session_before_tree",
@@ -24,6 +25,8 @@ EventName = Literal[
     "input",
     "before_agent_start",
     "context",
+    "before_provider_request",
+    "after_provider_response",
     "agent_start",
     "agent_end",
     "agent_before_settle",
@@ -41,6 +44,8 @@ EventName = Literal[
     "ui_prompt_start",
     "ui_prompt_end",
     "model_select",
+    "thinking_level_select",
+    "user_bash",
 ]
 
 
@@ -97,6 +102,10 @@ class Event:
         from pillion.events import results
 
         return self._apply(getattr(results, self.returns).model_validate(returned))
+
+    def take_fault(self) -> bool:
+        """Like `take`, for a handler that raised. As a rule, it is only skipped."""
+        return False
 
     def _apply(self, result: Any) -> bool:
         for name, value in result:

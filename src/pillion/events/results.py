@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
@@ -66,3 +67,18 @@ class SessionResult(EventResult):
     cancel: bool | None = None
     summary: str | None = None
     """For a compaction or a move in the tree: use this text, and do not ask the model."""
+
+
+class ResourcesResult(EventResult):
+    """From `resources_discover`: files or folders to add. Only Pi has prompts and themes."""
+
+    skill_paths: list[Path] | None = None
+    prompt_paths: list[Path] | None = None
+    theme_paths: list[Path] | None = None
+
+
+class UserBashResult(EventResult):
+    """From `user_bash`: the command's outcome. The host then does not run it."""
+
+    output: str
+    exit_code: int = 0

@@ -68,6 +68,31 @@ class ContextEvent(Event):
 
 
 @event
+class BeforeProviderRequestEvent(Event):
+    """The body of a request to the model. Edit `payload` in place, or return another."""
+
+    type = "before_provider_request"
+    editable = ("payload",)
+    payload: Json
+
+    def take(self, returned: object) -> bool:
+        if isinstance(returned, dict):
+            self.payload = returned
+        elif returned is not None:
+            raise UsageError("A before_provider_request handler must return a dict or None.")
+        return False
+
+
+@event
+class AfterProviderResponseEvent(Event):
+    """The model's provider has answered, and its reply has yet to be read."""
+
+    type = "after_provider_response"
+    status: int
+    headers: dict[str, str]
+
+
+@event
 class AgentStartEvent(Event):
     """A run has started."""
 

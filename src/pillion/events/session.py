@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pillion.events.base import Event, Json, event
+from pillion.messages import Message, load_messages
 
 if TYPE_CHECKING:
-    from pillion.events.results import SessionResult
+    from pillion.events.results import ResourcesResult, SessionResult, UserBashResult
+
+
+@event
+class ResourcesDiscoverEvent(Event):
+    """The session has started, and a handler can add skills to it."""
+
+    type = "resources_discover"
+    returns = "ResourcesResult"
+    editable = ("skill_paths", "prompt_paths", "theme_paths")
+    reason: Literal["startup", "reload"] = "startup"
+    skill_paths: list[Path] = field(default_factory=list)
+    prompt_paths: list[Path] = field(default_factory=list)
+    theme_paths: list[Path] = field(default_factory=list)
+
+    def _apply(self, result: ResourcesResult) -> bool:
+        for name, paths in result:
+            getattr(self, name).extend(paths or ())
+        return False
 
 
 @event
@@ -41,6 +61,7 @@ class SessionBeforeForkEvent(_SessionBefore):
 
     type = "session_before_fork"
     entry_id: str
+    position: Literal["before", "at"] = "before"
 
 
 @event
@@ -59,6 +80,16 @@ class SessionBeforeCompactEvent(_SessionBefore):
     preparation: Json
     branch_entries: list[Json]
     custom_instructions: str | None = None
+    reason: Literal["manual", "threshold", "overflow"] = "manual"
+
+    @property
+    def messages(self) -> list[Message]:
+        """All that the summary replaces, starting with the previous summary if there is one."""
+        given = self.preparation
+        summary = given.get("previousSummary")
+        previous = [{"role": "compactionSummary", "summary": summary}] if summary else []
+        older = [*given["messagesToSummarize"], *given.get("turnPrefixMessages", ())]
+        return load_messages([*previous, *older])
 
 
 @event
@@ -106,3 +137,33 @@ class ModelSelectEvent(Event):
     model: Json
     previous_model: Json | None = None
     source: str = "set"
+
+
+@event
+class ThinkingLevelSelectEvent(Event):
+    """The session's thinking level has changed."""
+
+    type = "thinking_level_select"
+    level: str
+    previous_level: str
+
+
+@event
+class UserBashEvent(Event):
+    """The person is about to run a shell command of their own. No guard judges it."""
+
+    type = "user_bash"
+    returns = "UserBashResult"
+    editable = ("result",)
+    command: str
+    exclude_from_context: bool = False
+    result: Json | None = None
+    """The outcome that a handler gave, as Pi stores it."""
+
+    def _apply(self, result: UserBashResult) -> bool:
+        self.result = result.to_wire() | {"cancelled": False, "truncated": False}
+        return True
+
+    def take_fault(self) -> bool:
+        # The handler may have meant the command for another machine.
+        return self.take({"output": "Not run, because a user_bash handler failed.", "exit_code": 1})

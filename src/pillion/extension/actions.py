@@ -12,11 +12,12 @@ from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.extension.bridge import submit
 from pillion.extension.host import ContextUsage, Delivery, Host, ToolInfo
-from pillion.messages import Content, CustomMessage
+from pillion.messages import Content, CustomMessage, Message
 from pillion.operations.values import encode, well_formed
+from pillion.presentation.text import clean
 
 if TYPE_CHECKING:
-    from pillion.models.protocol import ThinkingLevel
+    from pillion.models.protocol import Model, ThinkingLevel
 
 T = TypeVar("T")
 
@@ -87,9 +88,17 @@ class Actions:
         """Like `get_branch`, over every branch."""
         return self._do(self._host.get_entries(custom_type))
 
+    def get_messages(self) -> Awaitable[list[Message]]:
+        """The conversation as it stands after compactions, without system messages."""
+        return self._do(self._host.get_messages())
+
     def get_leaf_entry(self) -> Awaitable[Json | None]:
         """The newest entry of this branch, or None in an empty session."""
         return self._do(self._host.get_leaf_entry())
+
+    def get_session_name(self) -> Awaitable[str | None]:
+        """The session's name, if it has been given one."""
+        return self._do(self._host.get_session_name())
 
     def set_session_name(self, name: str) -> Awaitable[None]:
         """Give the session the name that lists of sessions show."""
@@ -121,10 +130,23 @@ class Actions:
         """Stop the current run, as Esc does."""
         return self._do(self._host.abort())
 
+    def get_system_prompt(self) -> Awaitable[str]:
+        """The system prompt as it stands, or "" if the host cannot tell."""
+        return self._do(self._host.get_system_prompt())
+
+    def get_model(self, model: str) -> Awaitable[Model | None]:
+        """Like `ctx.model`, for any `"provider/id"`. None if it is unknown or has no sign-in."""
+        provider, _, id = model.partition("/")
+        return self._do(self._host.get_model(provider, id))
+
     def set_model(self, model: str) -> Awaitable[bool]:
         """Switch to `"provider/id"`. False if it is unknown or has no sign-in."""
         provider, _, id = model.partition("/")
         return self._do(self._host.set_model(provider, id))
+
+    def get_thinking_level(self) -> Awaitable[ThinkingLevel]:
+        """How much the model reasons, or `off` if the host cannot tell."""
+        return self._do(self._host.get_thinking_level())
 
     def set_thinking_level(self, level: ThinkingLevel) -> Awaitable[None]:
         """Set how much the model reasons in later requests."""
@@ -144,9 +166,13 @@ class Actions:
         """Wait until no run is under way. Only for commands."""
         return self._do(self._host.wait_for_idle())
 
-    def new_session(self) -> Awaitable[None]:
-        """Start a new session. Only for commands, and last: the extension loads afresh."""
-        return self._do(self._host.new_session())
+    def new_session(self, prompt: str = "", *, draft: str = "") -> Awaitable[bool]:
+        """Start a new session, with a `prompt` sent or a `draft` in the editor. Only for commands.
+
+        False if a handler cancels that. Otherwise it is the command's last act, since the
+        extension loads afresh.
+        """
+        return self._do(self._host.new_session(well_formed(prompt), clean(draft)))
 
     def reload(self) -> Awaitable[None]:
         """Reload as `/reload` does. Only for commands, and last: the extension loads afresh."""

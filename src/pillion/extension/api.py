@@ -275,9 +275,10 @@ class Extension:
         name: str | None = None,
         /,
         *,
+        description: str = "",
         complete: Callable[[str], Iterable[str] | Awaitable[Iterable[str]]] | None = None,
     ) -> Decorator: ...
-    def command(self, name: Any = None, /, *, complete: Any = None) -> Any:
+    def command(self, name: Any = None, /, *, description: str = "", complete: Any = None) -> Any:
         """A slash command: `(args, ctx)`. `complete` offers arguments for what has been typed."""
         if callable(name):
             return self.command()(name)
@@ -287,13 +288,14 @@ class Extension:
             if not re.fullmatch(r"\S+", word):
                 raise UsageError(f"A command's name is one word, not {word!r}.")
             completer = Callback(complete, "prefix") if complete else None
-            return self._decorator(f"command:{word}", ("args", "ctx"), complete=completer)(function)
+            topic, parameters = f"command:{word}", ("args", "ctx")
+            return self._decorator(topic, parameters, description, complete=completer)(function)
 
         return register
 
-    def shortcut(self, key: str) -> Decorator:
+    def shortcut(self, key: str, *, description: str = "") -> Decorator:
         """Run `(ctx)` when a key such as `ctrl+shift+r` is pressed in the terminal."""
-        return self._decorator(f"shortcut:{key}", ("ctx",))
+        return self._decorator(f"shortcut:{key}", ("ctx",), description)
 
     def flag(self, name: str, default: bool | str | None = False, *, description: str = "") -> None:
         """A command-line option, read as `ctx.flags[name]`. A bool `default` makes a switch."""
@@ -310,9 +312,11 @@ class Extension:
 
         return register
 
-    def _decorator(self, topic: str, parameters: tuple[str, ...], **extra: Any) -> Decorator:
+    def _decorator(
+        self, topic: str, parameters: tuple[str, ...], description: str = "", **extra: Any
+    ) -> Decorator:
         def register(function: F) -> F:
-            summary = (function.__doc__ or "").strip().partition("\n")[0]
+            summary = (description or function.__doc__ or "").strip().partition("\n")[0]
             callback = Callback(function, *parameters)
             self._add(Handler(self, topic, callback, description=summary, **extra))
             return function

@@ -103,8 +103,13 @@ async def _verdict(
     with runtime.catching(guard.callback, lambda: runtime.secrets_in(given), warn=False) as caught:
         # Never on the extension's lane, where it could wait behind a tool.
         verdict = await guard.callback(view, ctx, lane=None)
-        if verdict is None or isinstance(verdict, Block):
-            return verdict
+        match verdict:
+            case None | Block():
+                return verdict
+            case {"block": True, **rest}:  # as in TypeScript
+                return Block(str(rest.get("reason") or Block().reason), bool(rest.get("terminate")))
+            case {"block": False}:
+                return None
         return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")
     shown = caught.summary if runtime.host.shows_exceptions else "an exception"
     return _fault(guard, f"raised {shown}")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 from pillion.abort import Signal
 from pillion.errors import Unsupported
 from pillion.events import Json, ToolCall
-from pillion.messages import Content, CustomMessage, ToolResult
+from pillion.messages import Content, CustomMessage, Message, ToolResult, load_messages
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -116,6 +116,7 @@ class Host:
         self.dialog_lock = asyncio.Lock()
         self.resources: dict[object, Any] = {}
         self.entries: list[Json] = []
+        self._session_name: str | None = None
         self._chosen: dict[str, bool] = {}
         self._nested_ids = itertools.count(1)
 
@@ -175,6 +176,9 @@ class Host:
     ) -> None:
         pass
 
+    async def get_editor_text(self) -> str:
+        return ""
+
     async def set_editor_text(self, text: str) -> None:
         pass
 
@@ -224,11 +228,17 @@ class Host:
     async def get_branch(self, custom_type: str | None) -> list[Json]:
         return await self.get_entries(custom_type)
 
+    async def get_messages(self) -> list[Message]:
+        return load_messages(entry["message"] for entry in self.entries if "message" in entry)
+
     async def get_leaf_entry(self) -> Json | None:
         return self.entries[-1] if self.entries else None
 
+    async def get_session_name(self) -> str | None:
+        return self._session_name
+
     async def set_session_name(self, name: str) -> None:
-        pass
+        self._session_name = name
 
     async def set_label(self, entry_id: str, label: str | None) -> None:
         pass
@@ -261,6 +271,16 @@ class Host:
     async def abort(self) -> None:
         raise _no_conversation("abort")
 
+    async def get_system_prompt(self) -> str:
+        return ""
+
+    async def get_model(self, provider: str, id: str) -> Model | None:
+        model = self.model
+        return model if model and (model.provider, model.id) == (provider, id) else None
+
+    async def get_thinking_level(self) -> ThinkingLevel:
+        return "off"
+
     async def set_model(self, provider: str, id: str) -> bool:
         return False
 
@@ -270,7 +290,7 @@ class Host:
     async def compact(self, instructions: str | None) -> None:
         raise _no_conversation("compact")
 
-    async def new_session(self) -> None:
+    async def new_session(self, prompt: str, draft: str) -> bool:
         raise _no_conversation("new_session")
 
     async def reload(self) -> None:

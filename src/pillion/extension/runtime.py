@@ -160,6 +160,9 @@ class Runtime:
             with self.catching(who, lambda: self._secrets_of(event), handler=handler):
                 if event.take(await self._run(handler, event, signal=signal)):
                     return
+                continue
+            if event.take_fault():
+                return
 
     async def deliver(self, channel: str, data: Any) -> None:
         """Hand a message from the event bus to its subscribers."""

@@ -6,7 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pillion.abort import Signal
 from pillion.extension.bridge import submit, unless_aborted
@@ -93,17 +93,21 @@ class UI:
     def set_widget(
         self,
         key: str,
-        content: RenderableType | list[str] | None,
+        content: RenderableType | list[Any] | None,
         *,
         placement: Placement = "aboveEditor",
     ) -> Awaitable[None]:
         """Show lines, or anything that rich can draw, beside the editor. None clears it."""
-        shown = _tidy("\n".join(content) if isinstance(content, list) else content)
+        shown = _stack(content) if isinstance(content, list) else _tidy(content)
         return submit(self._host.set_widget(key, shown, placement), self._loop)
 
     def set_editor_text(self, text: str) -> Awaitable[None]:
         """Replace what the person has typed in the prompt's editor."""
         return submit(self._host.set_editor_text(clean(text)), self._loop)
+
+    def get_editor_text(self) -> Awaitable[str]:
+        """What the person has typed in the prompt's editor. It is empty outside the terminal."""
+        return submit(self._host.get_editor_text(), self._loop)
 
     def _ask(
         self, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None
@@ -138,3 +142,12 @@ def last_waited(ui: UI) -> float:
 
 def _tidy(content: RenderableType | None) -> RenderableType | None:
     return clean(content) if isinstance(content, str) else content
+
+
+def _stack(lines: list[RenderableType]) -> RenderableType:
+    texts = [line for line in lines if isinstance(line, str)]
+    if len(texts) == len(lines):
+        return clean("\n".join(texts))
+    from rich.console import Group
+
+    return Group(*(clean(line) if isinstance(line, str) else line for line in lines))

@@ -250,3 +250,13 @@ def test_exec_runs_a_program_and_a_timeout_kills_it(run):
     assert ran == {"stdout": f"{host.cwd}\n", "stderr": "", "code": 3, "killed": False}
     slow = host.call("python", code="import time; time.sleep(99)", timeout=0.1)
     assert slow.structured_content["killed"]
+
+
+def test_over_mcp_ctx_knows_nothing_of_the_conversation(pillion_mcp, extension):
+    path = extension("""
+        @ext.tool
+        def look(ctx: Context):
+            return repr([ctx.get_messages(), ctx.get_system_prompt(), ctx.get_model("openai/o3"),
+                         ctx.get_thinking_level(), ctx.get_session_name()])
+    """)
+    assert pillion_mcp(path).call("look").text == "[[], '', None, 'off', None]"

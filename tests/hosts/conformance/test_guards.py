@@ -134,3 +134,14 @@ def test_a_guard_that_names_no_tool_is_reported(run):
     (error,) = host.wait_for(lambda: host.errors)
     assert "typo" in error
     assert "Did you mean 'bash'?" in error
+
+
+@pytest.mark.any_pi
+def test_a_guard_may_answer_with_pis_own_object(run):
+    host = run("""
+        ext.tool(lambda verdict: "ran", name="work")
+        ext.on("tool_call", lambda event: event.input["verdict"])
+    """)
+    assert host.call("work", verdict={"block": True, "reason": "No."}).text == "No."
+    assert host.call("work", verdict={"block": False}).text == "ran"
+    assert "returned dict" in host.call("work", verdict={"blocked": True}).text

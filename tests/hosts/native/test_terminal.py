@@ -71,11 +71,11 @@ TOOLS = """
     @ext.shortcut("Alt+M")
     async def show(ctx: Context) -> None:
         await ctx.ui.set_status("s", Text("all well", "success"))
-        await ctx.ui.set_widget("up", ["over"])
         await ctx.ui.set_widget("down", ["under"], placement="belowEditor")
         await ctx.ui.set_widget("bad", Broken())
         await ctx.send_message("note", "plain words")
         await ctx.ui.set_editor_text("drafted")
+        await ctx.ui.set_widget("up", [Text("over"), await ctx.ui.get_editor_text()])
 
     @ext.message_renderer("note")
     def note(message, expanded):
@@ -269,7 +269,7 @@ def test_commands_their_arguments_and_skills_complete(project, chat):
 def test_extensions_draw_and_a_broken_picture_harms_nothing(project, chat):
     screen = chat(project)
     screen.press("M-m")
-    screen.wait_for(r"^over\n> drafted\nunder\nscripted/scripted.*all well")
+    screen.wait_for(r"^over\ndrafted\n> drafted\nunder\nscripted/scripted.*all well")
     screen.wait_for("NOTE plain words False")
     screen.wait_for("widget bad cannot be drawn")
     screen.press("C-o")

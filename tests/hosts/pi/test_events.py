@@ -377,3 +377,23 @@ def test_an_integer_that_pi_would_round_must_come_as_a_string(in_each_pi):
     large = 2**60 + 1
     assert "ids.0: Pi rounds" in pi.call("fetch", ids=[large]).text
     assert pi.call("fetch", ids=[str(large)]).text == repr([large])
+
+
+def test_an_edit_to_a_payload_keeps_the_parts_that_json_cannot_hold(pi, extension, here):
+    (here / "before.js").write_text("""
+        export default (pi) => pi.on("before_provider_request", ({ payload }) => {
+          payload.config = { signal: AbortSignal.abort(), bytes: [new Uint8Array(1)] };
+        });
+    """)
+    (here / "after.js").write_text("""
+        export default (pi) => pi.on("before_provider_request", ({ payload }) => {
+          const { signal, bytes, seed } = payload.config;
+          return { ...payload, config: [signal.aborted, bytes[0].byteLength, seed] };
+        });
+    """)
+    edit = extension(
+        "ext.on('before_provider_request', lambda e: e.payload['config'].update(seed=7))"
+    )
+    host = pi(here / "before.js", edit, here / "after.js")
+    host.prompt("hello")
+    assert host.model.requests[0]["config"] == [True, 1, 7]

@@ -269,3 +269,9 @@ def test_guards_are_checked_against_powershell_and_late_mcp_tools(pi, extension,
     powershell, typo = host.errors
     assert "also has powershell" in powershell
     assert "names 'mcp__s__ho'" in typo
+
+
+def test_the_persons_command_does_not_run_if_its_handler_dies(in_each_pi):
+    pi = in_each_pi("ext.on('user_bash', lambda: os._exit(1))")
+    assert pi.request("bash", command="touch here")["output"].startswith("Not run")
+    assert not (pi.cwd / "here").exists()

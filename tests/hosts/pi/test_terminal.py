@@ -98,14 +98,16 @@ def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, ext
 
             @ext.shortcut("alt+m")
             async def show(ctx):
-                await ctx.ui.set_widget("rule", Rule("mailbox"))
+                await ctx.ui.set_widget("rule", [await ctx.ui.get_editor_text(), Rule("mailbox")])
                 await ctx.ui.set_status("mail", Text("1 unread", style="warning"))
                 await ctx.send_message("mail", "hello")
         """)
     )
     screen = pi_terminal(setup)
+    screen.type("half typed")
+    screen.wait_for("half typed")
     screen.press("M-m")
-    screen.wait_for(r"(?s)✉ hello.*─{40} mailbox ─.*1 unread")
+    screen.wait_for(r"(?s)✉ hello.*half typed *\n─+ mailbox ─.*1 unread")
     screen.resize(40)
     screen.wait_for(r"^─{15} mailbox ─{16}$")
 

@@ -217,7 +217,8 @@ class Chat:
             cwd = self.project.cwd
             return self.session.fork(leaf_id, cwd, opening.saved_in(self.options, cwd))
 
-        return await self._switch("fork", events.SessionBeforeForkEvent(entry_id), create)
+        ask = events.SessionBeforeForkEvent(entry_id, "at" if keep else "before")
+        return await self._switch("fork", ask, create)
 
     async def reload(self) -> None:
         """Read extensions, skills and settings anew. If one fails, the old ones all stay."""
@@ -304,6 +305,9 @@ class Chat:
         for warning in (*self.project.warnings, *warnings):
             talk.warn(warning)
         await talk.runtime.start(event)
+        found = events.ResourcesDiscoverEvent("reload" if event.reason == "reload" else "startup")
+        await talk.runtime.emit(found)
+        self.project.add_skills(found.skill_paths, talk.warn)
         for warning in (*talk.runtime.warnings, *talk.loadout.warnings()):
             talk.warn(warning)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
@@ -19,13 +19,14 @@ from pillion.events import (
     MessageEndEvent,
     MessageStartEvent,
     ModelSelectEvent,
+    ThinkingLevelSelectEvent,
     ToolCall,
 )
 from pillion.extension import faults
 from pillion.extension.bridge import unless_aborted
 from pillion.extension.host import ContextUsage
 from pillion.extension.runtime import Runtime
-from pillion.hosts.native import choice
+from pillion.hosts.native import choice, prompt
 from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
 from pillion.hosts.native.loadout import Loadout
 from pillion.hosts.native.project import Project
@@ -144,6 +145,10 @@ class Conversation:
             self._ready()
         if self.thinking_level != previous:
             self.report("thinking_level_changed", level=self.thinking_level)
+            self.spawn(self.runtime.emit(ThinkingLevelSelectEvent(self.thinking_level, previous)))
+
+    def system_prompt(self, extra: Mapping[str, str]) -> str:
+        return "\n\n".join(prompt.sections(self.project, self.loadout.active(), extra).values())
 
     def used(self) -> Usage:
         """All that the session has used: on every branch, summaries included."""

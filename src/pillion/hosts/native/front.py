@@ -75,6 +75,9 @@ class FrontEnd:
     def set_widget(self, key: str, content: RenderableType | None, placement: Placement) -> None:
         pass
 
+    def get_editor_text(self) -> str:
+        return ""
+
     def set_editor_text(self, text: str) -> None:
         pass
 

@@ -25,7 +25,7 @@ from pillion.extension.projection import refused
 from pillion.hosts.native.conversation import Conversation
 from pillion.hosts.native.front import FrontEnd
 from pillion.hosts.native.runner import Runner, in_command
-from pillion.messages import Content, CustomMessage, ImageContent, ToolResult, text_of
+from pillion.messages import Content, CustomMessage, ImageContent, Message, ToolResult, text_of
 from pillion.operations.signature import where
 from pillion.presentation.text import clean
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from pillion.hosts.native.chat import Chat
-    from pillion.models.protocol import ThinkingLevel
+    from pillion.models.protocol import Model, ThinkingLevel
 
 T = TypeVar("T")
 
@@ -110,6 +110,9 @@ class NativeHost(Host):
     ) -> None:
         self.front.set_widget(key, content, placement)
 
+    async def get_editor_text(self) -> str:
+        return self.front.get_editor_text()
+
     async def set_editor_text(self, text: str) -> None:
         self.front.set_editor_text(text)
 
@@ -147,9 +150,16 @@ class NativeHost(Host):
     async def get_branch(self, custom_type: str | None) -> list[Json]:
         return _copies(self._talk.session.branch(), custom_type)
 
+    async def get_messages(self) -> list[Message]:
+        items = self._talk.session.context()
+        return copy.deepcopy([item.message for item in items if item.role != "system"])
+
     async def get_leaf_entry(self) -> Json | None:
         session = self._talk.session
         return copy.deepcopy(session.by_id.get(session.leaf_id or ""))
+
+    async def get_session_name(self) -> str | None:
+        return self._talk.session.name
 
     async def set_session_name(self, name: str) -> None:
         self._talk.set_name(name)
@@ -184,13 +194,23 @@ class NativeHost(Host):
     async def abort(self) -> None:
         self._runner.interrupt()
 
-    async def set_model(self, provider: str, id: str) -> bool:
+    async def get_system_prompt(self) -> str:
+        turns = self._runner.turns
+        return turns.system_prompt if turns else self._talk.system_prompt({})
+
+    async def get_model(self, provider: str, id: str) -> Model | None:
         try:
-            model = self._chat.find_model(f"{provider}/{id}")
+            return self._chat.find_model(f"{provider}/{id}")
         except UsageError:
-            return False
-        await self._talk.set_model(model)
-        return True
+            return None
+
+    async def set_model(self, provider: str, id: str) -> bool:
+        if model := await self.get_model(provider, id):
+            await self._talk.set_model(model)
+        return model is not None
+
+    async def get_thinking_level(self) -> ThinkingLevel:
+        return self._talk.thinking_level
 
     async def set_thinking_level(self, level: ThinkingLevel) -> None:
         self._talk.set_thinking_level(level)
@@ -211,9 +231,20 @@ class NativeHost(Host):
         self._require_command("wait_for_idle")
         await self.runner.wait_for_idle()
 
-    async def new_session(self) -> None:
+    async def new_session(self, prompt: str, draft: str) -> bool:
         self._require_command("new_session")
-        await asyncio.shield(self._chat.new())
+        chat = self._chat
+
+        async def hand_over() -> bool:
+            if not await chat.new():
+                return False
+            if draft:
+                chat.front.set_editor_text(draft)
+            if prompt:
+                await chat.runner.prompt(prompt, behavior="followUp", source="extension")
+            return True
+
+        return await asyncio.shield(hand_over())
 
     async def reload(self) -> None:
         self._require_command("reload")

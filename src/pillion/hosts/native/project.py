@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from pillion.errors import UsageError
@@ -58,6 +59,14 @@ class Project:
         ]
         installed = [] if options.no_extensions else [e for f in records for e in _installed(f)]
         self.extensions = list(dict.fromkeys([*options.extensions, *installed]))
+
+    def add_skills(self, paths: Iterable[Path], warn: Callable[[str], object]) -> None:
+        """Those of extensions, which give way to the user's own."""
+        places = [self.cwd / os.path.expanduser(path) for path in paths]  # noqa: PTH111
+        for place in places:
+            if not place.exists():
+                warn(f"An extension's skills were skipped: there is no {place}.")
+        self.skills = skills.discover(places, warn) | self.skills
 
     def _context_files(self) -> Iterator[tuple[Path, str]]:
         for directory in (home(), *reversed(self.cwd.parents), self.cwd):

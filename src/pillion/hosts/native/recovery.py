@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from typing import Literal
 
 from pillion import models
 from pillion.abort import Signal
@@ -19,6 +20,8 @@ from pillion.sessions import compaction, usage
 from pillion.sessions.context import Item
 
 MAX_DELAY_MS = 60_000
+
+Reason = Literal["manual", "threshold", "overflow"]
 
 
 class Cancelled(UsageError):
@@ -122,17 +125,17 @@ class Recovery:
         keep = self._talk.settings.compaction.keep_recent_tokens
         return compaction.find_cut(self._talk.session, min(keep, self._room() // 2))
 
-    async def _try_to_compact(self, reason: str, signal: Signal) -> bool:
+    async def _try_to_compact(self, reason: Reason, signal: Signal) -> bool:
         if self._cut():
             with contextlib.suppress(UsageError):  # `compaction_end` has told of it
                 return bool(await self.compact(reason, signal))
         return False
 
-    async def compact(self, reason: str, signal: Signal, focus: str | None = None) -> Json:
+    async def compact(self, reason: Reason, signal: Signal, focus: str | None = None) -> Json:
         self.compacting = True
         self._talk.report("compaction_start", reason=reason)
         try:
-            result = await self._compact(signal, focus)
+            result = await self._compact(reason, signal, focus)
         except Cancelled:
             self._report_end(reason, aborted=True)
             raise
@@ -149,12 +152,12 @@ class Recovery:
         defaults = {"reason": reason, "aborted": False, "willRetry": False}
         self._talk.report("compaction_end", **defaults | outcome)
 
-    async def _compact(self, signal: Signal, focus: str | None) -> Json:
+    async def _compact(self, reason: Reason, signal: Signal, focus: str | None) -> Json:
         talk, session = self._talk, self._talk.session
         talk.answer_interrupted()
         if not (cut := self._cut()):
             raise UsageError("Nothing to compact: the whole conversation is recent.")
-        event = SessionBeforeCompactEvent(cut.to_wire(), session.branch(), focus)
+        event = SessionBeforeCompactEvent(cut.to_wire(), session.branch(), focus, reason)
         await talk.emit(event, signal)
         if event.cancel or signal.aborted:
             raise Cancelled("Compaction cancelled.")

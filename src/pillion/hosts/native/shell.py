@@ -9,14 +9,23 @@ from typing import Any
 from pillion.abort import Signal
 from pillion.bundled.coding.output import Output
 from pillion.bundled.coding.shell import execute
-from pillion.events import Json
+from pillion.events import Json, UserBashEvent
 from pillion.extension.bridge import unless_aborted
+from pillion.hosts.native.conversation import Conversation
 from pillion.hosts.native.runner import Runner
 from pillion.messages import OtherMessage
 
 
 async def run_shell(runner: Runner, command: str, unseen: bool, id: Any, signal: Signal) -> Json:
-    loop, talk = asyncio.get_running_loop(), runner.talk
+    await runner.talk.emit(event := UserBashEvent(command, unseen), signal)
+    result = event.result or await _run(runner.talk, command, id, signal)
+    fields: Json = {"command": command, "excludeFromContext": unseen or None, **result}
+    runner.add(OtherMessage(role="bashExecution", **fields))
+    return result
+
+
+async def _run(talk: Conversation, command: str, id: Any, signal: Signal) -> Json:
+    loop = asyncio.get_running_loop()
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     async def report(chunk: bytes) -> None:
@@ -36,7 +45,4 @@ async def run_shell(runner: Runner, command: str, unseen: bool, id: Any, signal:
     text, path = output.text(), output.fields().get("full_output_path")
     result = {"output": text, "cancelled": code is None, "truncated": path is not None}
     result |= {"fullOutputPath": path} if path else {}
-    result |= {} if code is None else {"exitCode": code}
-    fields: Json = {"command": command, "excludeFromContext": unseen or None, **result}
-    runner.add(OtherMessage(role="bashExecution", **fields))
-    return result
+    return result if code is None else result | {"exitCode": code}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 
 from pillion.abort import Signal
 from pillion.agent.adapter import PipelineTool
@@ -10,9 +11,11 @@ from pillion.agent.loop import run_loop
 from pillion.agent.run import Run
 from pillion.agent.types import AgentContext, Hooks, Turn, Update
 from pillion.events import (
+    AfterProviderResponseEvent,
     AgentBeforeSettleEvent,
     AgentEndEvent,
     BeforeAgentStartEvent,
+    BeforeProviderRequestEvent,
     ContextEvent,
     Event,
     Json,
@@ -57,6 +60,10 @@ class Turns:
         self._forced: str | None = None
         """A handler's own system prompt. It holds for these runs, and is not stored."""
 
+    @property
+    def system_prompt(self) -> str:
+        return self._talk.system_prompt(self._sections) if self._forced is None else self._forced
+
     async def take(self, first: UserMessage | CustomMessage) -> AssistantMessage:
         talk, inbox, signal = self._talk, self._inbox, self._signal
         talk.answer_interrupted()
@@ -78,8 +85,7 @@ class Turns:
     async def _before_start(self, first: UserMessage | CustomMessage) -> list[CustomMessage]:
         if not self._runtime.handles("before_agent_start"):
             return []
-        talk = self._talk
-        system = "\n\n".join(prompt.sections(talk.project, talk.loadout.active(), {}).values())
+        system = self.system_prompt
         if isinstance(first, CustomMessage):
             event = BeforeAgentStartEvent(system, message_type="custom", message=first)
         else:
@@ -142,7 +148,7 @@ class Turns:
                 return result
             return await patiently(sequence.patch(runtime, call, result, signal), signal)
 
-        return {
+        hooks: Hooks = {
             "prepare_next_turn": self._prepare_next_turn,
             "prepare_request": self._prepare_request,
             "transform_context": self._transform_context,
@@ -150,6 +156,18 @@ class Turns:
             "before_tool_call": lambda call: runtime.guard(call, signal),
             "after_tool_call": after_tool_call,
         }
+        if runtime.handles("before_provider_request"):  # it has each request decoded again
+            hooks["on_payload"] = self._on_payload
+        if runtime.handles("after_provider_response"):
+            hooks["on_response"] = self._on_response
+        return hooks
+
+    async def _on_payload(self, payload: Json) -> Json:
+        await self._talk.emit(event := BeforeProviderRequestEvent(payload), self._signal)
+        return event.payload
+
+    async def _on_response(self, status: int, headers: Mapping[str, str]) -> None:
+        await self._talk.emit(AfterProviderResponseEvent(status, dict(headers)), self._signal)
 
     async def _prepare_next_turn(self, _: Turn) -> Update:
         await self._recovery.compact_if_due(self._signal)

@@ -20,8 +20,9 @@ from pillion.extension.host import (
 )
 from pillion.extension.projection import refused
 from pillion.hosts.pi.channel import Channel
+from pillion.hosts.pi.model import PiModel
 from pillion.hosts.pi.painter import Painter
-from pillion.messages import Content, CustomMessage, ToolResult
+from pillion.messages import Content, CustomMessage, Message, ToolResult
 from pillion.presentation.text import clean
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class PiHost(Host):
     input = _forward("input")
     editor = _forward("editor")
     notify = _forward("notify")
+    get_editor_text = _forward("getEditorText")
     set_editor_text = _forward("setEditorText")
     get_active_tools = _forward("getActiveTools")
     set_active_tools = _forward("setActiveTools")
@@ -66,6 +68,7 @@ class PiHost(Host):
     get_entries = _forward("getEntries")
     get_branch = _forward("getBranch")
     get_leaf_entry = _forward("getLeafEntry")
+    get_session_name = _forward("getSessionName")
     set_session_name = _forward("setSessionName")
     set_label = _forward("setLabel")
     is_project_trusted = _forward("isProjectTrusted")
@@ -73,6 +76,8 @@ class PiHost(Host):
     wait_for_idle = _forward("waitForIdle")
     has_pending_messages = _forward("hasPendingMessages")
     abort = _forward("abort")
+    get_system_prompt = _forward("getSystemPrompt")
+    get_thinking_level = _forward("getThinkingLevel")
     set_model = _forward("setModel")
     set_thinking_level = _forward("setThinkingLevel")
     compact = _forward("compact")
@@ -132,6 +137,16 @@ class PiHost(Host):
         finally:
             self.watching.pop(watch, None)
         return ToolResult.model_validate(result) if result else refused(f"{name} was stopped.")
+
+    async def get_messages(self) -> list[Message]:
+        from pillion.sessions.context import build
+
+        items = build(await self.get_branch(None))
+        return [item.message for item in items if item.role != "system"]
+
+    async def get_model(self, provider: str, id: str) -> PiModel | None:
+        usable = await self.channel.request("hasModel", provider, id)
+        return PiModel(provider, id, self.channel) if usable else None
 
     async def get_context_usage(self) -> ContextUsage | None:
         usage = await self.channel.request("getContextUsage")

@@ -140,6 +140,9 @@ class View(FrontEnd):
             self._pictures[name] = place, picture
         self.redraw()
 
+    def get_editor_text(self) -> str:
+        return self.draft.text
+
     def set_editor_text(self, text: str) -> None:
         self.draft.save_to_undo_stack()
         self.draft.document = Document(clean(text))

@@ -56,6 +56,7 @@ export function actions(session, tools, painter, commands) {
     setStatus: (key, text) => ui().setStatus(key, text ?? undefined),
     setWidget: (key, lines, placement) => ui().setWidget(key, lines ?? undefined, { placement }),
     drawWidget: (key, placement) => painter.widget(key, placement),
+    getEditorText: () => ui().getEditorText(),
     setEditorText: (text) => ui().setEditorText(text),
 
     getAllTools: () =>
@@ -81,6 +82,7 @@ export function actions(session, tools, painter, commands) {
     getEntries: (type) => ofType(history().getEntries(), type),
     getBranch: (type) => ofType(history().getBranch(), type),
     getLeafEntry: () => history().getLeafEntry(),
+    getSessionName: () => pi.getSessionName(),
     setSessionName: (name) => pi.setSessionName(name),
     setLabel: (id, label) => pi.setLabel(id, label ?? undefined),
     isProjectTrusted: () => session.ctx.isProjectTrusted(),
@@ -98,7 +100,13 @@ export function actions(session, tools, painter, commands) {
     compact: (instructions) =>
       session.ctx.compact({ customInstructions: instructions ?? undefined }),
     shutdown: () => session.ctx.shutdown(),
+    getSystemPrompt: () => session.ctx.getSystemPrompt(),
+    getThinkingLevel: () => pi.getThinkingLevel(),
     setThinkingLevel: (level) => pi.setThinkingLevel(level),
+    hasModel: (provider, id) => {
+      const model = session.ctx.modelRegistry.find(provider, id);
+      return model !== undefined && session.ctx.modelRegistry.hasConfiguredAuth(model);
+    },
     setModel: (provider, id) => {
       const model = session.ctx.modelRegistry.find(provider, id);
       return model ? pi.setModel(model) : false;
@@ -113,7 +121,16 @@ export function actions(session, tools, painter, commands) {
     },
 
     waitForIdle: () => session.idle(command("wait_for_idle")),
-    newSession: async () => void (await (session.replacing = command("new_session").newSession())),
+    newSession: async (prompt, draft) => {
+      const replacing = command("new_session").newSession({
+        async withSession(fresh) {
+          if (draft) fresh.ui.setEditorText(draft);
+          if (prompt) await fresh.sendUserMessage(prompt, { deliverAs: "followUp" });
+        },
+      });
+      session.replacing = replacing;
+      return !(await replacing).cancelled;
+    },
     reload: () => (session.replacing = command("reload").reload()),
   };
 }

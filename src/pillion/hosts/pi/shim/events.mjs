@@ -35,6 +35,20 @@ class Reply {
 }
 
 /**
+ * `edited`, with the original of each part that Python left alone. A provider's payload may hold
+ * bytes or an abort signal, which do not survive JSON.
+ * @param {any} original @param {any} edited @returns {unknown}
+ */
+function restore(original, edited) {
+  if (!(original instanceof Object && edited instanceof Object)) return edited;
+  if (!Array.isArray(original) && Object.getPrototypeOf(original) !== Object.prototype) {
+    return JSON.stringify(original) === JSON.stringify(edited) ? original : edited;
+  }
+  for (const key of Object.keys(edited)) edited[key] = restore(original[key], edited[key]);
+  return edited;
+}
+
+/**
  * From the fields that Python changed to what Pi wants a handler to return. The rest are alike.
  * @type {Record<string, (changed: any, event: any, later: object[]) => unknown>}
  */
@@ -53,6 +67,7 @@ const RESULTS = {
     const tagged = Object.entries(sections).map(([tag, text]) => `<${tag}>\n${text}\n</${tag}>`);
     return { systemPrompt: [systemPrompt ?? event.systemPrompt, ...tagged].join("\n\n") };
   },
+  before_provider_request: ({ payload }, event) => restore(event.payload, payload),
   session_before_compact: (
     { cancel, summary },
     { preparation: { firstKeptEntryId, tokensBefore } },
@@ -60,6 +75,18 @@ const RESULTS = {
     return { cancel, compaction: summary && { summary, firstKeptEntryId, tokensBefore } };
   },
   session_before_tree: ({ cancel, summary }) => ({ cancel, summary: summary && { summary } }),
+};
+
+/** What stands for handlers that could not run. A command may be meant for another machine. */
+const UNANSWERED = {
+  user_bash: {
+    result: {
+      output: "Not run, because a user_bash handler failed.",
+      exitCode: 1,
+      cancelled: false,
+      truncated: false,
+    },
+  },
 };
 
 /** Pi takes one message from each `before_agent_start` handler, so we need a handler for each. */
@@ -79,9 +106,10 @@ export function forward(session, worker, name) {
   /** @type {object[]} */
   const later = [];
   const streamed = new Reply();
+  const unanswered = Reflect.get(UNANSWERED, name);
   on(name, async (event, ctx) => {
     if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
-    if (worker.overdue) return;
+    if (worker.overdue) return unanswered;
     const signal = event.signal ?? ctx.signal;
     const isUpdate = name === "message_update";
     const wire = isUpdate
@@ -89,7 +117,10 @@ export function forward(session, worker, name) {
       : toWire(event);
     const reply = worker.request("event", wire, signal);
     // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
-    if (worker.unresponsive) return void reply.catch(() => {});
+    if (worker.unresponsive) {
+      reply.catch(() => {});
+      return unanswered;
+    }
     try {
       const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
       if (!changed) throw new Error("One was still running after the stop.");
@@ -99,9 +130,10 @@ export function forward(session, worker, name) {
       }
       return RESULTS[name]?.(changed, event, later) ?? changed;
     } catch (error) {
-      if (session.over) return;
+      if (session.over) return unanswered;
       worker.unresponsive ||= error instanceof Stalled;
       session.warn(`The ${name} handlers were skipped. ${await worker.explain(error)}`);
+      return unanswered;
     }
   });
   if (name !== "before_agent_start") return;
