@@ -75,7 +75,7 @@ MIGRATIONS = [
         allowance_at BIGINT NOT NULL
     );
     CREATE UNIQUE INDEX present_addresses ON members (room, address) WHERE left_at IS NULL;
-    CREATE UNIQUE INDEX present_conversations ON members (room, account, host, conversation)
+    CREATE UNIQUE INDEX present_conversations ON members (room, conversation, host, account)
         WHERE left_at IS NULL;
     CREATE INDEX members_by_account ON members (account, room, left_at);
     CREATE TABLE links (

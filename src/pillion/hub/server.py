@@ -25,6 +25,7 @@ from pillion.hub.api import Api
 from pillion.hub.call import TOKEN_LIFE, Json
 from pillion.hub.database import Db, open_store, sole_server
 from pillion.hub.links import Links
+from pillion.hub.operations import Operations
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Deleted, Event, Revoked, Store, Tx, fact
@@ -49,7 +50,8 @@ class Hub:
         self.store, self.settings, self.url = store, settings, url
         self._presence = Presence(settings)
         self._links = Links(store, settings, self._presence)
-        self._api = Api(store, settings, self._presence, self._links)
+        self._operations = Operations(store, settings, self._presence)
+        self._api = Api(store, settings, self._operations, self._links)
         self._sweep_now = asyncio.Event()
         self._revoked: str | None = None
         self._draining = False
@@ -76,7 +78,7 @@ class Hub:
             as_member: Act as the member that `enter` gave the account, and not as an observer.
             chat: Act as this conversation of the remote connector.
         """
-        return await self._api.for_browser(device, name, data or {}, room, as_member, chat)
+        return await self._operations.for_browser(device, name, data or {}, room, as_member, chat)
 
     @contextlib.contextmanager
     def follow(self, hear: Callable[[Event], None]) -> Iterator[None]:
@@ -106,7 +108,7 @@ class Hub:
     def idle_seconds(self) -> float:
         """How long it has had no request and no open link."""
         in_use = self._followers or self._links.sockets()
-        return 0 if in_use else time.monotonic() - self._api.used_at
+        return 0 if in_use else time.monotonic() - self._operations.used_at
 
     def _publish(self, event: Event) -> None:
         self._links.publish(event)
@@ -127,7 +129,7 @@ class Hub:
             return web.json_response({"ok": ok}, status=200 if ok else 503, headers=uncached)
 
         async def metrics(_: web.Request) -> web.Response:
-            return self._api.metrics.page(
+            return self._operations.metrics.page(
                 ready=("Whether this node is fit for traffic.", await self._ready()),
                 links=("Open links and watchers.", len(self._links.sockets())),
             )
@@ -135,6 +137,26 @@ class Hub:
         uncached = {"Cache-Control": "no-store"}
         own = [web.get(f"/{page.__name__}", page) for page in (health, ready, metrics)]
         return own + self._api.routes()
+
+    @contextlib.asynccontextmanager
+    async def _serving(self, app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+        runner = web.AppRunner(
+            app, access_log=None, logger=_http_log, shutdown_timeout=FINISH_SECONDS
+        )
+        await runner.setup()
+        assert runner.server
+        express = self._api.express(runner.server)
+        server = await asyncio.get_running_loop().create_server(
+            express, sock=listener, backlog=4096
+        )
+        try:
+            yield
+        finally:
+            server.close()
+            closing = asyncio.create_task(express.close(FINISH_SECONDS))
+            await self._links.close_all()
+            await runner.cleanup()
+            await closing
 
     async def _ready(self) -> bool:
         with contextlib.suppress(Failure, TimeoutError):
@@ -202,22 +224,7 @@ async def serve(
         attach(app, hub)
         connector.attach(app, hub)
         app.add_routes(hub._routes())
-        runner = web.AppRunner(
-            app, access_log=None, logger=_http_log, shutdown_timeout=FINISH_SECONDS
-        )
-        await runner.setup()
-        assert runner.server
-        express = hub._api.express(runner.server)
-
-        async def close_the_rest() -> None:
-            await hub._links.close_all()
-            await runner.cleanup()
-
-        stack.push_async_callback(
-            lambda: asyncio.gather(express.close(FINISH_SECONDS), close_the_rest())
-        )
-        loop = asyncio.get_running_loop()
-        stack.callback((await loop.create_server(express, sock=listener, backlog=4096)).close)
+        await stack.enter_async_context(hub._serving(app, listener))
 
         chores = [asyncio.create_task(each) for each in (hub._keep_sweeping(), hub._keep_ticking())]
         stack.push_async_callback(asyncio.wait, chores)
