@@ -4,21 +4,22 @@ The database, the nodes and the load share this machine's cores. Each figure is 
 """
 
 import asyncio
-import contextlib
 import json
 import re
 import runpy
 import subprocess
+import time
 from functools import partial
 from pathlib import Path
 
-import psutil
 import uvloop
 
 from bench.hub import (
     BODY,
     SENDERS,
     Server,
+    compare_rooms,
+    cpu_seconds,
     fill_room,
     in_a_ring,
     in_turns,
@@ -49,6 +50,7 @@ async def inserts_a_second(postgres) -> float:
 async def compare_sends(postgres, nodes: list[Server]) -> None:
     one = in_a_ring(await fill_room(nodes[0], SENDERS))
     many = [await fill_room(nodes[0], 2) for _ in range(SENDERS)]
+    postgres.sql("ANALYZE")  # as autovacuum does within a minute
     cases = {
         f"Sends, {count}, {layout}": partial(sends_a_second, these, pairs, SECONDS)
         for count, these in (("one node", nodes[:1]), ("two nodes", nodes))
@@ -60,6 +62,15 @@ async def compare_sends(postgres, nodes: list[Server]) -> None:
         target = "0.33x or more" if judged else "none"
         report(work, figures, rate / limit, target, rate >= limit / 3 or not judged)
 
+    def spent() -> list[float]:
+        ours = sum(cpu_seconds(node.pid) for node in nodes)
+        return [ours, cpu_seconds(postgres.pid), time.process_time()]
+
+    before, sends = spent(), 3 * await sends_a_second(nodes, many, 3)
+    costs = ((b - a) / sends * 1e6 for a, b in zip(before, spent(), strict=True))
+    figures = "CPU: nodes {:.0f} us, PostgreSQL {:.0f} us, the load {:.0f} us".format(*costs)
+    print(f"{'One of those sends':38}{figures}")
+
 
 async def compare_notices(nodes: list[Server]) -> None:
     samplers = []
@@ -69,14 +80,6 @@ async def compare_notices(nodes: list[Server]) -> None:
         samplers.append(partial(notice_ms, http, link, sender, receiver, 40))
     for where, ms in zip(("one node", "across nodes"), await in_turns(*samplers), strict=True):
         report(f"Send to notify, {where}", f"{ms:.2f} ms", ms / 10, "10 ms or less", ms <= 10)
-
-
-def cpu_seconds(pid: int) -> float:
-    seconds = 0.0
-    for process in (parent := psutil.Process(pid), *parent.children()):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4])
-    return seconds
 
 
 async def show_costs(postgres, node: Server) -> None:
@@ -113,6 +116,7 @@ def main() -> None:
         with start(postgres.url()) as first, start(postgres.url()) as second:
             uvloop.run(compare_sends(postgres, [first, second]))
             uvloop.run(compare_notices([first, second]))
+            uvloop.run(compare_rooms(first, second))
             uvloop.run(show_costs(postgres, first))
 
 

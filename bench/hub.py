@@ -45,9 +45,10 @@ class Member(NamedTuple):
 
 
 @contextlib.contextmanager
-def start(db: Path | str, *, bare: bool = False) -> Iterator[Server]:
+def start(db: Path | str, *, bare: bool = False, **settings: str) -> Iterator[Server]:
     env = {k: v for k, v in os.environ.items() if not k.startswith("PILLION_HUB_")}
     env["PILLION_HUB_SEND_BUCKET_SIZE"] = "1000000000"  # still charged and stored on each send
+    env |= {f"PILLION_HUB_{name.upper()}": value for name, value in settings.items()}
     hub = [sys.executable, "-m", "pillion", "hub", "--db", db]
     argv = [sys.executable, "-m", "bench.hub_bare", db] if bare else [*hub, "--port", "0"]
     token = "none" if bare else subprocess.check_output([*hub, "token", "ada"], text=True).strip()
@@ -167,6 +168,48 @@ async def compare_notices(hub: Server, bare: Server) -> None:
         link.transport.close()
 
 
+async def compare_rooms(near: Server, far: Server) -> None:
+    """From a send to everyone until the last is notified, which may grow as the room does."""
+
+    async def last_notice_ms(http: Http, sender: Member, links: list[Link]) -> float:
+        times = []
+        for _ in range(10):
+            noticed, began = [link.expect() for link in links], time.perf_counter()
+            await http.call("send", sender.headers, id=new_id("m"), to="@room", body=BODY)
+            times.append(max(await asyncio.gather(*noticed)) - began)
+        return median(times) * 1000
+
+    samplers = []
+    for size in (5, 50):
+        sender, *others = await fill_room(near, size)
+        links = [await open_link(far, member) for member in others]
+        samplers.append(partial(last_notice_ms, await Http.open(near.port), sender, links))
+    few, many = await in_turns(*samplers)
+    figures = f"{many:.2f} ms, in a room of 5 {few:.2f} ms"
+    report("Send to notify a room of 50", figures, many / few, "10x or less", many <= 10 * few)
+
+
+async def show_ping_cost(hub: Server) -> None:
+    """This Hub pings each link once a second."""
+    links = []
+    for _ in range(100):
+        links += [await open_link(hub, member) for member in await fill_room(hub, 5)]
+    await asyncio.sleep(1)
+    before = cpu_seconds(hub.pid), sum(link.pings for link in links)
+    await asyncio.sleep(4)
+    cost = (cpu_seconds(hub.pid) - before[0]) / (sum(link.pings for link in links) - before[1])
+    print(f"{'A ping and its answer':38}CPU: {cost * 1e3:.3f} ms")
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process and its children, also those that have ended."""
+    seconds = 0.0
+    for process in (parent := psutil.Process(pid), *parent.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
 def store_mail(hub: Server, count: int) -> None:
     """The worst case for a reader: all of it unread, from two senders, and half of it private."""
     with contextlib.closing(sqlite3.connect(hub.db)) as db:
@@ -214,7 +257,10 @@ def main() -> None:
         scratch = Path(directory)
         with start(scratch / "hub.db") as hub, start(scratch / "bare.db", bare=True) as bare:
             uvloop.run(compare_sends(hub, bare))
+            uvloop.run(compare_rooms(hub, hub))
             uvloop.run(compare_notices(hub, bare))
+        with start(scratch / "pings.db", link_ping_seconds="1") as hub:
+            uvloop.run(show_ping_cost(hub))
         with start(scratch / "few.db") as few, start(scratch / "many.db") as many:
             uvloop.run(compare_reads([few, many]))
 

@@ -78,6 +78,8 @@ def _request(name: str, headers: str, body: str) -> bytes:
 class Link(Connection):
     """`expect()` gives the time at which the next notice arrives."""
 
+    pings = 0
+
     async def upgrade(self, headers: str) -> None:
         self.transport.write(
             f"GET /v1/link HTTP/1.1\r\nHost: hub\r\n{headers}Upgrade: websocket\r\n"
@@ -92,6 +94,7 @@ class Link(Connection):
 
     def data_received(self, data: bytes) -> None:
         if b"\x89\x00" in data:
+            self.pings += 1
             self._write(0x8A, b"")
         wanted = data.startswith(b"HTTP/1.1 101") or b'"notify"' in data
         if wanted and not self.waiter.done():
