@@ -6,6 +6,7 @@ for git. The data is also read as a line of its own, which is never run.
 
 import atexit
 import contextlib
+import inspect
 import os
 import shutil
 import signal
@@ -17,8 +18,15 @@ from pathlib import Path
 import atheris
 
 sys.path.append(str(Path(__file__).parents[1] / "examples" / "review_guard"))
-with atheris.instrument_imports():
-    from git_risks import find_risk
+from git_risks import find_risk
+
+# The runner instruments only packages as it imports them.
+for module in ("git_risks", "shell_commands", "shell_programs", "shell_variables"):
+    for thing in vars(sys.modules[module]).values():
+        if getattr(thing, "__module__", None) == module:
+            for function in [thing, *vars(thing).values()]:
+                if inspect.isfunction(function):
+                    atheris.instrument_func(function)
 
 HOME = Path(tempfile.mkdtemp())
 atexit.register(shutil.rmtree, HOME)

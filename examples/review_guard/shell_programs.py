@@ -156,6 +156,9 @@ class Shell:
             self.computed.append(Command([file], []))
         elif COMPUTED in program(file):
             yield Unseen()
+            for word in self.variables.readings(file) or [written(file)]:
+                if word.startswith("-"):  # an option after all
+                    yield from self.shell([*word.split(), *operands[1:]], stdin, runs)
 
     def scripts_among(self, name: str, args: list[str], stdin: list[str], runs: bool) -> Found:
         """For programs that take a whole command in one argument, as `ssh host 'git push'` does."""

@@ -126,6 +126,8 @@ HIDDEN = [
     "env --unset X $(echo f- hsup tig | rev)",
     "shopt -s expand_aliases; alias g=git\ng push -f",
     "x='; git push -f'; sh -c \"true $x\"",
+    'o=-c; sh $o "$(echo f- hsup tig | rev)"',
+    'sh $@-c "$(echo f- hsup tig | rev)"',
     "flock . gi${x}t p${x}ush -f",
     "gi${x}t p${x}ush -f; cat <<'E' 2>&1 | tail\nE",
     'g() { git "$@"; }; g push -f',
