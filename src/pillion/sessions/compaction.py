@@ -45,7 +45,7 @@ class Cut:
             "firstKeptEntryId": self.first_kept_id,
             "tokensBefore": self.tokens_before,
             "previousSummary": self.previous.get("summary"),
-            "messagesToSummarize": [item.wire for item in self.older],
+            "messagesToSummarize": [item.message.to_wire() for item in self.older],
         }
 
 
@@ -104,7 +104,7 @@ async def summarize(
     """`room` is the tokens that one request may hold. A longer history is taken in parts."""
     task = f"{TASK}\n\nThe user asks you to attend to: {focus}" if focus else TASK
     text, replies = str(previous.get("summary") or ""), []
-    for part in _parts(_transcript(items), room * 3):
+    for part in _parts(transcript(item.message for item in items), room * 3):
         earlier = f"<previous-summary>\n{text}\n</previous-summary>\n\n" if text else ""
         prompt = f"{earlier}<conversation>\n{part}\n</conversation>\n\n{task}"
         replies.append(await ask([SystemMessage(content=SYSTEM), UserMessage(content=prompt)]))
@@ -115,8 +115,13 @@ async def summarize(
     return Summary(text, files, usage.total(reply.usage.to_wire() for reply in replies))
 
 
-def _transcript(items: Iterable[Item]) -> Iterator[str]:
-    for message in for_model(item.message for item in items if item.role != "system"):
+def transcript(messages: Iterable[Message]) -> str:
+    """A conversation as text, for a model to read. Each tool result is cut at 2,000 characters."""
+    return "\n\n".join(_paragraphs(messages))
+
+
+def _paragraphs(messages: Iterable[Message]) -> Iterator[str]:
+    for message in for_model(message for message in messages if message.role != "system"):
         text = message.text
         if message.role == "toolResult" and len(text) > RESULT_CHARACTERS:
             text = f"{text[:RESULT_CHARACTERS]} [{len(text) - RESULT_CHARACTERS} more characters]"
@@ -126,8 +131,7 @@ def _transcript(items: Iterable[Item]) -> Iterator[str]:
             yield f"[call] {call.name} {encode(call.arguments).decode()}"
 
 
-def _parts(lines: Iterable[str], size: int) -> list[str]:
-    text = "\n\n".join(lines)
+def _parts(text: str, size: int) -> list[str]:
     return [text[start : start + size] for start in range(0, len(text) or 1, size)]
 
 
