@@ -7,7 +7,7 @@ import griffe
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "api.md"
-# Each module, and the page that teaches it. One with no `__all__` offers its classes.
+# Each module, and the page that teaches it.
 MODULES = {
     "pillion": "[Tools](tools.md), [Guards, commands and events](extensions.md)",
     "pillion.events": "[Events](extensions.md#events)",
@@ -21,7 +21,7 @@ MODULES = {
 }
 REACHED_THROUGH = {"Context": "pillion.extension.ui.UI"}  # as `ctx.ui`
 GIVEN = {"Context", "UI", "Conversation", "Link", "RoomView", "Session", "Driver", "Run"}
-FOR_HOSTS = re.compile(r"(_|model_).*|(from|to)_wire|apply|returns|editable|watchers")
+FOR_HOSTS = re.compile(r"(_|model_).*|(from|to)_wire|apply|take(_fault)?|returns|editable|watchers")
 
 
 def summary(thing):
@@ -65,7 +65,23 @@ def section(name, thing):
             members.append(line(key, member))
         elif member.annotation and (not built or "property" in member.labels):
             fields.append(line(key, member).removeprefix("- "))
-    return [f"\n### `{title}`\n", f"{summary(thing)} {', '.join(fields)}".strip(), "", *members]
+    about = f"{summary(thing)} {'Has ' * bool(fields)}{', '.join(fields)}"
+    return [f"\n### `{title}`\n", about.strip(), "", *members]
+
+
+def public(module):
+    """What `__all__` names, or else the classes of the module and of its submodules."""
+    if module.exports:
+        named = {name: module[name] for name in map(str, module.exports)}
+        return {name: it.final_target if it.is_alias else it for name, it in named.items()}
+    parts = [module, *(it for _, it in sorted(module.members.items()) if not it.is_alias)]
+    return {
+        name: it
+        for part in parts
+        if part.is_module
+        for name, it in part.members.items()
+        if not it.is_alias and it.is_class and not name.startswith("_")
+    }
 
 
 def page():
@@ -73,13 +89,7 @@ def page():
     lines = ["# API reference", "", "Made from the source by `make docs`. Other names are private."]
     seen = set()
     for path, guide in MODULES.items():
-        module = package.modules_collection[path]
-        names = module.exports or [n for n, it in module.classes.items() if not it.is_alias]
-        things = {
-            name: module[name].final_target if module[name].is_alias else module[name]
-            for name in map(str, names)
-            if not name.startswith("_")
-        }
+        things = public(package.modules_collection[path])
         things = {name: it for name, it in things.items() if it.path not in seen}
         seen |= {it.path for it in things.values()}
         lines += [f"\n## `{path}`\n", f"See {guide}.\n"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -61,7 +62,26 @@ def test_the_extensions_page(pillion_host, page):
     assert host.errors == []
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     for source in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\(((?!\w+://)[^)#]+)", source.read_text()):
-            assert (source.parent / target).exists(), f"{source.name} links to {target}"
+        prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", source.read_text(), flags=re.S | re.M)
+        for path, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", prose):
+            target = source.parent / (path or source.name)
+            assert target.exists(), f"{source.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{source.name} links to #{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [p.name for p in (ROOT / "docs").glob("*.md") if f"docs/{p.name}" not in readme] == []
+
+
+def test_the_generated_pages_are_current():
+    api, speed = (runpy.run_path(ROOT / "scripts" / n) for n in ("api_page.py", "speed_chart.py"))
+    assert api["PAGE"].read_text("utf-8") == api["page"](), "Run `make docs`."
+    assert speed["CHART"].read_text("utf-8") == speed["chart"](), "Run `make docs`."
