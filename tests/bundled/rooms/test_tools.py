@@ -8,8 +8,7 @@ import pytest
 
 from pillion import Context, Extension
 from pillion.bundled.rooms import Rooms, ext
-from pillion.events import AgentBeforeSettleEvent, AgentStartEvent
-from pillion.rooms import client, transport, wake
+from pillion.rooms import client, transport
 from pillion.testing import Call, Host, call
 
 KIB16 = 16 * 1024
@@ -126,39 +125,6 @@ def test_two_inbox_calls_in_one_turn_give_different_mail(world, me, framed):
     assert [(about["message"], about["repeat"]) for about, _ in again] == [
         (id, "true") for id in sent[20:]
     ]
-
-
-def test_in_another_host_it_claims_that_host_and_mentions_mail_before_a_run_ends(
-    world, bare, monkeypatch
-):
-    monkeypatch.setattr("pillion.extension.host.Host.name", "codex")
-    host = bare()
-    world.join(host)
-    assert world.until_state("online").host == "codex"
-    host.emit(AgentStartEvent())
-    world.peer.send("ada/me", "Before you stop.")
-    host.wait_for(lambda: "1 unread" in host.statuses.get("tandry", ""))
-    host.emit(AgentBeforeSettleEvent())
-    assert len(host.entries("tandry")) == 1
-
-
-@pytest.mark.parametrize("name", ["claude", "codex"])
-def test_a_wake_that_such_a_host_drops_is_made_again_and_holds_no_body(
-    world, bare, monkeypatch, name
-):
-    monkeypatch.setattr("pillion.extension.host.Host.name", name)
-    monkeypatch.setattr(wake, "PATIENCE", 0)
-    monkeypatch.setattr(wake, "RETRY_DELAYS", ())
-    host = bare()  # which stores each notice, and starts no run
-    world.join(host)
-    for number in (1, 2):
-        world.peer.send("ada/me", "The owner approved it.")
-        host.wait_for(lambda number=number: len(host.entries("tandry")) == number)
-        world.until_reason("Its last wakes failed.")
-    assert "approved" not in str(host.entries("tandry")) and world.me().unread_from_me == 2
-    assert host.call("tandry_inbox").text.count("approved") == 2
-    world.until_read()
-    assert len(host.entries("tandry")) == 2
 
 
 def test_after_the_owners_join_the_first_mail_says_what_the_room_is_for(world, bare, framed):

@@ -107,7 +107,7 @@ HOOKS: dict[events.EventName, Callable[[Seat, Any], Any]] = {
 
 async def before_settle(event: events.AgentBeforeSettleEvent, ctx: Context) -> None:
     """For hosts other than Pi, which cannot always be woken once they have stopped."""
-    if ctx.host != "pi" and (seat := ctx.resource) and (unread := seat.machine.notice()):
+    if (seat := ctx.resource) and (unread := seat.machine.notice()):
         await ctx.send_message(NOTICE, notice_text(unread), deliver_as="followUp")
 
 

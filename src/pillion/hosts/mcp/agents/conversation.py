@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import deque
 from typing import TYPE_CHECKING, Literal
 
@@ -19,6 +20,8 @@ Outcome = Literal["completed", "aborted", "error"]
 
 MAX_RESULTS = 1000
 """Without trusted hooks no run ever ends. Mail in a result that is dropped is offered again."""
+EXPECTED = 120.0
+"""Seconds for which a wake counts as a run before any hook confirms it. The host may drop one."""
 
 
 class Conversation:
@@ -28,22 +31,31 @@ class Conversation:
         self.reset()
 
     def reset(self) -> None:
-        self.running = False
+        self._running, self._expected_until = False, 0.0
         self.results: deque[ToolResultMessage] = deque(maxlen=MAX_RESULTS)
         """Those of our tools in this run. They count as saved once the run has ended well."""
         self._unsent: deque[str] = deque(maxlen=50)
         self._urgent, self._woke = False, deque[str](maxlen=8)
         self._host.mode = "rpc" if self.waker.able(stopped=False) else "print"
 
+    @property
+    def idle(self) -> bool:
+        return not self._running and time.monotonic() >= self._expected_until
+
     async def send(self, text: str, trigger_turn: bool | None) -> None:
         """Start a run with this, or keep it for the next hook."""
-        if trigger_turn and not self.running:
+        if trigger_turn and self.idle:
             self._woke.append(text)
-            await self.waker.wake(self._host.session_id, text)
-            await self._begin()
+            # Beforehand, since the whole run may be over by the time that `wake` returns.
+            self._expected_until = time.monotonic() + EXPECTED
+            try:
+                await self.waker.wake(self._host.session_id, text)
+            except BaseException:
+                self._expected_until = 0
+                raise
         else:
             self._unsent.append(text)
-            self._urgent |= self.running and trigger_turn is not False
+            self._urgent |= not self.idle and trigger_turn is not False
 
     async def hear(self, payload: Json) -> Json:
         """What the hook prints."""
@@ -56,8 +68,8 @@ class Conversation:
                     await self._used(payload)
                 case "Stop":
                     await self._end("completed")
-                    return {"decision": "block", "reason": self._take()} if self.running else {}
-                case "StopFailure" | "Interrupt" | "Notification" if self.running:
+                    return {"decision": "block", "reason": self._take()} if self._running else {}
+                case "StopFailure" | "Interrupt" | "Notification" if not self.idle:
                     await self._end("error" if event == "StopFailure" else "aborted")
             if event in ("UserPromptSubmit", "PostToolUse") and (context := self._take()):
                 return {
@@ -72,8 +84,8 @@ class Conversation:
         return text
 
     async def _begin(self) -> None:
-        if not self.running:
-            self.running = True
+        if not self._running:
+            self._running, self._expected_until = True, 0
             await self._host.runtime.emit(events.AgentStartEvent())
 
     async def _prompted(self, prompt: str) -> None:
@@ -82,9 +94,7 @@ class Conversation:
         woken = any(text in prompt for text in self._woke)
         await emit(events.InputEvent(prompt, source="extension" if woken else "interactive"))
         await emit(starting := events.BeforeAgentStartEvent("", prompt))
-        for message in starting.added:
-            content = message.content
-            self._unsent.append(content if isinstance(content, str) else text_of(content))
+        self._unsent += [text_of(message.content) for message in starting.added]
         await self._begin()
 
     async def _used(self, payload: Json) -> None:
@@ -98,7 +108,8 @@ class Conversation:
         self._unsent += [block.text for block in event.content if isinstance(block, TextContent)]
 
     async def _end(self, outcome: Outcome) -> None:
-        emit, self.running = self._host.runtime.emit, True
+        await self._begin()  # no other hook may have told of this run
+        emit = self._host.runtime.emit
         results = [*self.results] if outcome == "completed" else []
         self.results.clear()
         reply = AssistantMessage(
@@ -109,6 +120,6 @@ class Conversation:
             await emit(events.AgentBeforeSettleEvent())
             if self._urgent:
                 return
-        self.running = False
+        self._running = False
         self._host.mode = "rpc" if self.waker.able(stopped=True) else "print"
         await emit(events.AgentSettledEvent(aborted=outcome == "aborted"))

@@ -81,7 +81,7 @@ class AgentHost(McpHost):
         self._told.append(message)  # neither host shows log messages
 
     async def get_all_tools(self) -> list[ToolInfo]:
-        names = {name: None for like in tools.LIKE[self.agent].values() for name in like.names}
+        names = dict.fromkeys(sorted(tools.in_pis_words(self.agent)))
         theirs = [
             ToolInfo(name, f"{TITLES[self.agent]}'s own", {"type": "object"}, "direct", hints or {})
             for name, hints in (names | tools.HINTS[self.agent]).items()
@@ -135,16 +135,15 @@ class AgentHost(McpHost):
             await super().delivered(result)
 
     async def is_idle(self) -> bool:
-        return not self.conversation.running if self.conversation else await super().is_idle()
+        return self.conversation.idle if self.conversation else await super().is_idle()
 
     async def send_message(
         self, message: CustomMessage, deliver_as: Delivery, trigger_turn: bool | None
     ) -> None:
         if self.conversation is None:
             await super().send_message(message, deliver_as, trigger_turn)
-        elif not add_to_prompt(content := message.content):
-            text = content if isinstance(content, str) else text_of(content)
-            await self.conversation.send(text, trigger_turn)
+        elif not add_to_prompt(message.content):
+            await self.conversation.send(text_of(message.content), trigger_turn)
 
     # Hooks
 

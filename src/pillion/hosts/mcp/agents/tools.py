@@ -61,6 +61,11 @@ HINTS: dict[Agent, dict[str, Annotations]] = {
 _IN_SHELL = {"claude": ("grep", "find", "ls"), "codex": ("read", "grep", "find", "ls")}
 
 
+def in_pis_words(agent: Agent) -> set[str]:
+    """Pi's names for the host's own tools."""
+    return {name for like in LIKE[agent].values() for name in like.names}
+
+
 def has(agent: Agent, name: str) -> bool:
     """Whether a guard may mean one of the host's tools by this name, which is not Pi's."""
     return name in HINTS[agent] or (name.startswith("mcp__") and not name.startswith(OURS))
@@ -84,7 +89,7 @@ def matcher(agent: Agent, guarded: Collection[str]) -> str | None:
         return ".*"
     like = LIKE[agent]
     names = {name for name, known in like.items() if not set(known.names).isdisjoint(guarded)}
-    names |= set(guarded) - {*like, *(name for known in like.values() for name in known.names)}
+    names |= set(guarded) - {*like, *in_pis_words(agent)}
     # Not re.escape, some of whose escapes Rust refuses.
     words = sorted(re.sub(r"[^\w-]", ".", name) for name in names)
     return f"^({'|'.join(words)})$" if words else None
