@@ -56,8 +56,7 @@ class Saved:
     def _update(self, entry: dict[str, Any] | None) -> None:
         from filelock import FileLock
 
-        for directory in reversed(self.path.relative_to(self._home).parents):
-            (self._home / directory).mkdir(0o700, parents=True, exist_ok=True)
+        private.directory(self.path.parent, len(self.path.relative_to(self._home).parts))
         with FileLock(self._home / ".lock", mode=0o600):
             entries = self._entries()
             entries.pop(self._hub, None)

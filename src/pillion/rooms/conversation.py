@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from pillion.errors import Failure, UsageError
 from pillion.rooms.account import Membership, Saved
 from pillion.rooms.link import Link
-from pillion.rooms.privacy import check_reply, in_confidence
+from pillion.rooms.privacy import goes_as_dm
 from pillion.rooms.protocol import (
     CONVERSATION,
     EVERYONE,
@@ -156,12 +156,10 @@ class Conversation(RoomView):
             files: References, from `file_ref`. Each takes one of the eight pairs of `meta`.
             id: The message's id, for a caller whose own retries outlive this object.
         """
-        headers = self._headers()
-        addresses = [self._in_full(each) for each in ([to] if isinstance(to, str) else to)]
+        headers, me = self._headers(), self._joined().member
+        addresses = [_in_full(each, me) for each in ([to] if isinstance(to, str) else to)]
         if not body:
             raise failure("invalid_input", "The message is empty. Nothing was sent.")
-        if reply_to and (dm or addresses == [EVERYONE]):
-            check_reply(await self.message(reply_to), addresses, bool(dm))
         pairs = {f"file.{n}": str(file) for n, file in enumerate(files, 1)}
         fields = {
             "to": EVERYONE if addresses == [EVERYONE] else addresses,
@@ -174,7 +172,8 @@ class Conversation(RoomView):
         earlier = None if id else self._unconfirmed.pop(key, None)
         id = id or earlier or new_id("m")
         try:
-            if dm is None and not reply_to and await self._in_confidence(addresses):
+            pages = functools.partial(self.history, view="correspondence")
+            if await goes_as_dm(me, addresses, dm, reply_to, pages=pages, message=self.message):
                 fields["dm"] = True
             sent = parse(Sent, await self._call("send", id=id, **fields))
             return sent.model_copy(update={"made_private": bool(fields["dm"] and not dm)})
@@ -189,18 +188,6 @@ class Conversation(RoomView):
                 error.recovery = "Send the same message again later. It will not arrive twice."
                 error.details = {"id": id}
             raise
-
-    def _in_full(self, address: str) -> str:
-        """Never another account's member, or anyone could catch mail by taking a name."""
-        if (address := address.strip().lower()) == EVERYONE or not self.membership:
-            return address
-        handle, _, name = address.removeprefix("@").rpartition("/")
-        return f"{handle or self.membership.member.partition('/')[0]}/{name}"
-
-    async def _in_confidence(self, addresses: list[str]) -> bool:
-        pages = functools.partial(self.history, view="correspondence")
-        me = self.membership
-        return me is not None and await in_confidence(pages, me.member, addresses)
 
     async def wait_for_reply(self, sent: Sent, timeout: float | None = None) -> Message | None:
         """The first reply to a message from someone else, or None after `timeout` seconds.
@@ -267,10 +254,13 @@ class Conversation(RoomView):
     def _identity(self) -> Headers:
         return {"Tandry-Host": self.host, "Tandry-Conversation": self.id}
 
-    def _headers(self) -> Headers:
+    def _joined(self) -> Membership:
         if self.membership is None:
             raise failure("not_in_room", "This conversation has not joined a room.")
-        return {**self._identity(), "Tandry-Room": self.membership.room}
+        return self.membership
+
+    def _headers(self) -> Headers:
+        return {**self._identity(), "Tandry-Room": self._joined().room}
 
     async def _call(self, name: str, /, **fields: Any) -> dict[str, Any]:
         stay = self._stay
@@ -296,3 +286,11 @@ class Conversation(RoomView):
         if self._saved:
             self._saved.write(membership.model_dump(by_alias=True))
         self._membership = membership
+
+
+def _in_full(address: str, me: str) -> str:
+    """Never another account's member, or anyone could catch mail by taking a name."""
+    if (address := address.strip().lower()) == EVERYONE:
+        return address
+    handle, _, name = address.removeprefix("@").rpartition("/")
+    return f"{handle or me.partition('/')[0]}/{name}"

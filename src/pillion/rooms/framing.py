@@ -67,13 +67,15 @@ class Frames:
             attributes["part"] = f"{start}-{end} of {len(whole)}"
         return Part(self.element(body, attributes), body, end if end < len(whole) else 0)
 
-    def fit(self, messages: Sequence[Message], room: int) -> list[Part]:
-        """As many of these as fit whole. If the first does not, its start."""
+    def fit(
+        self, messages: Sequence[Message], room: int, start: int = 0, repeats: Container[str] = ()
+    ) -> list[Part]:
+        """As many of these as fit whole, the first from `start`. If that one does not, a part."""
         parts: list[Part] = []
         for message in messages:
-            part = self.message(message, room)
+            part = self.message(message, room, 0 if parts else start, repeat=message.id in repeats)
             room -= byte_size(part.text) + 1
-            if parts and (part.rest or room < 0):
+            if parts and (parts[-1].rest or part.rest or room < 0):
                 break
             parts.append(part)
         return parts

@@ -8,15 +8,29 @@ from pillion.rooms.protocol import EVERYONE, Message, Page, failure
 
 LATELY_PAGES = 10
 
+Pages = Callable[[int | None], Awaitable[Page]]
+"""Gives the sender's correspondence before a `seq`."""
 
-async def in_confidence(
-    pages: Callable[[int | None], Awaitable[Page]], me: str, addresses: list[str]
+
+async def goes_as_dm(
+    me: str,
+    addresses: list[str],
+    dm: bool | None,
+    reply_to: str | None,
+    *,
+    pages: Pages,
+    message: Callable[[str], Awaitable[Message]],
 ) -> bool:
-    """Whether a message to these members may be the answer to a DM.
+    """What to send as `dm`. It raises if the room could read what is meant to be private."""
+    if reply_to and (dm or addresses == [EVERYONE]):
+        _check_reply(await message(reply_to), addresses, bool(dm))
+    if dm is None and not reply_to:
+        return await _in_confidence(pages, me, addresses)
+    return bool(dm)
 
-    Args:
-        pages: Gives the correspondence of the member `me`, before a `seq`.
-    """
+
+async def _in_confidence(pages: Pages, me: str, addresses: list[str]) -> bool:
+    """Whether a message to these members may be the answer to a DM."""
     if not addresses or addresses == [EVERYONE]:
         return False
     named, before = set(addresses), None
@@ -32,8 +46,7 @@ async def in_confidence(
     return False
 
 
-def check_reply(original: Message, addresses: list[str], dm: bool) -> None:
-    """Refuse a reply that the whole room could read although it is meant to be private."""
+def _check_reply(original: Message, addresses: list[str], dm: bool) -> None:
     if original.visibility == "dm" and addresses == [EVERYONE]:
         raise failure(
             "invalid_input",

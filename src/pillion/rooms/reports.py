@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 from pillion.presentation.text import byte_size, clean, clip
 from pillion.rooms.framing import RESULT_BYTES, Frames, listed, time_text
-from pillion.rooms.protocol import Joined, Login, Member, Message, Page, Recipient, Room, Sent
+from pillion.rooms.protocol import (
+    Expired,
+    Joined,
+    Login,
+    Member,
+    Message,
+    Page,
+    Recipient,
+    Room,
+    Sent,
+)
 
 MOST_ROOMS = 30
 
@@ -89,6 +99,11 @@ def _fates(frames: Frames, recipients: Sequence[Recipient], wake: bool) -> list[
         if each.state == "offline" and each.reason and (explained := explained + 1) <= 5:
             lines.append(frames.element(clip(each.reason, 250), {"about": "its reason"}))
     return lines
+
+
+def expired(mail: Sequence[Expired]) -> str | None:
+    named = [f"{each.id} (to {listed(each.to, 1)})" for each in mail]
+    return f"Mail that you sent expired unread: {listed(named, 10)}." if mail else None
 
 
 def history(page: Page) -> str:

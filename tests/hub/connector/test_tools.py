@@ -174,6 +174,14 @@ async def test_the_answer_to_a_dm_stays_private_unless_it_is_told_otherwise(w, a
     assert await w.c.bodies("history") == ["Public.", "Unrelated."]
 
 
+@sqlite
+@pytest.mark.parametrize("additions", [False])
+async def test_a_private_reply_to_a_public_message_is_refused_without_our_additions(w, app):
+    chat, public = await (await app(w, "ada")).join(w.room), await w.b.send([], "Well?")
+    refused = await chat("send", replyTo=public["id"], dm=True, body="Secret.")
+    assert await w.c.bodies("history") == ["Well?"] and "cannot be a DM" in refused["text"]
+
+
 async def test_a_send_that_is_retried_is_stored_once(w, app, monkeypatch):
     chat = await (await app(w, "ada")).join(w.room)
 

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from pillion.messages import ToolResultMessage
 from pillion.presentation.redaction import MARKER
 from pillion.presentation.text import byte_size
 from pillion.rooms import Conversation, Inbox, Joined, Message, reports
-from pillion.rooms.framing import RESULT_BYTES, Frames, elements, listed, visible
+from pillion.rooms.framing import RESULT_BYTES, Frames, Part, elements, visible
+from pillion.rooms.protocol import Expired
 from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
 CARRIERS = ("tandry_inbox", "tandry_send")
@@ -32,7 +33,7 @@ class _Place(NamedTuple):
 class _Piece(NamedTuple):
     id: str
     tag: str
-    body: str
+    part: Part
     reaches: _Place
 
 
@@ -55,7 +56,7 @@ class Mailbox:
         """Messages past `_saved` of which the conversation may have seen something."""
         self._last: tuple[list[Message], _Place] = ([], _Place())
         """The latest batch that had mail, and where it began."""
-        self._expired: list[str] = []
+        self._expired: list[Expired] = []
         self._reading = asyncio.Lock()
         self.reconciled = False
         self.introduce: Joined | None = None
@@ -68,7 +69,9 @@ class Mailbox:
             inbox = await self.peek(room)
             about = reports.whereabouts(frames, self.introduce) if self.introduce else ""
             room -= byte_size(about)
-            texts, pieces, place = self._batch(frames, inbox.messages, room, self._handed)
+            pieces = _batch(frames, inbox.messages, room, self._handed, self._shown)
+            texts = [piece.part.text for piece in pieces]
+            place = pieces[-1].reaches if pieces else self._handed
             remaining = summarize([m for m in inbox.messages if m.seq > place.seq], inbox.remaining)
             if reply and all(piece.id != reply.id for piece in pieces):
                 texts.append(frames.message(reply, room).text)
@@ -94,25 +97,9 @@ class Mailbox:
     def replay(self, frames: Frames) -> str:
         """The last batch again, for a host that can lose a result unnoticed. It moves nothing."""
         mail, start = self._last
-        texts, _, _ = self._batch(frames, mail, self._room + 500, start, repeat=True)
+        pieces = _batch(frames, mail, self._room + 500, start, {each.id for each in mail})
+        texts = [piece.part.text for piece in pieces]
         return "\n".join(texts) or "There is no batch to replay. See tandry_history."
-
-    def _batch(
-        self, frames: Frames, mail: list[Message], room: int, place: _Place, repeat: bool = False
-    ) -> tuple[list[str], list[_Piece], _Place]:
-        texts, pieces = list[str](), list[_Piece]()
-        for message in mail:
-            start = place.offset if message.seq == place.seq + 1 else 0
-            part = frames.message(message, room, start, repeat=repeat or message.id in self._shown)
-            room -= byte_size(part.text) + 1
-            if pieces and (part.rest or room < 0):
-                break
-            place = _Place(message.seq - 1, part.rest) if part.rest else _Place(message.seq)
-            texts.append(part.text)
-            pieces.append(_Piece(message.id, frames.tag, part.body, place))
-            if part.rest:
-                break
-        return texts, pieces, place
 
     async def confirm(self, results: Sequence[ToolResultMessage]) -> Outcome:
         """At the end of a turn: keep what the transcript holds, and offer the rest again."""
@@ -127,14 +114,14 @@ class Mailbox:
         redacted: list[str] = []
         for number, piece in enumerate(pieces):
             copies = stored.get(piece.id, [])
-            if not any(_same(copy, piece.body) for copy in copies):
+            if not any(_same(copy, piece.part.body) for copy in copies):
                 self._shown.update(each.id for each in pieces[number:])
                 self._handed = self._saved
                 if any(each.tool_name in CARRIERS and not each.is_error for each in results):
                     self._room = max(self._room // 2, 1000)  # what cut this may let less through
                 self._machine.take_back(self._saved.seq, NOT_SAVED)
                 return Outcome(True, redacted)
-            redacted += [piece.id] * (piece.body not in copies)
+            redacted += [piece.id] * (piece.part.body not in copies)
             self._saved = piece.reaches
             self._shown.discard(piece.id)
         return Outcome(False, redacted)
@@ -173,13 +160,23 @@ class Mailbox:
 
     async def peek(self, max_bytes: int | None = None) -> Inbox:
         inbox = await self._conversation.inbox(after=self._handed.seq, max_bytes=max_bytes)
-        # The Hub tells of each only once.
-        self._expired += [f"{each.id} (to {listed(each.to, 1)})" for each in inbox.expired]
+        self._expired += inbox.expired  # the Hub tells of each only once
         return inbox
 
     def take_expired(self) -> str | None:
         expired, self._expired = self._expired, []
-        return f"Mail that you sent expired unread: {listed(expired, 10)}." if expired else None
+        return reports.expired(expired)
+
+
+def _batch(
+    frames: Frames, mail: list[Message], room: int, place: _Place, repeats: Container[str]
+) -> list[_Piece]:
+    """As much of the mail past `place` as fits in `room` bytes."""
+    start = place.offset if mail and mail[0].seq == place.seq + 1 else 0
+    return [
+        _Piece(each.id, frames.tag, part, _Place(each.seq - bool(part.rest), part.rest))
+        for each, part in zip(mail, frames.fit(mail, room, start, repeats), strict=False)
+    ]
 
 
 def _bodies(entries: Iterable[Any], tags: set[str] | None = None) -> dict[str, list[str]]:

@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from pillion.hub.call import Json
 from pillion.rooms import protocol, reports
-from pillion.rooms.framing import RESULT_BYTES, Frames, listed
-from pillion.rooms.privacy import check_reply, in_confidence
+from pillion.rooms.framing import RESULT_BYTES, Frames
+from pillion.rooms.privacy import goes_as_dm
 from pillion.rooms.protocol import EVERYONE, ROOM_ID, failure, new_id, now
 
 if TYPE_CHECKING:
@@ -160,19 +160,18 @@ class Send(InRoom):
         if self.to is None and not self.reply_to:
             raise failure("invalid_input", 'Give "to", or "replyTo" for a reply. Nothing was sent.')
         to: list[str] = [self.to] if isinstance(self.to, str) else self.to or []
-        dm = self.dm
 
         async def pages(before: int | None) -> protocol.Page:
             page = await call("history", self.conversation, view="correspondence", before=before)
             return protocol.Page.model_validate(page)
 
+        async def message(id: str) -> protocol.Message:
+            thread = await call("thread", self.conversation, id=id)
+            return protocol.Message.model_validate(thread["messages"][0])
+
         members = (await call("members", self.conversation))["members"]
         me = next(each["address"] for each in members if each["me"])
-        if self.reply_to and to == [EVERYONE]:
-            thread = await call("thread", self.conversation, id=self.reply_to)
-            check_reply(protocol.Message.model_validate(thread["messages"][0]), to, bool(dm))
-        elif dm is None and not self.reply_to:
-            dm = await in_confidence(pages, me, to)
+        dm = await goes_as_dm(me, to, self.dm, self.reply_to, pages=pages, message=message)
         id, repeated = self._id(me, (await pages(None)).messages)
         output = await call(
             *("send", self.conversation),
@@ -184,10 +183,7 @@ class Send(InRoom):
             meta=None if self.wake else protocol.NO_WAKE,
         )
         if repeated:
-            return (
-                f"This was just sent, as {id}, and is not sent twice. Reword it to repeat.",
-                output,
-            )
+            return f"Just sent, as {id}, so it is not sent twice. Reword it to repeat.", output
         frames, made_private = Frames(), {"madePrivate": bool(dm and not self.dm)}
         sent = protocol.Sent.model_validate(output | made_private)
         return frames.result(reports.sent(frames, sent, self.wake)), output
@@ -227,9 +223,7 @@ class Inbox(InRoom):
             lines.append("There is no batch to replay." if self.replay else "No unread mail.")
         if inbox.remaining:
             lines.append(f"Still unread: {inbox.remaining.unread}. Call inbox again.")
-        if expired := [f"{each.id} (to {listed(each.to, 1)})" for each in inbox.expired]:
-            lines.append(f"Mail that you sent expired unread: {listed(expired, 10)}.")
-        return frames.result(*lines), output
+        return frames.result(*lines, reports.expired(inbox.expired)), output
 
     async def _take(self, call: Caller) -> Json:
         """Frames take room too, so it looks first, and then takes only what it can show."""
