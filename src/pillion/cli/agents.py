@@ -11,12 +11,12 @@ from pathlib import Path
 
 import click
 
+from pillion import atomic
 from pillion.cli.survey import Findings, survey
 from pillion.errors import UsageError, how_to_install
 from pillion.hosts.mcp.agents import installed, settings, tools
 from pillion.hosts.mcp.agents.installed import HOOK, Installed
 from pillion.hosts.mcp.agents.tools import EVERY, TITLES, Agent
-from pillion.packages import files
 from pillion.packages.record import FILE, Record
 
 option = click.option(
@@ -45,19 +45,24 @@ def require_extra() -> None:
         raise UsageError(f"This needs the MCP extra. {how_to_install('mcp')}")
 
 
-def write(agent: Agent, record: Record) -> list[str]:
-    """Save the record, and make the host's settings match it. Returns what the user should know."""
+def write(agent: Agent, record: Record, loaded: dict[str, Findings] | None = None) -> list[str]:
+    """Save the record, and make the host's settings match it. Returns what the user should know.
+
+    Args:
+        loaded: What was just found in some of its extensions, by `Record.locate` of their source.
+            The others guard what they did before.
+    """
     state = Installed(agent, record)
-    _note_guards(state, survey(record.installed, record.folder))
+    _note_guards(state, _survey(record) if loaded is None else loaded)
     changes = settings.changes(state, sys.executable)  # first, since it refuses a broken file
     if record.installed:
-        files.write(record.folder / HOOK, installed.hook_source())
+        atomic.write(record.folder / HOOK, installed.hook_source())
         (record.folder / "run").mkdir(mode=0o700, exist_ok=True)
         record.save(sys.executable)
     for path, content in changes.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch(0o600)  # the host will keep its keys there
-        files.write(path, content)
+        atomic.write(path, content)
     if not record.installed:
         record.save(None)
         (record.folder / FILE).unlink()
@@ -74,17 +79,21 @@ def relevant(agent: Agent, warnings: list[str]) -> list[str]:
     return [warning for warning, name in named if not (name and tools.has(agent, name[1]))]
 
 
-def _note_guards(state: Installed, surveyed: dict[str, Findings]) -> None:
-    guarded, served = {}, set[str]()
-    for entry in state.record.installed:
-        found = surveyed.get(entry.source) or Findings()
-        named = [names.split(", ") for kind, names, _ in found.others if kind == "guard"]
-        names = {EVERY if name == "every tool" else name for each in named for name in each}
-        guarded[entry.source] = state.guarded_by(entry.source) if found.error else sorted(names)
-        served |= found.tool_names | {tool["operation"] for tool in found.tools}
-    # A tool of ours called `bash` must not take the guards off the host's own.
-    theirs = {name for like in tools.LIKE[state.agent].values() for name in like.names}
-    state.record.data.update(guarded=guarded, served=sorted(served - theirs))
+def _survey(record: Record) -> dict[str, Findings]:
+    surveyed = survey(record.installed, record.folder)
+    return {record.locate(source): found for source, found in surveyed.items()}
+
+
+def _note_guards(state: Installed, loaded: dict[str, Findings]) -> None:
+    record, guarded, served = state.record, {}, {}
+    for source, _ in record.installed:
+        guarded[source], served[source] = state.guarded_by(source), state.served_by(source)
+        if (found := loaded.get(record.locate(source))) and not found.error:
+            named = [names.split(", ") for kind, names, _ in found.others if kind == "guard"]
+            names = {EVERY if name == "every tool" else name for each in named for name in each}
+            guarded[source] = sorted(names)
+            served[source] = sorted(found.tool_names | {tool["operation"] for tool in found.tools})
+    record.data.update(guarded=guarded, served=served)
 
 
 def _blind_spots(state: Installed) -> list[str]:
@@ -102,9 +111,8 @@ def check(agent: Agent) -> Iterator[tuple[bool | None, str]]:
     require_extra()
     state, title = Installed.read(agent), TITLES[agent]
     record, again = state.record, "Run `pillion update`."
-    surveyed = survey(record.installed, record.folder)
-    for source, found in surveyed.items():
-        where = record.locate(source)
+    surveyed = _survey(record)
+    for where, found in surveyed.items():
         if found.error:
             yield False, f"{found.error} Or run `pillion uninstall --host {agent} {where}`."
         else:

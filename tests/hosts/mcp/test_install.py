@@ -76,6 +76,13 @@ def test_uninstalling_leaves_the_settings_byte_for_byte(pillion, extension, scra
     assert read(scratch_home, files) == files
 
 
+def test_a_tool_of_ours_needs_no_hook_unless_the_host_has_one_of_that_name():
+    installed, names = Installed.read("claude"), ["mine", "bash", "WebFetch"]
+    installed.record.put(Entry("demo", None), ["demo"], [])
+    installed.record.data.update(guarded={"demo": names}, served={"demo": names})
+    assert installed.hooked == {"bash", "WebFetch"}
+
+
 def guard_in_codex(*names):
     """Make the settings match an extension that guards these. With no names, there is none."""
     installed = Installed.read("codex")

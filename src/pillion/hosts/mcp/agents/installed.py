@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pillion.home import home
-from pillion.hosts.mcp.agents.tools import EVERY, Agent
+from pillion.hosts.mcp.agents.tools import EVERY, Agent, has, in_pis_words
 from pillion.packages.record import Record
 
 TIMEOUT = 600
@@ -36,11 +36,18 @@ class Installed(NamedTuple):
         names: list[str] = self.record.data.get("guarded", {}).get(source, [EVERY])
         return names
 
+    def served_by(self, source: str) -> list[str]:
+        names: list[str] = self.record.data.get("served", {}).get(source, [])
+        return names
+
     @property
     def hooked(self) -> set[str]:
         """The guarded names, less those of the server's own tools, which need no hook."""
-        names = {name for entry in self.record.installed for name in self.guarded_by(entry.source)}
-        return names - set(self.record.data.get("served", []))
+        sources, agent = [entry.source for entry in self.record.installed], self.agent
+        served = {name for source in sources for name in self.served_by(source)}
+        # A tool of ours called `bash` must not take the guards off the host's own.
+        only_ours = {name for name in served - in_pis_words(agent) if not has(agent, name)}
+        return {name for source in sources for name in self.guarded_by(source)} - only_ours
 
     @property
     def guards_shell(self) -> bool:
