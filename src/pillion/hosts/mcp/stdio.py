@@ -11,10 +11,11 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import anyio
 import mcp_types as types
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
@@ -22,8 +23,8 @@ from pillion.extension.mounts.mcp.frames import Line, Splitter, encoded, error
 from pillion.hosts.mcp.server import MAX_FRAME_BYTES
 
 
-class Lines:
-    """Both the read stream and the write stream. `on_end` is called, off the loop, at EOF."""
+class Lines(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]):
+    """`on_end` is called, off the loop, at EOF."""
 
     def __init__(self, reader: BinaryIO, writer: BinaryIO, on_end: Callable[[], None]) -> None:
         self._writer, self._loop = writer, asyncio.get_running_loop()
@@ -63,20 +64,5 @@ class Lines:
         except OSError:
             raise anyio.BrokenResourceError from None
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
-
     async def aclose(self) -> None:
         """The pipes close with the process."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
