@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pillion import Agent, Block, Extension, UsageError
+from pillion import Agent, Block, Context, Extension, UsageError
 from pillion.extension.mounts.mcp import forms, session, transports
 from pillion.testing import call, scripted
 
@@ -89,8 +89,15 @@ def test_a_tool_that_is_not_read_only_waits_for_approval(remote):
 def test_the_owner_can_say_what_needs_approval(pillion_host, approval, asks):
     both = {"readOnlyHint": True, "destructiveHint": True}
     command = plain(PID, PID | {"name": "wipe", "annotations": both})
-    host = pillion_host(mounting(command=command, approval=approval), ui=False)
+    ext = mounting(command=command, approval=approval)
+
+    @ext.tool
+    async def gated(ctx: Context):
+        return {each.name: each.needs_approval for each in await ctx.get_all_tools()}
+
+    host = pillion_host(ext, ui=False)
     assert [host.call(name).text.startswith("approval-req") for name in ("pid", "wipe")] == asks
+    assert [host.call("gated").value[name] for name in ("pid", "wipe")] == asks
 
 
 def test_a_remembered_hint_does_not_skip_approval(pillion_host):
@@ -125,7 +132,7 @@ def test_a_call_that_hangs_has_a_deadline(remote):
 def test_a_tool_that_the_server_adds_appears(remote, era):
     host = remote(approval=False)
     host.call("grow", name=f"new_{era}")
-    host.wait_for(lambda: f"new_{era}" in host.tools(), timeout=20)
+    host.wait_for(lambda: f"new_{era}" in host.tools())
     assert host.call(f"new_{era}").text == "new"
 
 

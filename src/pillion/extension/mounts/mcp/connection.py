@@ -17,10 +17,17 @@ from pillion.operations.descriptor import Json
 
 
 class McpTool(MountedTool):
+    connection: McpConnection
+
     def __init__(self, connection: Connection, offer: Offer) -> None:
         super().__init__(connection, offer)
         if not self.descriptor.writes and "annotations" not in self.overrides:
             self.annotations.pop("openWorldHint", None)  # a search of the web only reads
+
+    @property
+    def needs_approval(self) -> bool:
+        descriptor = self.descriptor
+        return self.connection.mount.gates(descriptor.name, read_only=not descriptor.writes)
 
     async def invoke(self, input: Json, options: Json) -> Any:
         reply = await super().invoke(input, options)
