@@ -30,6 +30,8 @@ ext.flag("check-tests", "pytest -q", description="The command that runs the test
 # are judged one by one, and the rest only read and edit files.
 SHELLS = ("bash", "powershell")
 PI_TOOLS = {*SHELLS, "read", "write", "edit", "grep", "find", "ls", "codemode", "tool_search"}
+# A room is entered only by a code that the owner gave, and a woken agent has nobody to ask.
+ROOM_TOOLS = {"tandry_join", "tandry_send"}
 BLOCKED = "review-guard-blocked"
 
 
@@ -47,7 +49,9 @@ async def approve_risky_tools(call: ToolCall, ctx: Context) -> Block | None:
     name = call.tool_name
     tool = next((tool for tool in await ctx.get_all_tools() if tool.name == name), None)
     hints = tool.annotations if tool else {}
-    if (name in PI_TOOLS and not hints) or (tool and tool.needs_approval):  # Pillion will ask
+    if (name in PI_TOOLS and not hints) or name in ROOM_TOOLS:
+        return None
+    if tool and tool.needs_approval:  # Pillion will ask
         return None
     # Where a hint is missing, assume the worst.
     may_harm = hints.get("destructiveHint", True) or hints.get("openWorldHint", True)

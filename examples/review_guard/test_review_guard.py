@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pillion.bundled.rooms import Rooms
 from pillion.testing import Host, call
 
 GUARD = Path(__file__).with_name("review_guard.py")
@@ -183,6 +184,14 @@ def test_a_tool_that_pillion_asks_about_is_asked_about_once(pillion_host, write_
     assert len(agent.dialogs) == 2
     agent.answer("Allow once")
     assert agent.call("gated").text == "ran"
+
+
+def test_a_headless_agent_can_join_a_room_and_send_but_not_change_it(pillion_host):
+    os.environ["TANDRY_TOKEN"] = "for-no-hub"  # so that a call which passes the gate ends there
+    agent = pillion_host(GUARD, Rooms(), ui=False)
+    assert agent.call("tandry_join", room="AAAA-BBBB", intro="Hi.").text.startswith("not_logged_in")
+    assert agent.call("tandry_send", to="api", body="Hi.").text.startswith("not_in_room")
+    assert agent.call("tandry_update_room", rotateCode=True).text.startswith("Nobody is here")
 
 
 @in_process
