@@ -98,12 +98,13 @@ async def test_a_reconnect_starts_it_again_with_its_mail_and_a_new_token(local, 
 
 
 async def test_it_exits_when_idle_but_not_while_a_link_is_open(local, monkeypatch):
-    monkeypatch.setenv("PILLION_HUB_IDLE_SECONDS", "0.5")
     monkeypatch.setattr(link, "RECONNECT_DELAYS", (0.02,))
     async with Client() as client:
         await (me := client.conversation()).join((await client.new_room("Room")).code, intro="Hi.")
+        local.stop()  # only a link keeps trying, should a Hub go idle before it is found
+        monkeypatch.setenv("PILLION_HUB_IDLE_SECONDS", "0.5")
         async with me.link(wakeable=True) as stream:
-            while await anext(stream) != Connected():  # it may have gone idle on the way
+            while await anext(stream) != Connected():
                 pass
             with pytest.raises(TimeoutError):
                 await asyncio.wait_for(anext(stream), 1.2)

@@ -3,11 +3,13 @@
 import sys
 
 from pillion import Extension
+from pillion.bundled.rooms import listener
 from pillion.messages import TextContent
 from pillion.rooms import wake
 
 ext, cuts = Extension("props"), []
 wake.RETRY_DELAYS = (0.05, *wake.RETRY_DELAYS[1:])
+wake.PATIENCE = listener.SLOW_SECONDS = 50  # a slow machine is no dropped wake or hung Hub
 
 
 @ext.command

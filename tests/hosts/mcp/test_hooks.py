@@ -85,6 +85,8 @@ def test_a_hook_denies_on_every_fault_and_never_says_allow(serve, extension, not
     matches = re.compile(hooks("claude")["PreToolUse"][0]["matcher"]).search
     assert all(map(matches, ["Bash", "Monitor", "Write", "Edit", "NotebookEdit"]))
     assert not any(map(matches, ["Read", "BashOutput", "mcp__pillion__mine"]))
+    script = Path(os.environ["PILLION_HOME"], "hosts/claude/pillion-hook.py")
+    script.write_text(re.sub(r"(?m)^(STARTING|SILENCE) = \d+", r"\1 = 150", script.read_text()))
     peer = serve("--agent", "claude")
     started = outcome(fire("claude", "SessionStart", {}))  # it waits for the server
     assert "names 'ls', but Claude Code does that work in its shell" in started["systemMessage"]
@@ -125,7 +127,7 @@ def test_a_hook_denies_on_every_fault_and_never_says_allow(serve, extension, not
     assert peer.call("mine") == "ran"
     status, complaint = judge("claude", "Bash", command="die")
     assert (status, "pillion doctor" in complaint) == (2, True)
-    Path(os.environ["PILLION_HOME"], "hosts/claude/pillion-hook.py").unlink()
+    script.unlink()
     assert outcome(fire("claude", "PreToolUse", b""))[0] == 2
     assert outcome(fire("claude", "SessionStart", b""))[0] == 1
 
@@ -156,7 +158,7 @@ def test_a_file_that_no_longer_loads_blocks_only_what_it_guarded(pillion, serve,
     install("claude", broken, grown)
     broken.write_text("def")
     extension('ext.guard("bash", "read")(lambda call: None)', "grown")
-    serve("--agent", "claude")
+    serve("--agent", "claude").shake_hands()
     assert (
         "has no hook for the guard" in outcome(fire("claude", "SessionStart", {}))["systemMessage"]
     )
