@@ -38,8 +38,8 @@ TABLE = "CREATE TABLE bare (seq BIGSERIAL PRIMARY KEY, recipient TEXT, body TEXT
 INSERT = f"INSERT INTO bare (recipient, body) VALUES ('ada/m1', '{BODY}')"
 
 
-async def inserts_a_second(postgres) -> float:
-    argv = [postgres.bin / "pgbench", "-n", "-f-", "-Mprepared", f"-c{SENDERS}", "-j2"]
+async def inserts_a_second(postgres, clients=SENDERS) -> float:
+    argv = [postgres.bin / "pgbench", "-n", "-f-", "-Mprepared", f"-c{clients}", "-j2"]
     argv += [f"-T{SECONDS}", postgres.url()]
     done = await asyncio.to_thread(
         subprocess.run, argv, input=INSERT, text=True, capture_output=True, check=True
@@ -49,16 +49,23 @@ async def inserts_a_second(postgres) -> float:
 
 async def compare_sends(postgres, nodes: list[Server]) -> None:
     one = in_a_ring(await fill_room(nodes[0], SENDERS))
-    many = [await fill_room(nodes[0], 2) for _ in range(SENDERS)]
+    many = [await fill_room(nodes[0], 2) for _ in range(2 * SENDERS)]
     postgres.sql("ANALYZE")  # as autovacuum does within a minute
     cases = {
-        f"Sends, {count}, {layout}": partial(sends_a_second, these, pairs, SECONDS)
-        for count, these in (("one node", nodes[:1]), ("two nodes", nodes))
-        for layout, pairs in (("one room", one), (f"{len(many)} rooms", many))
+        "One node, 32 senders, one room": (nodes[:1], one),
+        "One node, 32 senders, 32 rooms": (nodes[:1], many[:SENDERS]),
+        "Two nodes, 32 senders, one room": (nodes, one),
+        "Two nodes, 32 senders, 32 rooms": (nodes, many[:SENDERS]),
+        "Two nodes, 32 each, one room": (nodes, one + one[::-1]),
+        "Two nodes, 32 each, 64 rooms": (nodes, many),
     }
-    limit, *rates = await in_turns(partial(inserts_a_second, postgres), *cases.values())
-    for work, rate in zip(cases, rates, strict=True):
-        figures, judged = f"{rate:,.0f}/s, pgbench {limit:,.0f}/s", "two" in work
+    few, more, *rates = await in_turns(
+        *(partial(inserts_a_second, postgres, clients) for clients in (SENDERS, 2 * SENDERS)),
+        *(partial(sends_a_second, *case, SECONDS) for case in cases.values()),
+    )
+    for (work, (these, pairs)), rate in zip(cases.items(), rates, strict=True):
+        limit = few if len(pairs) == SENDERS else max(few, more)
+        figures, judged = f"{rate:,.0f} sends/s, pgbench {limit:,.0f}/s", len(these) == 2
         target = "0.33x or more" if judged else "none"
         report(work, figures, rate / limit, target, rate >= limit / 3 or not judged)
 
@@ -66,10 +73,10 @@ async def compare_sends(postgres, nodes: list[Server]) -> None:
         ours = sum(cpu_seconds(node.pid) for node in nodes)
         return [ours, cpu_seconds(postgres.pid), time.process_time()]
 
-    before, sends = spent(), 3 * await sends_a_second(nodes, many, 3)
+    before, sends = spent(), 3 * await sends_a_second(nodes, many[:SENDERS], 3)
     costs = ((b - a) / sends * 1e6 for a, b in zip(before, spent(), strict=True))
     figures = "CPU: nodes {:.0f} us, PostgreSQL {:.0f} us, the load {:.0f} us".format(*costs)
-    print(f"{'One of those sends':38}{figures}")
+    print(f"{'A send, of 32 senders in 32 rooms':38}{figures}")
 
 
 async def compare_notices(nodes: list[Server]) -> None:

@@ -12,8 +12,8 @@ from pillion.hub.call import Call
 from pillion.hub.store import Mail, Parameters, Posted, Row, Tx
 from pillion.rooms.protocol import NO_WAKE, failure
 
-_MESSAGE = "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, NULL, ?11, ?12)"
-_DELIVERY = "INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, 0)"
+_MESSAGE = "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)"
+_DELIVERY = "INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, ?5)"
 _SEQ = "UPDATE rooms SET seq = ?2 WHERE id = ?1"
 _CHARGE = "UPDATE members SET allowance = ?2, allowance_at = ?3, active_at = ?3 WHERE id = ?1"
 
@@ -61,16 +61,12 @@ class Outbox:
         room, sender, meta = draft.room, draft.sender, draft.meta
         seq = self._seqs[room] = self._seqs.get(room, stored_seq) + 1
         ids = [member["id"] for member in draft.recipients]
-        self._messages.append(
-            (
-                *(room, seq, draft.id, sender, " ".join(ids), int(draft.dm), int(draft.to_room)),
-                *(draft.reply_to, draft.kind, now, None if meta is None else json.dumps(meta)),
-                draft.body,
-            )
-        )
+        heading = (room, seq, draft.id, sender, " ".join(ids), int(draft.dm), int(draft.to_room))
+        text = None if meta is None else json.dumps(meta)
+        self._messages.append((*heading, draft.reply_to, draft.kind, now, None, text, draft.body))
         wakes = not (meta and NO_WAKE.items() <= meta.items())
         for member in ids:
-            self._deliveries.append((member, seq, sender, int(wakes)))
+            self._deliveries.append((member, seq, sender, int(wakes), 0))
             unread, oldest, _, waking = self._waiting.get((member, sender), (0, seq, 0, 0))
             self._waiting[member, sender] = (unread + 1, oldest, seq, seq if wakes else waking)
         readers = None

@@ -42,16 +42,16 @@ async def drop_oldest(tx: Tx, room: str, cutoff: int) -> bool:
     members = await roster.by_id(tx, told)
     waiting = {id: each["read_seq"] for id, each in members.items() if each["left_at"] is None}
     missed = [
-        (row["sender"], row["id"], id, now())
+        (row["sender"], 0, row["id"], id, now())
         for row in old
         for id in row["recipients"].split()
         if row["deleted_at"] is None and waiting.get(id, FOREVER) < row["seq"]
     ]
     if missed:
-        await tx.write_all({"INSERT INTO expired VALUES (?1, 0, ?2, ?3, ?4)": missed})
+        await tx.write_all({"INSERT INTO expired VALUES (?1, ?2, ?3, ?4, ?5)": missed})
         for sender in {each[0] for each in missed}:
             tx.emit(Expiry(sender))
-        for id in (readers := list({each[2] for each in missed})):
+        for id in (readers := list({each[3] for each in missed})):
             await backlog.trim(tx, id, last)
         tx.emit(Mail(readers))
     for id in told:

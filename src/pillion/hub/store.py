@@ -117,8 +117,8 @@ class Tx(Protocol):
     async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
         """Run each statement with each of its sets of parameters, all at once.
 
-        Each is a plain UPDATE or INSERT ... VALUES. No row may change twice, and none of the
-        changes may depend on another.
+        Each is a plain UPDATE, or an INSERT with a parameter for each column in turn. No row may
+        change twice, and none of the changes may depend on another.
         """
 
     async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:

@@ -54,7 +54,7 @@ def numbered(sql: str, parameters: int) -> str:
 
 @cached
 def over_arrays(sql: str, types: tuple[str, ...]) -> str:
-    """A statement that does at once what `sql` would for each set of its parameters.
+    """A query or UPDATE that does at once what `sql` would for each set of its parameters.
 
     It takes an array for each of those, which have these `types`. A query's rows end with the
     position of their set, from 1.
@@ -63,10 +63,14 @@ def over_arrays(sql: str, types: tuple[str, ...]) -> str:
     asker = f"generate_series(1, cardinality(CAST(?1 AS {types[0]}[]))) AS asker"
     given = f"(SELECT {', '.join(columns)}, {asker}) AS given"  # FROM unnest() would copy each
     sql = re.sub(r"\?(?=\d)", "given.p", sql.strip())
-    if insert := re.fullmatch(r"(INSERT INTO .*?) VALUES \((.*?)\)( ON CONFLICT .*)?", sql, re.S):
-        return f"{insert[1]} SELECT {insert[2]} FROM {given}{insert[3] or ''}"
     if sql.startswith("UPDATE"):
         return sql.replace(" WHERE ", f" FROM {given} WHERE ", 1)
     # With the OFFSET, the query keeps the plan that it has alone.
     query = f"SELECT * FROM ({sql}) AS query OFFSET 0"
     return f"SELECT found.*, given.asker FROM {given}, LATERAL ({query}) AS found"
+
+
+@cached
+def over_rows(sql: str) -> str:
+    """An INSERT of one whole row, made to take an array of them. That is cheaper to encode."""
+    return re.sub(r"(\w+) VALUES \([?\d, ]+\)", r"\1 SELECT * FROM unnest(CAST(?1 AS \1[]))", sql)

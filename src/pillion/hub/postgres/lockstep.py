@@ -174,10 +174,16 @@ async def _execute(connection: Connection[Any], sql: str, each: list[Parameters]
 async def _write_all(
     connection: Connection[Any], changes: Mapping[str, Sequence[Parameters]]
 ) -> None:
-    if changes := {sql: each for sql, each in changes.items() if each}:
-        whole = dialect.joined(tuple([await _over_arrays(connection, sql) for sql in changes]))
-        arrays = [array for each in changes.values() for array in zip(*each, strict=True)]
-        await connection.fetch(dialect.native(whole), *arrays)
+    statements, arrays = [], list[Sequence[Any]]()
+    for sql, each in changes.items():
+        if each and sql.startswith("INSERT"):
+            statements.append(dialect.over_rows(sql))
+            arrays.append(each)
+        elif each:
+            statements.append(await _over_arrays(connection, sql))
+            arrays += zip(*each, strict=True)
+    if statements:
+        await connection.fetch(dialect.native(dialect.joined(tuple(statements))), *arrays)
 
 
 async def _over_arrays(connection: Connection[Any], sql: str) -> str:
