@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from pathlib import Path
+
+from pillion import atomic
 
 
 def directory(path: Path, depth: int = 1) -> Path:
@@ -17,15 +18,8 @@ def directory(path: Path, depth: int = 1) -> Path:
 
 def write(path: Path, data: bytes) -> None:
     """A reader sees all of it or none, also after a power cut."""
-    descriptor, draft = tempfile.mkstemp(".tmp", ".", path.parent)  # mode 0600 from the start
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with atomic.drafted(path, data, 0o600) as draft:
+        draft.replace(path)
 
 
 def read(path: Path) -> bytes:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from pillion.atomic import write as write
 from pillion.home import home
 
 
@@ -23,23 +23,6 @@ def locked(path: Path) -> Iterator[None]:
 
     with FileLock(home() / "locks" / digest(path.resolve())):
         yield
-
-
-def write(path: Path, data: bytes) -> None:
-    """Replace the file whole or not at all, keeping its mode and any link to it."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, data: object) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pillion import atomic
 from pillion.errors import UsageError
 from pillion.home import read_json
 from pillion.packages import files
@@ -62,7 +63,7 @@ class Record:
 
     def keep(self, archive: Path) -> str:
         """Copy a wheel in, since people clear out their downloads. Returns its new source."""
-        files.write(self.folder / ARCHIVES / archive.name, archive.read_bytes())
+        atomic.write(self.folder / ARCHIVES / archive.name, archive.read_bytes())
         return f"./{ARCHIVES}/{archive.name}"
 
     def locate(self, source: str) -> str:

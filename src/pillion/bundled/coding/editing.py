@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pillion import Failure, Result
+from pillion import Failure, Result, atomic
 from pillion.bundled.coding import files
 from pillion.bundled.coding.bounds import MAX_BYTES, size
 from pillion.bundled.coding.document import Change, Document, split
@@ -49,7 +49,7 @@ def write(file: Path, name: str, content: str) -> str:
             data = _restyled(document, content)
     if data != content.encode():
         note = ", in the line ends and encoding that it had"
-    files.save(file, data)
+    atomic.write(file, data)
     return f"Wrote {len(data)} bytes to {name}{note}."
 
 
@@ -95,7 +95,7 @@ def edit(file: Path, name: str, edits: list[tuple[str, str]]) -> Result[Any]:
         message = f"The edits leave {name} as it is."
         raise _refused("no-change", message, "Check that newText differs from oldText.")
     diff = "\n".join(_diff(document.lines, changes))[: 20 * MAX_BYTES]
-    files.save(file, document.apply(changes))
+    atomic.write(file, document.apply(changes))
     return Result(f"Made {len(edits)} edit{'s' * (len(edits) > 1)} in {name}.", {"diff": diff})
 
 

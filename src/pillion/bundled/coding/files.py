@@ -1,13 +1,11 @@
-"""Finding, opening and saving files, with errors that a model can act on."""
+"""Finding and opening files, with errors that a model can act on."""
 
 from __future__ import annotations
 
 import codecs
 import contextlib
-import errno
 import io
 import os
-import shutil
 import stat
 import unicodedata
 from collections.abc import Iterator
@@ -101,32 +99,3 @@ def legible(text: str) -> str:
     except UnicodeEncodeError:
         return text.translate(_SURROGATES)
     return text
-
-
-def save(file: Path, data: bytes) -> None:
-    """Replace the file, or what it links to, in one step. It keeps its mode and its owner."""
-    file = Path(os.path.realpath(file))
-    try:
-        before = file.stat()
-    except FileNotFoundError:
-        before = None
-        file.parent.mkdir(parents=True, exist_ok=True)
-    if before and not os.access(file, os.W_OK):  # a rename would not ask
-        raise PermissionError(errno.EACCES, "The file is read-only")
-    draft = file.with_name(f".pillion-{os.urandom(6).hex()}.tmp")
-    mode = 0o600 if before else 0o666
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if before:
-            if hasattr(os, "chown"):
-                with contextlib.suppress(OSError):
-                    os.chown(draft, -1, before.st_gid)
-                    os.chown(draft, before.st_uid, -1)
-            shutil.copystat(file, draft)
-            os.utime(draft)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
