@@ -13,9 +13,9 @@ import click
 from pillion.cli import options
 from pillion.cli.options import show
 from pillion.cli.survey import Findings, survey_one
-from pillion.cli.tools import signature
 from pillion.errors import LoadError
 from pillion.hosts.pi import launch
+from pillion.operations.notation import signature
 from pillion.packages.planning import Entry, anchored
 
 TIMEOUT = 120
@@ -29,7 +29,10 @@ def check(source: str, python: str | None) -> None:
     entry = Entry(source, python)
     found = survey_one(entry)
     show(f"ok  Python loads {', '.join(found.names)}")
-    tools = [["tool", signature(tool), tool["description"]] for tool in found.tools]
+    tools = [
+        ["tool", tool["name"] + signature(tool["parameters"]), tool["description"]]
+        for tool in found.tools
+    ]
     for kind, name, description in tools + found.others:
         summary = description.partition("\n")[0]
         show(f"      {kind:<8} {name}  {summary}".rstrip())

@@ -12,6 +12,9 @@ python = click.option(
     metavar="PYTHON",
     help="Run it in this interpreter, virtual environment or version of Python.",
 )
+allow = click.option(
+    "--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval."
+)
 local = click.option("-l", "--local", is_flag=True, help="For the project in this directory.")
 
 

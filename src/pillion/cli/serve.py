@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pillion.cli import options, say
+from pillion.cli import options
+from pillion.cli.entering import enter
 from pillion.errors import UsageError
-from pillion.hosts.pi.launch import become
-from pillion.packages import Entry, plan
+from pillion.packages import Entry
 from pillion.postgres import SCHEMES
 
 SECONDS = click.FloatRange(0, 1e9)
@@ -30,7 +29,7 @@ SECONDS = click.FloatRange(0, 1e9)
     metavar="NAME",
     help="Answer to this host name too, as behind a proxy.",
 )
-@click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
+@options.allow
 @click.option(
     "--grant",
     "grants",
@@ -78,14 +77,8 @@ def serve(
         raise UsageError("--db takes a postgresql:// URL. Leave it out to keep receipts in a file.")
     settings["grants"] = dict(map(_grant, grants))
     settings["metrics"] = metrics_prefix if metrics else None
-    planned = plan([Entry(source, python)], Path.cwd(), say=say)
-    if planned.errors:
-        raise UsageError(planned.errors[source])
-    [group] = planned.groups
-    request = json.dumps({"targets": [target for _, target in group.members], **settings})
-    become(
-        [*group.command("pillion.cli.inside.serve"), request], os.environ | {"PILLION_DB": db or ""}
-    )
+    os.environ["PILLION_DB"] = db or ""  # not an argument, since it may hold a password
+    enter("serve", Entry(source, python), settings)
 
 
 def _grant(text: str) -> tuple[str, list[str]]:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
-from pathlib import Path
-from typing import Any
 
 import click
 
 from pillion.cli import options, say
 from pillion.cli.daemons import is_daemon, mounting
+from pillion.cli.entering import enter
 from pillion.cli.survey import Findings, survey_one
-from pillion.errors import UsageError
-from pillion.hosts.pi.launch import become
-from pillion.packages import Entry, plan
+from pillion.operations.notation import signature
+from pillion.packages import Entry
 
 as_daemon = click.option(
     "--daemon", is_flag=True, help="SOURCE is a daemon, though it looks like something else."
@@ -44,31 +41,11 @@ def tools(source: str, python: str | None, daemon: bool) -> None:
         return
     for tool in found.tools:
         notes = [tool["effect"], tool["unavailable"] and f"unavailable: {tool['unavailable']}"]
-        options.show(signature(tool) + "".join(f"  [{note}]" for note in notes if note))
+        heading = tool["name"] + signature(tool["parameters"])
+        options.show(heading + "".join(f"  [{note}]" for note in notes if note))
         options.show("    " + tool["description"].partition("\n")[0])
     if not found.tools:
         say(f"{source} has no tools.")
-
-
-def signature(tool: dict[str, Any]) -> str:
-    """Such as `open_issues(label: string, limit?: integer)`."""
-    schema = tool["parameters"]
-    parameters = [
-        f"{name}{'' if name in schema.get('required', ()) else '?'}: {_kind(about)}"
-        for name, about in schema.get("properties", {}).items()
-    ]
-    return f"{tool['name']}({', '.join(parameters)})"
-
-
-def _kind(schema: Any) -> str:
-    if not isinstance(schema, dict):
-        return "any"
-    if "enum" in schema:
-        return " | ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
-    if "anyOf" in schema:
-        return " | ".join(map(_kind, schema["anyOf"]))
-    kind = schema.get("type", "any")
-    return kind if isinstance(kind, str) else " | ".join(kind)
 
 
 @click.command()
@@ -76,7 +53,7 @@ def _kind(schema: Any) -> str:
 @click.argument("tool")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @options.python
-@click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
+@options.allow
 @click.option("--pdb", is_flag=True, help="Open the debugger where the tool raises.")
 @as_daemon
 def call(
@@ -96,10 +73,5 @@ def call(
         from pillion.cli.inside import call as calling
 
         sys.exit(calling.main([mounting(source)], tool, arguments, allow, pdb))
-    planned = plan([Entry(source, python)], Path.cwd(), say=say)
-    if planned.errors:
-        raise UsageError(planned.errors[source])
-    [group] = planned.groups
-    targets = [target for _, target in group.members]
-    request = json.dumps({"targets": targets, "tool": tool, "allow": allow, "pdb": pdb})
-    become([*group.command("pillion.cli.inside.call"), request, arguments], dict(os.environ))
+    request = {"tool": tool, "allow": allow, "pdb": pdb}
+    enter("call", Entry(source, python), request, arguments)

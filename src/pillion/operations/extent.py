@@ -34,21 +34,21 @@ def check_count(data: bytes) -> None:
             )
 
 
-def too_deep(data: bytes) -> bool:
-    if len(data) <= 2 * MAX_DEPTH or _few_containers(data):
+def too_deep(data: bytes, limit: int = MAX_DEPTH) -> bool:
+    if len(data) <= 2 * limit or _few_containers(data, limit):
         return False
     steps = memoryview(_outline(data).translate(_STEPS, b",")).cast("b")
-    return max(itertools.accumulate(steps), default=0) > MAX_DEPTH
+    return max(itertools.accumulate(steps), default=0) > limit
 
 
-def _few_containers(data: bytes) -> bool:
+def _few_containers(data: bytes, limit: int) -> bool:
     """Too few to nest too deep. `find` skips a long text far faster than any other pass."""
     count = 0
     for bracket in b"[{":
         end = 0
         while end := data.find(bracket, end) + 1:
             count += 1
-            if count > MAX_DEPTH:
+            if count > limit:
                 return False
     return True
 
@@ -59,9 +59,7 @@ def _outline(data: bytes) -> bytes:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = data.translate(_MARKS, _REST).replace(b'""', b"")
     outline, inside = bytearray(), 0
-    for start in range(
-        0, len(marks), 2**16
-    ):  # in pieces, since each part costs far more than a byte
+    for start in range(0, len(marks), 2**16):  # in pieces: a part costs far more than a byte
         parts = marks[start : start + 2**16].split(b'"')
         outline += b"".join(parts[inside::2])
         inside ^= (len(parts) - 1) % 2

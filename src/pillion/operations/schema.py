@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 if TYPE_CHECKING:
     from pillion.operations.descriptor import Json
@@ -17,11 +19,24 @@ _DROPPED = ("$defs", "definitions", "$schema", "title", "discriminator")
 _NULL = {"type": "null"}
 
 
+def target(reference: Any, root: Mapping[str, Any]) -> Any:
+    """What a reference points at. None unless it is a JSON pointer into this schema."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    node: Any = root
+    for part in unquote(reference).split("/")[1:]:
+        if isinstance(node, Mapping):
+            node = node.get(part.replace("~1", "/").replace("~0", "~"))
+        elif isinstance(node, list) and part.isdecimal() and len(part) < 9:
+            node = node[int(part)] if int(part) < len(node) else None
+        else:
+            return None
+    return node
+
+
 def resolve(reference: str, root: Json) -> Json:
-    """What a local `$ref` points at, or the empty schema."""
-    node: Any = root if reference.startswith("#") else None
-    for part in reference.split("/")[1:]:
-        node = node.get(part.replace("~1", "/").replace("~0", "~")) if type(node) is dict else None
+    """Like `target`, with the empty schema for whatever is no object."""
+    node = target(reference, root)
     return node if isinstance(node, dict) else {}
 
 

@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from pydantic_core import from_json
 
@@ -37,17 +36,9 @@ def parse(line: bytes) -> Json | None:
             record = json.loads(well_formed(json.dumps(loose, ensure_ascii=False)))
         except (ValueError, RecursionError):
             return None
-        if isinstance(record, dict) and _too_deep(record):
+        if extent.too_deep(line, MAX_DEPTH):
             return None
     return record if isinstance(record, dict) else None
-
-
-def _too_deep(record: Json) -> bool:
-    level: list[Any] = [record]
-    for _ in range(MAX_DEPTH):
-        members = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [inner for each in members for inner in each if isinstance(inner, dict | list)]
-    return bool(level)
 
 
 def append(path: Path, records: Iterable[Json]) -> None:
@@ -73,7 +64,7 @@ def append(path: Path, records: Iterable[Json]) -> None:
 
 def _line(record: Json) -> bytes:
     line = encode(record)
-    if extent.too_deep(line) and parse(line) is None:  # the first test is quicker, and stricter
+    if extent.too_deep(line, MAX_DEPTH):
         raise UsageError(f"An entry may be nested {MAX_DEPTH} deep at most. Store it flatter.")
     return line + b"\n"
 

@@ -9,9 +9,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from pillion import Context
+from pillion import Context, ToolInfo
 from pillion.bundled.tool_search.ranking import rank, summary
-from pillion.extension.host import ToolInfo
 
 BUDGET = 6000
 """Characters of signatures in one list. Past that, it holds names only."""

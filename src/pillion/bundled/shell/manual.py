@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from pillion.bundled.shell.catalog import Entry, View
+from pillion.operations.notation import fields, kind
 
 MAX_CHARACTERS = 9000
 MAX_DEPTH = 5
@@ -23,7 +24,7 @@ def pages(view: View, found: dict[str, list[Entry]], active: Collection[str]) ->
     texts = [_page(view, name, entries, active) for name, entries in found.items()]
     room = MAX_CHARACTERS - 2 * len(texts)
     for done, index in enumerate(sorted(range(len(texts)), key=lambda i: len(texts[i]))):
-        texts[index] = _cut(texts[index], room // (len(texts) - done))
+        texts[index] = cut(texts[index], room // (len(texts) - done))
         room -= len(texts[index])
     return "\n\n".join(texts)
 
@@ -32,7 +33,7 @@ def state(view: View, name: str, entries: list[Entry], active: Collection[str]) 
     """One line: the name, then one of the six states, then what there is to add."""
     if len(entries) > 1:
         names = ", ".join(entry.name for entry in entries[:20])
-        return _cut(f"{name}: ambiguous. It could be {names}.", 1000)
+        return cut(f"{name}: ambiguous. It could be {names}.", 1000)
     if not entries:
         if (daemon := view.daemon_of(name)) and not daemon.reachable:
             return f"{name}: unreachable. {daemon.name} does not answer."
@@ -51,12 +52,6 @@ def state(view: View, name: str, entries: list[Entry], active: Collection[str]) 
     return f"{entry.name}: dormant."
 
 
-def signature(entry: Entry) -> str:
-    """Such as `(label: string, limit?: integer)`."""
-    fields = (f"{name}: {_kind(each)}" for name, each in _fields(entry.offer.signature.parameters))
-    return _cut(f"({', '.join(fields)})", 600)
-
-
 def _page(view: View, name: str, entries: list[Entry], active: Collection[str]) -> str:
     heading = state(view, name, entries, active)
     if len(entries) != 1:
@@ -68,7 +63,7 @@ def _page(view: View, name: str, entries: list[Entry], active: Collection[str]) 
     lines = list(itertools.islice(_outline(entry.offer.signature.parameters, 1), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
         lines[MAX_LINES - 1 :] = ["  …"]
-    permissions = _cut(" ".join(", ".join(about.permissions).split()), 200) or "none"
+    permissions = cut(" ".join(", ".join(about.permissions).split()), 200) or "none"
     facts = f"Effect: {about.effect}. Idempotency: {about.idempotency}. Permissions: {permissions}."
     parts = [heading, facts, entry.offer.description, "Parameters:" if lines else "No parameters."]
     related = ", ".join(other.name for other in _related(view, entry))
@@ -91,11 +86,11 @@ def _shared(one: str, other: str) -> int:
 
 
 def _outline(schema: Schema, depth: int) -> Iterator[str]:
-    for name, each in _fields(schema):
+    for name, each in fields(schema):
         notes = " ".join(each.get("description", "").split())
         if "default" in each:
             notes += f" (default {json.dumps(each['default'], ensure_ascii=False)})"
-        yield f"{'  ' * depth}{name}: {_kind(each)}" + (f" -- {notes.strip()}" if notes else "")
+        yield f"{'  ' * depth}{name}: {kind(each)}" + (f" -- {notes.strip()}" if notes else "")
         if depth < MAX_DEPTH:
             yield from _outline(each, depth + 1)
     for inner in [*schema.get("anyOf", ()), schema.get("items")]:
@@ -103,20 +98,5 @@ def _outline(schema: Schema, depth: int) -> Iterator[str]:
             yield from _outline(inner, depth)
 
 
-def _fields(schema: Schema) -> Iterator[tuple[str, Schema]]:
-    for name, each in schema.get("properties", {}).items():
-        yield " ".join(name.split()) + ("" if name in schema.get("required", ()) else "?"), each
-
-
-def _kind(schema: Schema) -> str:
-    if "enum" in schema:
-        return " | ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
-    if "anyOf" in schema:
-        return " | ".join(dict.fromkeys(map(_kind, schema["anyOf"])))
-    if schema.get("type") == "array":
-        return f"list[{_kind(schema.get('items', {}))}]"
-    return str(schema.get("type", "any"))
-
-
-def _cut(text: str, length: int) -> str:
+def cut(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 from pillion import Failure
 from pillion.bundled.shell.catalog import Entry, View
-from pillion.bundled.shell.manual import signature
+from pillion.bundled.shell.manual import cut
+from pillion.operations.notation import signature
 
 MAX_BYTES = 65_536
 SUMMARY = 160
@@ -99,11 +100,12 @@ def page(
 
 
 def _line(entry: Entry, verbose: bool) -> str:
-    text = " ".join(entry.offer.description.split())
-    text = text if len(text) <= SUMMARY else f"{text[: SUMMARY - 1]}…"
+    text = cut(" ".join(entry.offer.description.split()), SUMMARY)
     if block := entry.block:
         text += f" [{': '.join(block) if block[0] == 'unavailable' else block[0]}]"
-    return f"{entry.name} -- {text}" + (f"\n  {signature(entry)}" if verbose else "")
+    if verbose:
+        text += f"\n  {cut(signature(entry.offer.signature.parameters), 600)}"
+    return f"{entry.name} -- {text}"
 
 
 def _nothing(view: View) -> str:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, StringConstraints
 
-from pillion import Context, Extension
-from pillion.extension.host import ToolInfo
+from pillion import Context, Extension, ToolInfo
 
 ext = Extension("tool_search", description="Find and activate undeclared tools.")
 

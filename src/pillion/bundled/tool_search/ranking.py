@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from pillion.extension.host import ToolInfo
+from pillion import ToolInfo
 
 K1, B = 1.2, 0.75
 NAME_WEIGHT = 3

@@ -24,7 +24,8 @@ FIRST_PATIENCE = 3.0
 
 
 class Connection:
-    kind, tool_type = "daemon", MountedTool
+    kind = "daemon"
+    tool_type: type[MountedTool] = MountedTool
 
     def __init__(self, mount: Mount, changed: Callable[[], None]) -> None:
         self.mount, self._changed = mount, changed

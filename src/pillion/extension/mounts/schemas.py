@@ -10,11 +10,11 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
-from urllib.parse import unquote
 
 from pydantic_core import to_json
 
 from pillion.operations.descriptor import Json
+from pillion.operations.schema import target
 from pillion.presentation.text import clean, clip
 
 MAX_BYTES = 16 * 1024
@@ -79,19 +79,6 @@ def size(value: object) -> int:
 def properties(schema: Json) -> Json:
     found: Json = schema.get("properties", {})
     return found
-
-
-def target(reference: Any, root: Json) -> Any:
-    """What a reference points at. None unless it is a JSON pointer into this schema."""
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return None
-    node: Any = root
-    for part in unquote(reference).split("/")[1:]:
-        if isinstance(node, list) and part.isdecimal() and len(part) < 9 and int(part) < len(node):
-            node = node[int(part)]
-        else:
-            node = _object(node).get(part.replace("~1", "/").replace("~0", "~"))
-    return node
 
 
 def as_object(schema: Json) -> Json | None:

@@ -12,6 +12,7 @@ import jsonschema_rs as rs
 from pillion.extension.mounts import schemas
 from pillion.operations.arguments import bounded
 from pillion.operations.descriptor import Json
+from pillion.operations.schema import target
 
 MAX_VALUES = 20_000
 """In a schema with its references written out. A larger one could take any time to apply."""
@@ -60,7 +61,7 @@ def _tame(root: Json) -> bool:
             if node.get("nullable") is True or any(key in node for key in _BEYOND_US):
                 return False
             if isinstance(node.get("$ref"), str):
-                if (found := schemas.target(node["$ref"], root)) is None or len(inside) > 32:
+                if (found := target(node["$ref"], root)) is None or len(inside) > 32:
                     return False
                 if id(found) not in inside:
                     pending.append((found, (*inside, id(found))))

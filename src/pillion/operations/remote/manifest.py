@@ -72,7 +72,6 @@ class _Manifest(_Wire):
     name: Name
     version: str
     description: str = ""
-    guidance: Any = None
     protocol: _Protocol | None = None
     operations: Annotated[list[_Operation], Field(max_length=MAX_OPERATIONS, fail_fast=True)]
     events: list[Json] = Field(default_factory=list)
