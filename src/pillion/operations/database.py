@@ -114,8 +114,12 @@ class Database:
         if str(error) != self._fault:  # once, and not for each call
             self._fault = str(error)
             log.error("Cannot use %s: %s. Is the disk full?", self._path, error)
-        message = "The daemon cannot use its database just now."
-        return Failure("operation-unavailable", message, category="unavailable", retryable=True)
+        return unavailable()
+
+
+def unavailable() -> Failure:
+    message = "The daemon cannot use its database just now."
+    return Failure("operation-unavailable", message, category="unavailable", retryable=True)
 
 
 def _noted(done: asyncio.Future[Any]) -> None:

@@ -12,11 +12,13 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from pydantic_core import from_json, to_json
+
 from pillion.errors import Failure
-from pillion.operations import marks
+from pillion.operations import marks, wire
 from pillion.operations.descriptor import Descriptor
 from pillion.operations.invocation import Invocation
 
@@ -44,6 +46,20 @@ class Receipt:
     elsewhere: bool = False
     """Another process that shares the store is running the call now."""
 
+    @property
+    def columns(self) -> tuple[bytes | None, bytes | None]:
+        """The outcome as a database holds it: a failure, or an output."""
+        if isinstance(self.outcome, Failure):
+            return to_json(wire.failure_to_wire(self.outcome)), None
+        return None, self.outcome
+
+    @classmethod
+    def from_row(
+        cls, key: str, request: str, expires: float, failure: bytes | None, output: bytes | None
+    ) -> Receipt:
+        outcome = wire.failure_from_wire(from_json(failure)) if failure else output
+        return cls(key, request, expires, outcome)
+
 
 class ReceiptStore(Protocol):
     """Each method is atomic and, on return, durable. A store that cannot work raises `Failure`."""
@@ -61,8 +77,13 @@ class ReceiptStore(Protocol):
 
 
 class Receipts:
-    def __init__(self, store: ReceiptStore | None = None) -> None:
-        self._store = store or MemoryStore()
+    def __init__(
+        self,
+        store: ReceiptStore | None = None,
+        censor: Callable[[Invocation, Failure], None] = lambda call, failure: None,
+    ) -> None:
+        """`censor` takes the secrets out of a failure before it is stored."""
+        self._store, self._censor = store or MemoryStore(), censor
         # Not asyncio futures: callers may be on different event loops.
         self._running: dict[str, tuple[str, Future[Receipt | None]]] = {}
 
@@ -127,6 +148,7 @@ class Receipts:
             if stopped and not call.waiting:
                 receipt.outcome = _outcome_unknown()
             elif isinstance(error, Failure) and not stopped:
+                self._censor(call, error)
                 receipt.outcome = error
                 kept = error.code in descriptor.errors or "outcome" in error.details
             else:
@@ -177,7 +199,7 @@ class MemoryStore:
     async def settle(self, receipt: Receipt) -> None:
         size = len(receipt.outcome) if isinstance(receipt.outcome, bytes) else 0
         if self._bytes + size > MAX_BYTES:
-            receipt, size = Receipt(receipt.key, receipt.request, receipt.expires, not_kept()), 0
+            receipt, size = without_output(receipt), 0
         self._bytes += size
         self._receipts[receipt.key] = (receipt, size)
         heapq.heappush(self._expiries, (receipt.expires, receipt.key))
@@ -202,14 +224,15 @@ def store_full() -> Failure:
     )
 
 
-def not_kept() -> Failure:
-    return Failure(
+def without_output(receipt: Receipt) -> Receipt:
+    failure = Failure(
         "response-too-large",
         "This call succeeded earlier, but there was no room to keep its result.",
         recovery="Do not repeat it.",
         category="capacity",
         details={"outcome": "succeeded"},
     )
+    return replace(receipt, outcome=failure)
 
 
 def _conflict() -> Failure:

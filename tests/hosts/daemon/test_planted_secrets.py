@@ -41,6 +41,7 @@ SOURCE = """
         return {"said": SAID}
 
     ext.tool(lambda: "Use planted-concealed-secret.", name="words")
+    ext.tool(spill, name="keyed", idempotency="keyed", errors={"no": "Its receipt is kept."})
     ext.tool(spill, name="gated", effect="destructive")
 
     @ext.guard("spill")
@@ -71,6 +72,9 @@ async def test_no_planted_secret_comes_out(
                 await failure(client.invoke("spill", planted(way), on_progress=print)),
                 await failure(client.run_job("spill", planted(way))),
             ]
+        for _ in range(2):
+            keyed = client.invoke("keyed", planted("failure"), idempotency_key="k")
+            failures.append(await failure(keyed))
         failures.append(await failure(client.invoke("gated", planted("result"))))
         await client.invoke("spill", planted("event"))
         exits = {
@@ -83,6 +87,7 @@ async def test_no_planted_secret_comes_out(
         await client.invoke("spill", planted("result"), secrets=marked)
         assert marked == {"planted-environment-secret", "planted-concealed-secret"}
     state = Path(os.environ["PILLION_HOME"], "daemons", "vault")
+    assert failures[-2].code == "no"
     exits["files"] = [path.read_bytes() for path in state.iterdir()]
 
     def mounted():

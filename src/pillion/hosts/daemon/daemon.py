@@ -53,17 +53,6 @@ def _own_secrets_in(data: bytes) -> list[str]:
     return found
 
 
-def _take_out(known: set[str], failure: Failure) -> None:
-    """A failure gets logged and passed on, and not every client hides what we list."""
-    failure.message = scrub(str(failure.message), known)
-    failure.recovery = failure.recovery and scrub(str(failure.recovery), known)
-    failure.cause = failure.cause and scrub(str(failure.cause), known)
-    details = wire.failure_to_wire(failure).get("details", {})
-    if scrub(text := to_json(details).decode(), known) is not text:
-        outcome = {key: details[key] for key in details.keys() & {"outcome"}}
-        failure.details = redact(details, None, known) | outcome
-
-
 class Daemon(Host):
     def __init__(self, extensions: list[Extension], allow: Iterable[str] = ()) -> None:
         super().__init__()
@@ -95,7 +84,7 @@ class Daemon(Host):
                 )
             else:
                 store = await stack.enter_async_context(receipts.on_disk(state / "receipts.db"))
-            registry.receipts, self._receipt_store = Receipts(store), store.id
+            registry.receipts, self._receipt_store = Receipts(store, self._censor), store.id
             registry.gate = self._judge
             registry.observers.append(self._ended)
             if metrics:
@@ -218,10 +207,21 @@ class Daemon(Host):
         if failure is None:
             return
         if failure is call.raised:
-            _take_out(self._secrets(call), failure)
+            self._censor(call, failure)
         elif failure.__cause__:  # an exception's text goes only to the log
             who = self._tools.get((call.name, call.version)) or call.name
             self.runtime.record(f"{who} failed", failure.__cause__, self._secrets(call))
+
+    def _censor(self, call: Invocation, failure: Failure) -> None:
+        """A failure gets stored, logged and passed on, and not every client hides what we list."""
+        known = self._secrets(call)
+        failure.message = scrub(str(failure.message), known)
+        failure.recovery = failure.recovery and scrub(str(failure.recovery), known)
+        failure.cause = failure.cause and scrub(str(failure.cause), known)
+        details = wire.failure_to_wire(failure).get("details", {})
+        if scrub(text := to_json(details).decode(), known) is not text:
+            outcome = {key: details[key] for key in details.keys() & {"outcome"}}
+            failure.details = redact(details, None, known) | outcome
 
     def _secrets(self, call: Invocation) -> set[str]:
         tool = self._tools.get((call.name, call.version))

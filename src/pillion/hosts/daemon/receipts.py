@@ -8,12 +8,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from sqlite3 import Connection
 
-from pydantic_core import from_json, to_json
-
-from pillion.errors import Failure
 from pillion.operations.database import Database
-from pillion.operations.receipts import Receipt, not_kept, store_full
-from pillion.operations.wire import failure_from_wire, failure_to_wire
+from pillion.operations.receipts import Receipt, store_full, without_output
 
 MAX_OUTPUT_BYTES = 2**30
 """Once the file holds this much, receipts are kept without their outputs."""
@@ -56,17 +52,14 @@ class SQLiteReceipts:
 
     async def settle(self, receipt: Receipt) -> None:
         def settle(db: Connection) -> None:
-            outcome = receipt.outcome
-            if isinstance(outcome, bytes):
-                if self._size + len(outcome) > MAX_OUTPUT_BYTES:
-                    outcome = not_kept()
+            kept = receipt
+            if isinstance(receipt.outcome, bytes):
+                if self._size + len(receipt.outcome) > MAX_OUTPUT_BYTES:
+                    kept = without_output(receipt)
                 else:
-                    self._size += len(outcome)
-            failed = isinstance(outcome, Failure)
-            failure = to_json(failure_to_wire(outcome)) if isinstance(outcome, Failure) else None
-            row = (receipt.key, receipt.request, receipt.attempt, receipt.expires, failure)
-            query = "REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?)"
-            db.execute(query, (*row, None if failed else outcome))
+                    self._size += len(receipt.outcome)
+            row = (kept.key, kept.request, kept.attempt, kept.expires, *kept.columns)
+            db.execute("REPLACE INTO receipts VALUES (?, ?, ?, ?, ?, ?)", row)
 
         await self._database.run(settle)
 
@@ -89,11 +82,8 @@ class SQLiteReceipts:
 
 def _find(db: Connection, key: str) -> Receipt | None:
     query = "SELECT request, expires, failure, output FROM receipts WHERE key = ? AND expires > ?"
-    if (row := db.execute(query, (key, time.time())).fetchone()) is None:
-        return None
-    request, expires, failure, output = row
-    outcome = failure_from_wire(from_json(failure)) if failure else output
-    return Receipt(key, request, expires, outcome)
+    row = db.execute(query, (key, time.time())).fetchone()
+    return Receipt.from_row(key, *row) if row else None
 
 
 @contextlib.asynccontextmanager

@@ -13,14 +13,13 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json, to_json
-
 from pillion import postgres
-from pillion.errors import Failure, UsageError
+from pillion.errors import UsageError
+from pillion.operations.database import unavailable
 from pillion.operations.receipts import Receipt
-from pillion.operations.wire import failure_from_wire, failure_to_wire
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -77,10 +76,8 @@ class SharedReceipts:
             self._tidied = time.time()
             await self._fetch(_TIDY, self._tidied)
         while not await self._store(receipt):
-            for found in await self._fetch(_FIND, self._digest(receipt.key), time.time()):
-                request, expires, failure, output, running = found
-                outcome = failure_from_wire(from_json(failure)) if failure else output
-                return Receipt(receipt.key, request, expires, outcome, elsewhere=bool(running))
+            for *row, running in await self._fetch(_FIND, self._digest(receipt.key), time.time()):
+                return replace(Receipt.from_row(receipt.key, *row), elsewhere=bool(running))
         return None
 
     async def settle(self, receipt: Receipt) -> None:
@@ -91,14 +88,8 @@ class SharedReceipts:
         await self._fetch(sql, self._digest(receipt.key), receipt.attempt)
 
     async def _store(self, receipt: Receipt) -> bool:
-        outcome = receipt.outcome
-        ended = (
-            (to_json(failure_to_wire(outcome)), None)
-            if isinstance(outcome, Failure)
-            else (None, outcome)
-        )
         row = (self._digest(receipt.key), receipt.request, receipt.attempt, self._replica)
-        return bool(await self._fetch(_STORE, *row, receipt.expires, *ended, time.time()))
+        return bool(await self._fetch(_STORE, *row, receipt.expires, *receipt.columns, time.time()))
 
     def _digest(self, key: str) -> bytes:
         return hashlib.sha256(f"{self._daemon}:{key}".encode(errors="surrogatepass")).digest()
@@ -107,8 +98,7 @@ class SharedReceipts:
         """After all that came before it, even if nobody waits, and from any event loop."""
         done = asyncio.run_coroutine_threadsafe(self._in_turn(sql, parameters), self._loop)
         if (rows := await asyncio.shield(asyncio.wrap_future(done))) is None:
-            message = "The daemon cannot use its database just now."
-            raise Failure("operation-unavailable", message, category="unavailable", retryable=True)
+            raise unavailable()
         return rows
 
     async def _in_turn(self, sql: str, parameters: tuple[object, ...]) -> list[Any] | None:
