@@ -8,7 +8,7 @@ from anyio.from_thread import start_blocking_portal
 from pillion.extension.loader import load
 from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.instance import Instance
-from pillion.hosts.daemon.serving import Settings, announced
+from pillion.hosts.daemon.serving import Settings, listening
 
 
 @contextlib.contextmanager
@@ -19,8 +19,9 @@ def serving(path, **settings):
 
     @contextlib.asynccontextmanager
     async def life():
-        async with announced(daemon, instance, Settings(**settings)) as url:
-            yield url
+        async with listening(daemon, instance, Settings(**settings)) as handle:
+            instance.announce(handle)
+            yield handle["url"]
             await daemon.drain(0, asyncio.Event())
 
     with (

@@ -20,6 +20,7 @@ from pillion.hosts.daemon.instance import Instance, token_in
 from pillion.hosts.daemon.metrics import RECORD_PERMISSION
 from pillion.hosts.daemon.server import Server
 from pillion.operations.approvals import RESOLVE_PERMISSION
+from pillion.operations.descriptor import Json
 from pillion.operations.remote.handles import daemon_name
 from pillion.operations.remote.locating import checked
 
@@ -59,12 +60,13 @@ def serve(
 async def _serve(
     daemon: Daemon, instance: Instance, settings: Settings, ready: Callable[[str], object]
 ) -> None:
-    async with announced(daemon, instance, settings) as url:
-        stop, hurry = _on_signals(settings.drain)
+    async with listening(daemon, instance, settings) as handle:
+        stop, hurry = _on_signals(settings.drain)  # first, since whoever finds it may stop it
+        instance.announce(handle)
         # Calls in flight outlive the collector's usual interval, and it would scan them for ever.
         gc.freeze()
         gc.set_threshold(20_000)
-        ready(url)
+        ready(handle["url"])
         waits = [stop.wait(), *([daemon.idle_for(settings.idle)] if settings.idle else [])]
         tasks = [asyncio.ensure_future(wait) for wait in waits]
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -73,8 +75,8 @@ async def _serve(
 
 
 @contextlib.asynccontextmanager
-async def announced(daemon: Daemon, instance: Instance, settings: Settings) -> AsyncIterator[str]:
-    """The daemon is listening, and clients can find it. Gives the base URL."""
+async def listening(daemon: Daemon, instance: Instance, settings: Settings) -> AsyncIterator[Json]:
+    """Gives what there is to announce."""
     token, token_path = instance.token("token", checked(settings.token))
     approver, approver_path = instance.token("approver-token", checked(settings.approver_token))
     if token == approver:
@@ -94,21 +96,18 @@ async def announced(daemon: Daemon, instance: Instance, settings: Settings) -> A
     ):
         reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-        instance.announce(
-            {
-                "host": reachable,
-                "port": port,
-                "url": url,
-                "version": daemon.registry.version,
-                "tokenPath": str(token_path),
-                "approverTokenPath": str(approver_path),
-            }
-        )
         if not _is_loopback(host):
             daemon.warn(
                 f"{host} is not loopback, and tokens travel in the clear. Put TLS in front."
             )
-        yield url
+        yield {
+            "host": reachable,
+            "port": port,
+            "url": url,
+            "version": daemon.registry.version,
+            "tokenPath": str(token_path),
+            "approverTokenPath": str(approver_path),
+        }
 
 
 def _on_signals(drain: float) -> tuple[asyncio.Event, asyncio.Event]:
