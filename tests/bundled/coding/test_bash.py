@@ -1,9 +1,12 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 import tempfile
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -62,10 +65,29 @@ def test_a_flood_takes_little_memory(coding):
     assert peak < 30e6
 
 
-def test_a_timeout_gives_the_output_so_far_and_ends_the_children(coding):
+def test_a_timeout_gives_the_output_so_far_and_ends_the_children(coding, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 2 * len(coding.updates))  # it stands until output
+    monkeypatch.setattr("pillion.bundled.coding.shell.time", clock)
     result = coding.call("bash", command="sleep 300 & echo $!; wait", timeout=1)
     assert result.is_error and "timed out after 1 seconds" in result.text
     coding.wait_for(lambda: ended(result.text.split()[-1]))
+
+
+def test_a_command_ends_with_a_host_that_is_killed(coding):
+    program = """if True:
+        import asyncio, os
+        from pillion.bundled.coding.output import Output
+        from pillion.bundled.coding.shell import execute
+
+        async def die():
+            print(output.text(), flush=True)
+            os.killpg(0, 9)
+
+        asyncio.run(execute("sleep 300 & echo $! $$; wait", ".", output := Output(), None, die))
+    """
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, process_group=0)
+    child, shell = ran.stdout.split()
+    coding.wait_for(lambda: ended(child) and ended(shell))
 
 
 @pytest.mark.parametrize("host_name", ["native", "pi-1.11.0"])

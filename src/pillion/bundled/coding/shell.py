@@ -53,8 +53,9 @@ async def execute(
     """The exit code, or None after a timeout. It closes `output`. Cancelling kills the command."""
     process = _start(command, cwd)
     exited, drained = _in_thread(process.wait), _in_thread(lambda: _drain(process, output))
-    deadline, seen = time.monotonic() + (timeout or math.inf), 0
+    deadline, seen, reaper = time.monotonic() + (timeout or math.inf), 0, None
     try:
+        reaper = _start_reaper(process)
         while not exited.done() and (left := deadline - time.monotonic()) > 0:
             await asyncio.wait([exited], timeout=min(left, TICK))
             if on_output and output.size > seen and not exited.done():
@@ -72,6 +73,9 @@ async def execute(
         raise
     finally:
         output.close()
+        if reaper:
+            reaper.kill()
+            reaper.communicate()
     if timed_out:
         return None
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
@@ -102,6 +106,19 @@ def _start(command: str, cwd: Path) -> subprocess.Popen[bytes]:
         recovery = "Write it to a file, and run that." if error.errno == errno.E2BIG else None
         message = f"The command could not start: {error}."
         raise Failure("not-started", message, recovery=recovery) from None
+
+
+def _start_reaper(process: subprocess.Popen[bytes]) -> subprocess.Popen[bytes] | None:
+    """It kills the group when its input closes, so however abruptly this process ends."""
+    if sys.platform == "win32":
+        return None
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read _; kill -9 -"$0"', str(process.pid)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _drain(process: subprocess.Popen[bytes], output: Output) -> None:
