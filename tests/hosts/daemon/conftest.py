@@ -3,6 +3,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 
 import aiohttp
@@ -144,3 +145,15 @@ def until():
         return value
 
     return wait
+
+
+@pytest.fixture
+def skip(monkeypatch):
+    """`skip(seconds)` puts the clock forward. So a deadline can be too long for a slow machine to
+    reach, and still pass at the moment that the test chooses."""
+
+    def forward(seconds):
+        before = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: before() + seconds)
+
+    return forward

@@ -14,17 +14,9 @@ CALL = {"name": "echo", "version": 1, "input": {"text": "hi"}}
 
 
 @pytest.fixture
-async def served(ext, serve, monkeypatch, request):
-    if "impatient" in request.fixturenames:
-        for module in (connections, streams):
-            monkeypatch.setattr(module, "PATIENCE", 0.2)
+async def served(ext, serve):
     ext.tool(lambda text: text, name="echo", max_request_bytes=1000)
     return await serve(ext, hosts=["Tools.Example.com"])
-
-
-@pytest.fixture
-def impatient():
-    """Slow clients are given a fifth of a second."""
 
 
 def head(*headers, target="POST /vehicle/invoke"):
@@ -159,11 +151,12 @@ async def test_a_query_string_is_never_logged(served, caplog):
     assert "ordinary" not in caplog.text
 
 
-async def test_slow_clients_are_dropped_and_hold_nobody_up(served, impatient):
+async def test_slow_clients_are_dropped_and_hold_nobody_up(served, skip):
     silent, _ = await served.socket()
     partial, _ = await served.socket(head()[:30])
     trickling, _ = await served.socket(head("Content-Length: 99") + b"{")
     assert (await served.post("invoke", CALL))[0] == 200
+    skip(connections.PATIENCE)
     assert b" 408 " in await trickling.readline()
     for reader in (silent, partial):
         with pytest.raises((ConnectionResetError, asyncio.IncompleteReadError)):
@@ -197,7 +190,8 @@ async def test_a_write_goes_on_without_its_client_and_its_key_gives_the_result(
     assert (await served.post("invoke", call))[0] == 200
 
 
-async def test_a_stream_that_is_not_read_is_stopped(ext, served, impatient, monkeypatch):
+async def test_a_stream_that_is_not_read_is_stopped(ext, served, monkeypatch):
+    monkeypatch.setattr(streams, "PATIENCE", 0.2)
     monkeypatch.setattr(streams, "SLOWEST", 2**40)
     ended = asyncio.Event()
 

@@ -15,9 +15,9 @@ from pillion.operations.remote import connect, link, sending
 @pytest.fixture
 async def fake(ext, exits):
     """A client whose daemon answers each call with the next of `fake.answers`."""
-    ext.tool(lambda: 1, name="safe", effect="read", max_response_bytes=1000, timeout=0.3)
+    ext.tool(lambda: 1, name="safe", effect="read", max_response_bytes=1000)
     ext.tool(lambda: 1, name="keyed", idempotency="keyed", errors={"declined": "No."})
-    ext.tool(lambda: 1, name="unsafe", max_response_bytes=1000, timeout=0.3)
+    ext.tool(lambda: 1, name="unsafe", max_response_bytes=1000)
 
     async def handle(request):
         if request.method == "GET":
@@ -84,20 +84,26 @@ SSE, DONE = "text/event-stream", {"output": "done"}
         (endless(b"data: x\n" * 8192, SSE), "invalid-response"),
         (raw(200, "event: result\ndata: {\n\n", SSE), "invalid-response"),
         (raw(200, "event: progress\ndata: 1\n\n", SSE), link.UNKNOWN),
-        (endless(b": for ever\n\n" * 99, SSE), link.UNKNOWN),
         (raw(502, "Bad gateway", "text/html"), link.UNKNOWN),
-        (silence, link.UNKNOWN),
         (cut, link.UNKNOWN),
     ],
 )
-async def test_a_write_with_no_good_answer_has_an_unknown_outcome(
-    fake, failure, monkeypatch, answer, code
-):
-    monkeypatch.setattr(sending, "LATE", 60 if code == "invalid-response" else 0)
+async def test_a_write_with_no_good_answer_has_an_unknown_outcome(fake, failure, answer, code):
     fake.answers = [answer, DONE]
     failed = await failure(fake.invoke("unsafe", on_progress=lambda _: None))
     assert (failed.code, failed.retryable, failed.details) == (code, False, {"outcome": "unknown"})
     assert len(fake.calls) == 1
+
+
+@pytest.mark.parametrize("answer", [silence, endless(b": for ever\n\n" * 99, SSE)])
+async def test_a_write_whose_answer_never_ends_is_given_up(fake, failure, until, skip, answer):
+    fake.answers = [answer, DONE]
+    call = asyncio.create_task(failure(fake.invoke("unsafe", on_progress=print, timeout=60)))
+    await until(lambda: fake.calls)
+    skip(60 + sending.LATE)
+    failed = await call
+    assert (failed.code, failed.retryable, len(fake.calls)) == (link.UNKNOWN, False, 1)
+    assert failed.details == {"outcome": "unknown"}
 
 
 async def test_a_stream_is_read_as_others_write_it(fake):
@@ -119,7 +125,6 @@ async def test_a_failure_that_the_daemon_sent_is_not_retried_nor_taken_on_trust(
 
 
 async def test_a_safe_call_is_tried_once_more(fake, failure):
-    fake.manifest_is["operations"][0]["limits"]["defaultTimeoutMs"] = 60_000
     fake.answers = [cut, DONE, cut, cut]
     assert await fake.invoke("safe") == "done"
     failed = await failure(fake.invoke("safe"))

@@ -366,10 +366,11 @@ async def test_a_job_meets_middleware_and_runs_once_for_its_key(ext, client, gat
     ("how", "status", "code"),
     [("canceled", "canceled", "job-canceled"), ("timeout", "failed", "job-timeout")],
 )
-async def test_a_job_that_is_stopped_says_why(ext, client, how, status, code, gate, failure):
+async def test_a_job_that_is_stopped_says_why(ext, client, how, status, code, gate, failure, skip):
     ext.tool(gate.wait, background=True)
-    job_id = await client.submit("wait", timeout=0.5 if how == "timeout" else None)
+    job_id = await client.submit("wait", timeout=30 if how == "timeout" else None)
     await gate.started.wait()
+    skip(30)
     for _ in range(jobs.MAX_STEERING if how == "canceled" else 0):
         await client.steer(job_id, "unread")
     if how == "canceled":

@@ -96,8 +96,10 @@ async def test_after_sigkill_a_client_fails_clearly_then_finds_the_next_daemon(
 ):
     first = launch(shop)
     token, job = running()[0].token_path.read_text(), await client.submit("wait")
+    await until((started := tmp_path / "started").exists)
+    started.rename(tmp_path / "job")
     call = asyncio.create_task(failure(client.invoke("wait")))
-    await client.invoke("pid"), await until((tmp_path / "started").exists)
+    await until(started.exists)
     first.kill()
     assert ((await call).details, await ends(first)) == ({"outcome": "unknown"}, -signal.SIGKILL)
     assert handles.handle_path("my-shop").exists()
@@ -222,10 +224,7 @@ def test_a_bad_handle_counts_as_absent(fields):
     assert running() == []
 
 
-async def test_a_scan_skips_a_daemon_that_is_silent_or_has_no_token(
-    ext, serve, tmp_path, monkeypatch
-):
-    monkeypatch.setattr("pillion.operations.remote.client.SCAN_TIMEOUT", 2)
+async def test_a_scan_skips_a_daemon_that_is_silent_or_has_no_token(ext, serve, tmp_path):
     (tmp_path / "token").write_bytes(b"\xef\xbb\xbfordinary\r\n")
     os.mkfifo(tmp_path / "fifo")
     port = (await serve(ext)).port
@@ -300,8 +299,8 @@ def test_the_manuals_client_prints_what_the_page_says(launch, write_extension):
 async def test_a_second_signal_ends_a_daemon_whose_loop_is_blocked(
     write_extension, launch, client, failure, until
 ):
-    quick = "import time, pillion.hosts.daemon.serving as serving; serving.HURRIED = 0.01"
-    source = SOURCE.replace("await asyncio.sleep(0.005)", f"{quick}; time.sleep(1)")
+    quick = "    import time, pillion.hosts.daemon.serving as serving; serving.HURRIED = 0.01"
+    source = quick + SOURCE.replace("await asyncio.sleep(0.005)", "time.sleep(1)")
     process = launch(shop := write_extension(source))
     call = asyncio.create_task(failure(client.invoke("wait")))
     await until(shop.with_name("started").exists)

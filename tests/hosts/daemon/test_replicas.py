@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 import runpy
 from pathlib import Path
 
 import pytest
 
 from pillion import Extension, Failure
+from pillion.abort import Signal
 from pillion.hosts.daemon.daemon import Daemon
+from pillion.hosts.daemon.shared_receipts import SharedReceipts
 from pillion.operations.remote import connect
 
 
@@ -34,8 +37,8 @@ async def replica(db, tmp_path_factory):
             ext.tool(tool, name="write", idempotency="keyed", **options)
             running = Daemon([ext]).running(tmp_path_factory.mktemp("state"), db=db)
             await stack.enter_async_context(running)
-            return lambda key, timeout=None, **input: ext.client().invoke(
-                "write", input, idempotency_key=key, timeout=timeout
+            return lambda key, signal=None, **input: ext.client().invoke(
+                "write", input, idempotency_key=key, signal=signal
             )
 
         yield start
@@ -62,7 +65,7 @@ async def test_each_key_runs_once_when_three_replicas_race_for_it(replica, count
     assert sorted(answers[::3]) == list(range(1, 31))
 
 
-async def test_a_repeat_waits_for_the_replica_that_runs_it(replica, gate, failure):
+async def test_a_repeat_waits_for_the_replica_that_runs_it(replica, gate, failure, monkeypatch):
     async def slow(item: str = "") -> str:
         await gate.wait()
         return "done"
@@ -71,7 +74,15 @@ async def test_a_repeat_waits_for_the_replica_that_runs_it(replica, gate, failur
     first = asyncio.ensure_future(one("k"))
     await gate.started.wait()
     assert (await failure(two("k", item="other"))).code == "idempotency-conflict"
-    assert (await failure(two("k", timeout=0.5))).details["outcome"] == "unknown"
+    stop, claim, looks = Signal(), SharedReceipts.claim, itertools.count()
+
+    def stop_at_the_second_look(store, receipt):
+        if next(looks) == 1:
+            stop.abort()
+        return claim(store, receipt)
+
+    monkeypatch.setattr(SharedReceipts, "claim", stop_at_the_second_look)
+    assert (await failure(two("k", stop))).details["outcome"] == "unknown"
     second = asyncio.ensure_future(two("k"))
     gate.open.set()
     assert await first == await second == "done"
