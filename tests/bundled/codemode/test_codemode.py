@@ -1,5 +1,6 @@
 import asyncio
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -156,11 +157,11 @@ def test_a_script_cannot_read_a_secret(run):
 
 
 def test_waiting_for_a_person_or_a_tool_is_not_the_scripts_time(host, monkeypatch):
-    monkeypatch.setattr(f"{SCRIPT}.SECONDS", 0.3)
+    monkeypatch.setattr(f"{SCRIPT}.SECONDS", 1)
     host.hold()
     waiting = host.start(
         call("codemode", code="await tools.pay_out(cents=1)"),
-        call("codemode", code="await tools.bash(command='sleep 1.6; touch up')\n7"),
+        call("codemode", code="await tools.bash(command='sleep 2.3; touch up')\n7"),
     )
     host.wait_for((host.cwd / "up").exists)
     host.answer(True)
@@ -185,10 +186,12 @@ SHARED = "x = [1]\nfor _ in range(80): x = [x, x]\n"
     ],
 )
 def test_each_limit_ends_the_script_and_nothing_else(host, run, monkeypatch, code, limit):
-    small = {"SECONDS": 1, "SLEEP_SECONDS": 0.1, "MEMORY": 32 << 20, "CHARACTERS": 1 << 20}
-    for name, value in (small | {"CALLS": 20}).items():
-        monkeypatch.setattr(f"{SCRIPT}.{name}", value)
-    assert limit in run(code)
+    small = {"SLEEP_SECONDS": 0.1, "MEMORY": 32 << 20, "CHARACTERS": 1 << 20, "CALLS": 20}
+    with monkeypatch.context() as patch:
+        # On a slow machine, a short time limit would come before the one that is meant.
+        for name, value in (small | {"SECONDS": 1 if limit == "time limit" else 30}).items():
+            patch.setattr(f"{SCRIPT}.{name}", value)
+        assert limit in run(code)
     host.wait_for(lambda: not sandboxes())
     assert run("1 + 1") == "2"
 
@@ -197,6 +200,39 @@ def test_a_script_may_make_as_many_calls_as_the_limit(run, monkeypatch):
     monkeypatch.setattr(f"{SCRIPT}.CALLS", 3)
     assert run("len([await tools.login() for _ in range(3)])") == "3"
     assert "limit of 3 calls" in run("len([await tools.login() for _ in range(4)])")
+
+
+def test_a_script_is_stopped_only_once_its_time_is_up(run, monkeypatch):
+    monkeypatch.setattr(f"{SCRIPT}.SECONDS", 1)
+    start = time.monotonic()
+    assert "time limit" in run("while True: pass")
+    assert time.monotonic() - start >= 1  # a slow machine can only make it later
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "fits", "more", "limit"),
+    [
+        (
+            "SLEEP_SECONDS",
+            0.2,
+            "await asyncio.sleep(0.2)\n",
+            "await asyncio.sleep(0.01)",
+            "sleep",
+        ),
+        ("MEMORY", 32 << 20, "x = 'a' * (28 << 20)\n", "y = 'b' * (5 << 20)", "memory limit"),
+        ("CHARACTERS", 1000, "print('a' * 995)\n", "print()", "limit on output"),
+    ],
+)
+def test_a_script_may_use_all_of_a_limit(run, monkeypatch, name, value, fits, more, limit):
+    monkeypatch.setattr(f"{SCRIPT}.{name}", value)
+    assert run(f"{fits}'done'").endswith("done")
+    failed = run(f"{fits}{more}\n'done'")
+    assert failed.startswith("script-failed") and limit in failed
+
+
+@pytest.mark.parametrize("size", [40_000, 40_001])
+def test_output_is_shortened_only_past_its_bound(run, size):
+    assert ("left out" in run(f"'a' * {size}")) == (size > 40_000)
 
 
 def test_long_output_keeps_its_start_and_end(run):
@@ -210,7 +246,7 @@ def test_a_stop_ends_a_loop_and_its_calls(host, ran):
     host.wait_for(lambda: ran and sandboxes())
     host.abort()
     assert "was stopped" in running.wait()[0].text
-    host.wait_for(lambda: "stopped" in ran and not sandboxes(), timeout=10)
+    host.wait_for(lambda: "stopped" in ran and not sandboxes())
 
 
 def test_a_failed_script_stops_its_own_calls_only(host, ran):

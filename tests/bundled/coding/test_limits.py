@@ -1,6 +1,10 @@
 """Each limit, just below and just above. A large one is scaled down."""
 
+import base64
+import itertools
+import random
 import tempfile
+from types import SimpleNamespace
 
 import PIL.Image
 import pytest
@@ -54,13 +58,35 @@ def test_an_image_is_shrunk_only_past_its_bound(coding, side):
     assert ("shown at 2000x" in coding.call("read", path="a.png").text) == (side > 2000)
 
 
+@pytest.mark.parametrize("past", [0, 1])
+def test_an_image_is_sent_as_it_is_only_up_to_3_mib(coding, past):
+    PIL.Image.new("RGB", (8, 6)).save(file := coding.cwd / "a.png")
+    file.write_bytes(file.read_bytes().ljust((3 << 20) + past, b"\0"))
+    sent = base64.b64decode(coding.call("read", path="a.png").content[-1].data)
+    assert len(sent) <= 3 << 20
+    assert (sent == file.read_bytes()) is not bool(past)
+
+
+def test_an_image_that_does_not_compress_is_shrunk_until_it_fits(coding, monkeypatch):
+    monkeypatch.setattr(f"{CODING}.images.MAX_SENT", 10_000)
+    noise = random.Random(1).randbytes(4 * 100 * 100)
+    PIL.Image.frombytes("RGBA", (100, 100), noise).save(coding.cwd / "a.png")
+    result = coding.call("read", path="a.png")
+    assert "shown at 44x44" in result.text
+    assert len(base64.b64decode(result.content[-1].data)) <= 10_000
+
+
 @pytest.mark.parametrize("length", [500, 501])
 def test_a_matching_line_is_cut_only_past_its_bound(coding, put, length):
     put("a", "x" * length)
     assert ("were cut" in coding.call("grep", pattern="x").text) == (length > 500)
 
 
-def test_a_search_that_runs_out_of_time_says_so(coding, put, monkeypatch):
+@pytest.mark.parametrize("seconds", [30, 30.001])
+@pytest.mark.parametrize(("tool", "pattern"), [("grep", "x"), ("find", "a")])
+def test_a_search_stops_only_past_30_seconds(coding, put, monkeypatch, tool, pattern, seconds):
     put("a", "x")
-    monkeypatch.setattr(f"{CODING}.search.MAX_SECONDS", -1)
-    assert "unfinished" in coding.call("grep", pattern="x").text
+    clock = itertools.chain([0], itertools.repeat(seconds))
+    monkeypatch.setattr(f"{CODING}.search.time", SimpleNamespace(monotonic=clock.__next__))
+    text = coding.call(tool, pattern=pattern).text
+    assert (text.startswith("a"), "unfinished" in text) == (seconds == 30, seconds > 30)
