@@ -2,6 +2,11 @@
 
 import json
 import subprocess
+import sys
+
+from pillion.hosts.pi import install as package
+from pillion.packages import Entry
+from pillion.packages.record import Record
 
 # uv has this backend built in, which makes a build ten times quicker.
 PYPROJECT = """
@@ -12,6 +17,13 @@ PYPROJECT = """
 
 def record(user):
     return user.agent_dir / "extensions/pillion/pillion.json"
+
+
+def has_installed(user, name):
+    """What `pillion install` leaves, without the cost of its two processes."""
+    listed = Record.read(record(user).parent)
+    listed.put(Entry(str(file := user.extension(name))), [file.stem], [])
+    package.write(listed, sys.executable)
 
 
 def test_an_installed_file_loads_in_plain_pi_and_settings_stay_as_they_were(user):
@@ -32,7 +44,7 @@ def test_an_installed_file_loads_in_plain_pi_and_settings_stay_as_they_were(user
 
 
 def test_a_record_that_is_emptied_or_lost_blocks_every_tool(user):
-    user.pillion("install", user.extension("a.py"))
+    has_installed(user, "a.py")
     record(user).write_text("")
     assert "every tool is blocked" in user.ask("bash", command="true")
     record(user).unlink()
@@ -40,7 +52,7 @@ def test_a_record_that_is_emptied_or_lost_blocks_every_tool(user):
 
 
 def test_what_does_not_load_or_clashes_is_not_installed(user):
-    user.pillion("install", user.extension("a.py"))
+    has_installed(user, "a.py")
     before = record(user).read_bytes()
     assert "b.py:4" in user.refused("install", user.extension("b.py", "1 / 0"))
     assert "tool a is installed already" in user.refused("install", user.extension("other/a.py"))
@@ -90,8 +102,7 @@ def test_an_untrusted_projects_code_is_not_run_unasked(user):
 
 
 def test_doctor_finds_faults_and_update_mends_its_own(user):
-    user.pillion("install", user.extension("a.py"))
-    assert "extensions.log" in user.pillion("doctor").stdout
+    has_installed(user, "a.py")
     record(user).write_text(json.dumps(json.loads(record(user).read_text()) | {"python": "/gone"}))
     record(user).with_name("load.mjs").write_text("// old")
     (user.cwd / "a.py").unlink()
@@ -100,7 +111,7 @@ def test_doctor_finds_faults_and_update_mends_its_own(user):
         assert text in report
     user.extension("a.py")
     user.pillion("update")
-    user.pillion("doctor")
+    assert "extensions.log" in user.pillion("doctor").stdout
 
 
 def test_update_follows_a_git_source_unless_the_new_commit_is_broken(user):

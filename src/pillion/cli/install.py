@@ -48,6 +48,7 @@ def install(
     kind = resolve(entry.source, here, foreign=bool(python)).kind
     # A wheel is copied in, so it may come from anywhere.
     stored = _as_stored(entry._replace(source="") if kind == "archive" else entry, folder, local)
+    Record.read(folder)  # a broken one is refused before an environment is built
     found = survey_one(entry, upgrade=kind == "requirement")
     _check_allowed(allow, found)
     with files.locked(folder):
