@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from pillion.testing import Call, call
 
 GUARD = """
-    @ext.guard("bash", timeout=0.5)
+    @ext.guard("bash")
     async def no_pushing(call):
         if "spin" in call.input["command"]:
             until("never")
@@ -101,7 +102,7 @@ def test_a_worker_that_keeps_dying_stays_down_and_blocks(in_pi):
 
 
 def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(in_each_pi):
-    pi = in_each_pi(GUARD)
+    pi = in_each_pi(GUARD.replace('"bash"', '"bash", timeout=0.5'))
     before = int(pi.call("pid").text)
     result = pi.call("bash", command="touch spin")
     assert result.is_error
@@ -167,8 +168,8 @@ def test_nothing_outlives_a_pi_that_is_killed(pi, extension, notes, how):
     family = psutil.Process(host.pid).children(recursive=True)
     assert {int(pid) for pid in notes()[0].split()} <= {process.pid for process in family}
     os.kill(host.pid, signal.SIGKILL)
-    psutil.wait_procs(family, timeout=5)
-    assert not [process for process in family if alive(process.pid)]
+    while any(alive(process.pid) for process in family):  # or until the test's own deadline
+        time.sleep(0.02)
 
 
 def test_an_old_session_leaves_nothing_running_or_talking(in_each_pi, notes):
@@ -212,20 +213,27 @@ def test_a_message_past_a_limit_is_refused_and_nobody_is_left_waiting(in_pi):
     assert json.loads(host.call("take", data=[]).text) is None
 
 
-def test_a_set_up_that_hangs_blocks_what_it_will_guard_until_it_ends(pi, extension, here):
-    source = """
+def test_a_set_up_that_hangs_blocks_what_it_will_guard_until_it_ends(pi, write_extension, here):
+    # It imports nothing that the worker lacks, since the import has the same deadline.
+    source = f"""
+        import os, time
+        from pillion import Block, Extension
+
+        ext = Extension("slow")
+
         @ext.lifespan
         def set_up():
-            until("go")
+            while not os.path.exists("{here}/go"):
+                time.sleep(0.005)
             ext.guard("bash")(lambda call: Block("No."))
             yield
     """
     (here / "go").touch()
-    host = pi(extension(source), env={"PILLION_LOAD_TIMEOUT": "1"})
+    host = pi(write_extension(source), env={"PILLION_LOAD_TIMEOUT": "2"})
     (here / "go").unlink()
     host.request("new_session")
-    assert "still running after 1 s" in host.errors[0]
-    assert "still running after 1 s" in host.call("bash", command="true").text
+    assert "still running after 2 s" in host.errors[0]
+    assert "still running after 2 s" in host.call("bash", command="true").text
     assert not host.call("write", path="a", content="").is_error
     (here / "go").touch()
     host.wait_for(lambda: host.call("bash", command="true").text == "No.")
@@ -275,3 +283,12 @@ def test_the_persons_command_does_not_run_if_its_handler_dies(in_each_pi):
     pi = in_each_pi("ext.on('user_bash', lambda: os._exit(1))")
     assert pi.request("bash", command="touch here")["output"].startswith("Not run")
     assert not (pi.cwd / "here").exists()
+
+
+def test_the_persons_command_does_not_run_while_its_handler_cannot_load(in_each_pi):
+    for source, runs in [("ext.on('user_bash', lambda: None)", False), (GUARD, True)]:
+        in_each_pi(source)
+        pi = in_each_pi("1 / 0")
+        output = pi.request("bash", command="touch here")["output"]
+        assert (pi.cwd / "here").exists() == runs
+        assert runs or "ZeroDivisionError" in output

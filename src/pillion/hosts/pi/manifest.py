@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from pillion.events import Json
@@ -20,10 +21,7 @@ def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Js
     extensions = runtime.extensions
     return {
         "tools": [_tool(tool) for tool in runtime.tools.values()],
-        "guarded": {
-            source: _guarded(runtime, [guard for guard in guards if guard.extension in loaded])
-            for source, loaded in sources.items()
-        },
+        "guarded": {source: _guarded(runtime, loaded) for source, loaded in sources.items()},
         "guardTimeout": max((guard.timeout for guard in guards), default=0),
         "events": [topic for topic in runtime.handlers if topic in EVENT_NAMES],
         "commands": {name: handler.description for name, handler in runtime.commands.items()},
@@ -38,10 +36,12 @@ def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Js
     }
 
 
-def _guarded(runtime: Runtime, guards: list[Handler]) -> list[str]:
-    if any(not guard.tools for guard in guards):
-        return ["*"]
-    return sorted(runtime.spellings(name for guard in guards for name in guard.tools))
+def _guarded(runtime: Runtime, extensions: Sequence[Extension]) -> list[str]:
+    """What is to be blocked when these cannot answer. `!` is the person's own commands."""
+    handlers = [handler for each in extensions for handler in each.handlers]
+    named = [handler.tools for handler in handlers if handler.topic == "tool_call"]
+    tools = sorted(runtime.spellings(itertools.chain(*named))) if all(named) else ["*"]
+    return [*tools, "!"] if any(handler.topic == "user_bash" for handler in handlers) else tools
 
 
 def _tool(tool: Tool) -> Json:

@@ -19,7 +19,7 @@ export function audit(session) {
       awaitingServers ||= excused.length > 0;
       const asked = worker.process.request("audit", [...tools, ...excused]);
       /** @type {string[]} */
-      const warnings = await worker.watch(asked, 1000).catch(() => []);
+      const warnings = await worker.watch(asked).catch(() => []);
       for (const [source, names] of hasPowerShell ? guarded : []) {
         if (!names.includes("bash") || covers(names, "powershell")) continue;
         warnings.push(`${source} guards bash, but the model also has powershell. Guard that too.`);

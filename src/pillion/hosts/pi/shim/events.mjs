@@ -1,11 +1,10 @@
 // Pi's events, passed to the Python handlers that asked for them.
-import { Stalled } from "./worker.mjs";
+import { PATIENCE_MS, Stalled } from "./worker.mjs";
 
-const PATIENCE_MS = 20_000;
 const AFTER_STOP_MS = 3000;
 
 /** The worker's start, its stop and the guards carry these. */
-const CARRIED = ["session_start", "session_shutdown", "tool_call"];
+const CARRIED = ["session_start", "session_shutdown", "tool_call", "user_bash"];
 
 /** An event less what is large, circular or of no use to Python. @param {any} event */
 function toWire({ signal, context, systemPromptOptions, ...event }) {
@@ -77,18 +76,6 @@ const RESULTS = {
   session_before_tree: ({ cancel, summary }) => ({ cancel, summary: summary && { summary } }),
 };
 
-/** What stands for handlers that could not run. A command may be meant for another machine. */
-const UNANSWERED = {
-  user_bash: {
-    result: {
-      output: "Not run, because a user_bash handler failed.",
-      exitCode: 1,
-      cancelled: false,
-      truncated: false,
-    },
-  },
-};
-
 /** Pi takes one message from each `before_agent_start` handler, so we need a handler for each. */
 const MAX_ADDED_MESSAGES = 16;
 
@@ -106,10 +93,9 @@ export function forward(session, worker, name) {
   /** @type {object[]} */
   const later = [];
   const streamed = new Reply();
-  const unanswered = Reflect.get(UNANSWERED, name);
   on(name, async (event, ctx) => {
     if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
-    if (worker.overdue) return unanswered;
+    if (worker.overdue) return;
     const signal = event.signal ?? ctx.signal;
     const isUpdate = name === "message_update";
     const wire = isUpdate
@@ -117,10 +103,7 @@ export function forward(session, worker, name) {
       : toWire(event);
     const reply = worker.request("event", wire, signal);
     // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
-    if (worker.unresponsive) {
-      reply.catch(() => {});
-      return unanswered;
-    }
+    if (worker.unresponsive) return void reply.catch(() => {});
     try {
       const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
       if (!changed) throw new Error("One was still running after the stop.");
@@ -130,10 +113,9 @@ export function forward(session, worker, name) {
       }
       return RESULTS[name]?.(changed, event, later) ?? changed;
     } catch (error) {
-      if (session.over) return unanswered;
+      if (session.over) return;
       worker.unresponsive ||= error instanceof Stalled;
       session.warn(`The ${name} handlers were skipped. ${await worker.explain(error)}`);
-      return unanswered;
     }
   });
   if (name !== "before_agent_start") return;

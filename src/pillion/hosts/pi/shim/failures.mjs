@@ -6,8 +6,12 @@ import { join } from "node:path";
 
 const FORMAT = 1;
 
+/** Among guarded names, this stands for the person's own commands. "*" is only every tool. */
+export const USER_BASH = "!";
+
 /** @param {string[]} names @param {string} tool */
-export const covers = (names, tool) => names.includes("*") || names.includes(tool);
+export const covers = (names, tool) =>
+  names.includes(tool) || (tool !== USER_BASH && names.includes("*"));
 
 export class Failures {
   /** @type {Map<string, {message: string, guarded: string[], told: boolean}>} */
@@ -28,7 +32,7 @@ export class Failures {
   set(source, fault) {
     if (!fault) return void this.#failed.delete(source);
     const guarded = this.recall(source) ?? ["*"];
-    const what = guarded.includes("*") ? "every tool" : guarded.join(", ");
+    const what = guarded.join(", ").replace("*", "every tool").replace(USER_BASH, "your `!`");
     const effect = what ? ` Until it loads, ${what} ${guarded[1] ? "are" : "is"} blocked.` : "";
     const which = fault.includes(source) ? "A Python extension" : source;
     const stop = /[.?]$/.test(fault) ? "" : ".";

@@ -1,7 +1,8 @@
-// Each tool call goes past the Python guards that name it. Any fault blocks it.
+// Each tool call goes past the Python guards that name it, and each command of the person's own
+// past the `user_bash` handlers, which may mean it for another machine. Any fault blocks it.
 import { restore } from "./arguments.mjs";
-import { covers } from "./failures.mjs";
-import { Stalled } from "./worker.mjs";
+import { covers, USER_BASH } from "./failures.mjs";
+import { PATIENCE_MS, Stalled } from "./worker.mjs";
 
 /**
  * @typedef {import("./load.mjs").Session} Session
@@ -45,7 +46,29 @@ export function guardCalls(session) {
     const reason = failures.blocking(event.toolName);
     if (reason) return { block: true, reason };
   });
+
+  pi.on("user_bash", async (event, ctx) => {
+    await session.starting;
+    for (const worker of workers.filter((each) => guards(each, USER_BASH))) {
+      try {
+        const reply = worker.request("event", event, ctx.signal);
+        const { result } = await worker.watch(reply, PATIENCE_MS);
+        if (result) return { result };
+      } catch (error) {
+        return notRun(
+          `Not run, because a user_bash handler failed. ${await worker.explain(error)}`,
+        );
+      }
+    }
+    const reason = failures.blocking(USER_BASH);
+    if (reason) return notRun(reason);
+  });
 }
+
+/** @param {string} output */
+const notRun = (output) => ({
+  result: { output, exitCode: 1, cancelled: false, truncated: false },
+});
 
 /** @param {Worker} worker @param {string} tool */
 function guards(worker, tool) {

@@ -1,6 +1,7 @@
 // Python tools as Pi's tools.
 import { forPi, isObject, prepare, restore } from "./arguments.mjs";
 import { Gone, messageOf } from "./process.mjs";
+import { PATIENCE_MS } from "./worker.mjs";
 
 /**
  * @typedef {import("./load.mjs").Session} Session
@@ -9,7 +10,6 @@ import { Gone, messageOf } from "./process.mjs";
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionToolContext} ToolContext
  */
 
-const PREPARE_MS = 20_000;
 const SAID = Symbol("the content as Python gave it");
 const QUOTED_ARGUMENTS = /\s*Received arguments:[^]*/;
 
@@ -156,7 +156,7 @@ export class Tools {
   async #prepare({ toolName, toolCallId, args }, signal) {
     if (!this.#preparing.has(toolName) || !isObject(args)) return;
     const { worker, session } = this;
-    const asked = worker.watch(worker.request("prepare", { toolName, input: args }), PREPARE_MS);
+    const asked = worker.watch(worker.request("prepare", { toolName, input: args }), PATIENCE_MS);
     const prepared = await worker.settle(asked, signal).catch(() => {});
     if (!prepared) return; // the arguments are judged as they came
     this.#prepared.set(args, prepared);
@@ -247,9 +247,7 @@ export class Tools {
     if (!QUOTED_ARGUMENTS.test(text)) return;
     result.content = [{ type: "text", text: text.replace(QUOTED_ARGUMENTS, "") }];
     const call = { toolName, toolCallId, input: sent.get(toolCallId) };
-    const ours = await this.worker
-      .watch(this.worker.request("explain", call), 1000)
-      .catch(() => {});
+    const ours = await this.worker.watch(this.worker.request("explain", call)).catch(() => {});
     if (ours) Object.assign(result, { content: ours.content, details: ours.details });
   }
 
@@ -263,7 +261,7 @@ export class Tools {
     for (const record of records) record.error &&= record.error.replace(QUOTED_ARGUMENTS, "");
     const bare = () => records.map(({ arguments: _, error, ...rest }) => rest);
     message.nestedCalls.calls = await this.worker
-      .watch(this.worker.process.request("redact", records), 1000)
+      .watch(this.worker.process.request("redact", records))
       .catch(bare);
   }
 }

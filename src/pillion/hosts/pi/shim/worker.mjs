@@ -4,6 +4,10 @@ import { Gone, messageOf, PythonProcess, within } from "./process.mjs";
 const LOAD_MS = 1000 * Number(process.env.PILLION_LOAD_TIMEOUT ?? 30);
 const STOP_MS = 5000;
 const TICK_MS = 250;
+const STOP_GRACE_MS = 1000; // a busy machine must not pass for a blocked loop
+/** How long the loop may be silent: while handlers run, and at a question that takes no time. */
+export const PATIENCE_MS = 20_000;
+const BRIEF_MS = 3000;
 const MAX_RESTARTS = 5; // in a minute
 
 /** Python's event loop has stopped answering. */
@@ -14,7 +18,7 @@ export class Stalled extends Error {}
  * @typedef {{definition: any, usable: boolean, prepares: boolean}} ToolEntry
  * @typedef {object} Manifest
  * @property {ToolEntry[]} tools
- * @property {Record<string, string[]>} guarded Tool names by source; "*" is all.
+ * @property {Record<string, string[]>} guarded Tool names by source. "*" is all, "!" is user_bash.
  * @property {number} guardTimeout
  * @property {string[]} events
  * @property {Record<string, string>} commands
@@ -182,7 +186,7 @@ export class Worker {
    * Wait as long as Python's loop goes on answering, however slow the reply or the person is.
    * @template T @param {Promise<T>} reply @param {number} patience ms @returns {Promise<T>}
    */
-  watch(reply, patience) {
+  watch(reply, patience = BRIEF_MS) {
     return new Promise((resolve, reject) => {
       const timer = setInterval(() => {
         if (this.ping() <= patience) return;
@@ -197,7 +201,7 @@ export class Worker {
    * The reply, or undefined if Python does not give one within `grace` ms of a stop.
    * @template T @param {Promise<T>} reply @param {AbortSignal} [signal] @returns {Promise<T | undefined>}
    */
-  settle(reply, signal, grace = TICK_MS) {
+  settle(reply, signal, grace = STOP_GRACE_MS) {
     return new Promise((resolve, reject) => {
       const stopped = async () => {
         if (await within(grace, reply).catch(() => true)) return;
@@ -228,7 +232,7 @@ export class Worker {
   async explain(error) {
     if (error instanceof Gone) return `${error.message}${this.#log}`;
     if (!(error instanceof Stalled)) return messageOf(error);
-    const where = await within(TICK_MS, this.process.request("where")).catch(() => {});
+    const where = await within(BRIEF_MS, this.process.request("where")).catch(() => {});
     return `The Python worker is stuck${where ? ` in ${where}` : ""}.`;
   }
 }
