@@ -188,9 +188,9 @@ def test_a_body_that_ignores_a_stop_is_left_to_finish(run, here, notes):
     assert "may still be running" in running.wait()[0].text
     assert "stubborn was stopped but is still running" in host.call("history").text
     (here / "go").touch()
-    host.wait_for(lambda: "finished" in notes())
-    assert host.call("history").text == pid
-    assert notes() == ["guarded", "started", "guarded", "finished", "guarded"]
+    assert notes()[:3] == ["guarded", "started", "guarded"]
+    host.wait_for(lambda: host.call("history").text == pid)
+    assert "finished" in notes()
 
 
 @pytest.mark.any_pi

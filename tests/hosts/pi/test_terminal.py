@@ -45,6 +45,7 @@ def test_streamed_text_and_progress_draw_while_a_tool_blocks_the_loop(
     setup = pi_setup(
         extension("""
             ext.glyphs = "ascii"
+            ext.tool(lambda: {"warm": 1}, name="first")
 
             @ext.tool
             async def draft(body: Annotated[str, Stream], ctx: Context):
@@ -54,6 +55,8 @@ def test_streamed_text_and_progress_draw_while_a_tool_blocks_the_loop(
         """)
     )
     screen = pi_terminal(setup)
+    screen.submit("call first")  # the first drawing imports rich, which could outlast the stream
+    screen.wait_for(r"(?s)Warm:? +1.*warm")
     setup.model.add(
         Reply(calls=[Call("draft", {"body": "word " * 40})], chunk=4, delay=0.04), "Done."
     )
@@ -167,13 +170,18 @@ def test_an_export_has_the_rows_that_were_drawn(pi_setup, pi_terminal, extension
 
 
 @latest_only
-def test_a_set_up_that_waits_for_a_person_is_not_late(pi_setup, terminal, extension):
+def test_a_set_up_that_waits_for_a_person_is_not_late(pi_setup, terminal, write_extension):
+    # It imports nothing that the worker lacks, since the import has the same deadline.
     source = """
+        from pillion import Extension
+
+        ext = Extension("patient")
+
         @ext.on("session_start")
         async def greet(event, ctx):
-            await ctx.ui.confirm("Nobody answers", timeout=1.5)
+            await ctx.ui.confirm("Nobody answers", timeout=2.2)
             await ctx.ui.notify("Set up.")
     """
-    setup = pi_setup(extension(source), env={"PILLION_LOAD_TIMEOUT": "1"})
+    setup = pi_setup(write_extension(source), env={"PILLION_LOAD_TIMEOUT": "2"})
     screen = terminal(setup.argv(), cwd=setup.cwd, env=setup.env)
     assert "still running" not in screen.wait_for("Set up")
