@@ -9,12 +9,13 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
 from pillion.errors import Failure, UsageError
+from pillion.operations import named_tuples
 from pillion.operations.adapters import adapt, impatient
 from pillion.operations.arguments import Shape, invalid_input, issues_of
 from pillion.operations.descriptor import Json
@@ -36,6 +37,13 @@ class Injected:
 
 class Wrapped(Generic[T]):
     """A return type that stands for `T` in the schema."""
+
+
+class _Output(NamedTuple):
+    checker: TypeAdapter[Any] | None
+    schema: Json
+    keeps_names: bool = True
+    """Whether its named tuples become objects."""
 
 
 def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,7 +114,7 @@ class Signature:
 
     @property
     def output_schema(self) -> Json:
-        return self._output[1]
+        return self._output.schema
 
     @property
     def worded(self) -> bool:
@@ -150,14 +158,19 @@ class Signature:
         """A returned value as JSON, checked against the return annotation."""
         if blocks := image_blocks(output):
             return encode(blocks)
-        adapter = self._output[0]
+        adapter, _, keeps_names = self._output
         try:
             if adapter:
                 try:
                     output = adapter.validator.validate_python(output)
                 except ValidationError:  # numpy values and data frames may yet fit, once plain
                     output = adapter.validate_python(from_json(encode(output, None, secrets)))
-            return encode(output, adapter, secrets)
+            data = encode(output, adapter, secrets)
+            # Most results have no array but the outermost, and need no search.
+            searched = keeps_names and data.count(b"[") > isinstance(output, list)
+            if searched and named_tuples.holds_any(output):
+                return encode(named_tuples.as_objects(output), adapter, secrets)
+            return data
         except NotJson as error:
             raise invalid_output(f"is not JSON ({error})") from None
         except ValidationError as error:
@@ -231,12 +244,12 @@ class Signature:
             return Any
 
     @functools.cached_property
-    def _output(self) -> tuple[TypeAdapter[Any] | None, Json]:
+    def _output(self) -> _Output:
         hint = self._returns
         if self.worded:
             hint = (*typing.get_args(hint), Any)[0]
         if hint is Any or _is_opaque(hint):
-            return None, {}
+            return _Output(None, {})
         try:
             return _adapt_output(hint, self._namespace)
         except Exception as error:
@@ -274,20 +287,32 @@ class Signature:
         )
 
 
-def _adapt_output(hint: Any, namespace: Json) -> tuple[TypeAdapter[Any], Json]:
+def _adapt_output(hint: Any, namespace: Json) -> _Output:
     """Many tools return the same type, and share what is built for it."""
     try:
         built = _built_for(hint, repr(hint))  # equal unions may differ in their order
     except TypeError:  # it cannot be hashed
         built = []
     if not built:
-        built.append(adapt(hint, "serialization", namespace))
+        built.append(_build_output(hint, namespace))
     return built[0]
 
 
 @functools.lru_cache(maxsize=256)
-def _built_for(*key: object) -> list[tuple[TypeAdapter[Any], Json]]:
+def _built_for(*key: object) -> list[_Output]:
     return []
+
+
+def _build_output(hint: Any, namespace: Json) -> _Output:
+    checker, schema = adapt(hint, "serialization", namespace)
+    named = schema
+    try:
+        if (written := named_tuples.as_typed_dicts(hint)) is not hint:
+            named = adapt(written, "serialization", namespace)[1]
+    except NameError:  # a field's type is local to some function
+        return _Output(checker, schema, keeps_names=False)
+    keeps_names = not named_tuples.promises_arrays(named)
+    return _Output(checker, named if keeps_names else schema, keeps_names)
 
 
 def invalid_output(fault: str, details: Json | None = None) -> Failure:
