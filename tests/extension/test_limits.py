@@ -82,7 +82,23 @@ def test_the_log_is_set_aside_at_a_launch_once_it_is_over_5_mib(tmp_path):
         (log := tmp_path / "extensions.log").write_bytes(bytes(size))
         subprocess.run([sys.executable, "-c", code, log], check=True)
         assert log.stat().st_size == left
-    assert (tmp_path / "extensions.old.log").stat().st_size == 5 * MIB + 1
+    assert (tmp_path / "extensions.old.log").stat().st_size == 5 * MIB
+
+
+def test_a_process_that_goes_on_printing_has_its_log_set_aside_too(tmp_path):
+    code = """if True:
+        import pathlib, sys, time, pillion.hosts.stdio as stdio
+        stdio.MAX_LOG_BYTES, stdio.LOG_CHECKED_EVERY = 10, 0.01
+        log = stdio.print_to(pathlib.Path(sys.argv[1]))
+        sys.stdout.write("lost, but this is kept\\n")
+        while not (old := log.with_suffix(".old.log")).exists() or not old.read_text():
+            time.sleep(0.005)
+        print("later")
+    """
+    subprocess.run([sys.executable, "-c", code, tmp_path / "extensions.log"], check=True)
+    assert (tmp_path / "extensions.log").read_text() == "later\n"
+    assert (old := tmp_path / "extensions.old.log").read_text() == "s is kept\n"
+    assert old.stat().st_mode & 0o077 == 0
 
 
 def test_the_worker_writes_a_frame_of_64_mib_and_no_more():
