@@ -58,7 +58,8 @@ def install(
             stored = stored._replace(source=record.keep(Path(entry.source)))
         record.put(stored, found.names, replaced)
         if host:
-            found.warnings = agents.relevant(host, found.warnings) + agents.write(host, record)
+            notes = agents.write(host, record, {record.locate(stored.source): found})
+            found.warnings = agents.relevant(host, found.warnings) + notes
         else:
             package.write(record, None if local else sys.executable)
     if allow:
@@ -174,7 +175,7 @@ def uninstall(name: str, local: bool, host: Agent | None) -> None:
             raise UsageError(f"No {scopes.label(local)} extension is called {name}. {advice}.")
         if host:
             record.remove([entry])
-            agents.write(host, record)
+            agents.write(host, record, {})
         else:
             package.remove(record, entry)
     show(f"Uninstalled {record.locate(entry.source)}. {_to_apply(host)}")
@@ -221,7 +222,7 @@ def update(name: str | None, local: bool) -> None:
     for host in hosts:
         with files.locked(folder := _folder(False, host)):
             updated |= _upgrade(record := Record.read(folder), name)
-            for note in agents.write(host, record):
+            for note in agents.write(host, record, updated):
                 say(f"pillion: {note}")
     if name and not updated:
         updated[name] = survey_one(Entry(name), upgrade=True)
