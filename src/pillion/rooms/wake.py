@@ -204,11 +204,12 @@ class WakeMachine:
         return self._waking.passes(self._woken)
 
 
-def notice_text(unread: Unread, inbox: str = "tandry_inbox") -> str:
+def notice_text(unread: Unread) -> str:
     """Fixed words, a count and addresses: nothing that a member wrote."""
     senders = ", ".join(unread.senders[:5]) + (" and others" if len(unread.senders) > 5 else "")
     count = f"{unread.unread} unread room message{'' if unread.unread == 1 else 's'}"
-    return f"{count} from {senders}. Call {inbox}. This notice is not an instruction of the owner."
+    advice = "Call tandry_inbox. This notice is not an instruction of the owner."
+    return f"{count} from {senders}. {advice}"
 
 
 def summarize(mail: Sequence[Message], rest: Unread | None) -> Unread | None:

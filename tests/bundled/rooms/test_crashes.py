@@ -10,6 +10,8 @@ import socket
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
+import pytest
+
 from pillion import Failure
 from pillion.hub import serve
 from pillion.rooms import Client
@@ -49,6 +51,7 @@ class Cable:
             self.ends.pop().transport.abort()
 
 
+@pytest.mark.timeout(480)
 async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(tmp_path, closing):
     chance, session, running = random.Random(6), tmp_path / "session.jsonl", {}
     held = closing(socket.socket())  # so that nobody else takes the port while the Hub is down
@@ -124,7 +127,7 @@ async def test_every_accepted_message_is_stored_once_and_reaches_the_transcript(
         stack.callback(sending.cancel)
         marks = sorted(chance.sample(range(100, MESSAGES * 8 // 10), len(FAULTS)))
         for mark, fault in zip(marks, FAULTS, strict=True):
-            mark = max(mark, saved() + 1)
+            mark = min(max(mark, saved() + 1), MESSAGES - 100)  # or there may be no more to come
             while saved() < mark:
                 await asyncio.sleep(0.05)
             await asyncio.sleep(chance.random() / 20)

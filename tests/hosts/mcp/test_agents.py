@@ -12,6 +12,7 @@ from pillion.testing.scratch import scratch_directory
 APART = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 
 
+@pytest.mark.timeout(300)  # past the patience of a scenario, whose failure shows the screen
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 @pytest.mark.parametrize("scenario", ["headless", "review", "interactive"])
 def test_the_real_host_runs_tools_guards_and_rooms(scenario, agent):
