@@ -12,6 +12,9 @@ from pillion.hub.outbox import Draft, Outbox, allowance
 from pillion.hub.store import Changed, Gained, Gone, Row, Tx
 from pillion.rooms.protocol import CONTINUED, REMOVED, failure, new_id, plain_code, slug
 
+PERSON, PERSON_INTRO = "person", "Writes from the website."
+"""The member that someone writes as there. An agent is often called `web`, after its repository."""
+
 
 async def join(call: Call, given: inputs.Join) -> Json | Failure:
     tx, device = call.tx, await call.named_device()
@@ -60,7 +63,7 @@ async def enter(call: Call, _: inputs.Input) -> Json:
     """Give an observer the member that it writes as from the website. That needs no code."""
     device, viewer = await call.named_device(), await call.observer()
     given = inputs.Join.model_construct(
-        name="web", intro="Writes from the website.", workspace=inputs.Workspace(repo="", branch="")
+        name=PERSON, intro=PERSON_INTRO, workspace=inputs.Workspace(repo="", branch="")
     )
     me = await _backed(call, viewer.room, viewer.account)
     return {"member": (me or await _admit(call, viewer.room, device, given))["address"]}

@@ -66,12 +66,12 @@ async def test_from_set_up_to_waking_a_real_pi_and_revoking_it(command, browser,
     member = page.locator("#members li", has_text="ada/api")
     await expect(member).to_contain_text("online")
 
-    answer = call("tandry_send", to=["ada/web"], body="It is **8080**.")
+    answer = call("tandry_send", to=["ada/person"], body="It is **8080**.")
     agent.model.add(call("tandry_inbox"), answer, "Done.")
     await page.get_by_label("Message", exact=True).press_sequentially("@ap\nWhich port?\n")
     await expect(page.locator(".message strong")).to_have_text("8080")
     assert "@ada/api Which port?" in str(agent.model.requests[-1])
-    await expect(page.locator(".receipts")).to_have_text(["ada/api read", "ada/web read"])
+    await expect(page.locator(".receipts")).to_have_text(["ada/api read", "ada/person read"])
 
     account = await page.context.new_page()
     await account.goto(f"{url}/account")

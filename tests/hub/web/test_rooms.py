@@ -185,9 +185,17 @@ async def test_no_route_shows_another_accounts_dm(w, heard):
 async def test_mentions_outside_code_decide_who_is_told(w, body, private, to):
     await (await w.person("ada")).post(f"{w.here}/send", body=body, private=private)
     sent = await last(w.b)
-    assert (sent["from"], sent["fromHost"], sent["to"]) == ("ada/web", "website", to)
+    assert (sent["from"], sent["fromHost"], sent["to"]) == ("ada/person", "website", to)
     assert sent["body"] == body.replace("\r", "")
     assert sent["visibility"] == ("dm" if private else "room")
+
+
+async def test_a_person_leaves_the_name_web_to_an_agent(w):
+    await (await w.person("ada")).post(f"{w.here}/send", body="Here first.")
+    await (await w.person("dan")).post("/rooms/join", code=w.room["code"])
+    await w.ada.join(w.room, "web")
+    present = [each["address"] for each in (await w.b("members"))["members"]]
+    assert present[3:] == ["ada/person", "dan/person", "ada/web"]
 
 
 async def test_a_refused_message_keeps_its_draft_and_says_why(w):
@@ -208,7 +216,7 @@ async def test_a_refused_message_keeps_its_draft_and_says_why(w):
 async def test_a_private_reply_never_turns_public_or_lets_anyone_in(w):
     ada = await w.person("ada")
     await ada.post(f"{w.here}/send", body="Here.")
-    to_me, to_my_agent = [await w.b.send([to], dm=True) for to in ("ada/web", "ada/a")]
+    to_me, to_my_agent = [await w.b.send([to], dm=True) for to in ("ada/person", "ada/a")]
     public = await w.b.send([])
     for original, private, body, to, threaded in [
         (to_me, "", "secret: not @cyd/c, nor @room", ["bob/b"], True),
@@ -278,8 +286,8 @@ async def test_a_thread_is_whole_from_any_of_its_messages_and_shows_each_recipie
 async def test_only_mail_that_a_page_shows_is_offered_to_be_marked_read(w):
     ada = await w.person("ada")
     await ada.post(f"{w.here}/send", body="Here.")
-    first, second = await w.b.send(["ada/web"]), await w.b.send(["ada/web"], dm=True)
-    await w.b.send(["ada/web"])
+    first, second = await w.b.send(["ada/person"]), await w.b.send(["ada/person"], dm=True)
+    await w.b.send(["ada/person"])
     page = await ada.get(w.here, view="room")
     assert f'name="up_to" value="{first["seq"]}"' in page.html
     assert f'id="{second["id"]}"' in (await ada.request("GET", link(page, "Show unread"))).html

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aiohttp import web
 
+from pillion.hub.membership import PERSON, PERSON_INTRO
 from pillion.hub.web.routing import ROOM, Routes
 from pillion.hub.web.visit import Visit
 from pillion.rooms.protocol import Member, Room, Status, failure, new_id
@@ -39,8 +40,8 @@ async def join(visit: Visit) -> web.Response:
         "join",
         as_member=True,
         code=visit.form["code"],
-        name="web",
-        intro="Writes from the website.",
+        name=PERSON,
+        intro=PERSON_INTRO,
         workspace={"repo": "", "branch": ""},
         maxBytes=0,
     )
