@@ -45,7 +45,7 @@ def require_extra() -> None:
         raise UsageError(f"This needs the MCP extra. {how_to_install('mcp')}")
 
 
-def write(agent: Agent, record: Record, loaded: dict[str, Findings] | None = None) -> list[str]:
+def write(agent: Agent, record: Record, loaded: dict[str, Findings]) -> list[str]:
     """Save the record, and make the host's settings match it. Returns what the user should know.
 
     Args:
@@ -53,7 +53,7 @@ def write(agent: Agent, record: Record, loaded: dict[str, Findings] | None = Non
             The others guard what they did before.
     """
     state = Installed(agent, record)
-    _note_guards(state, _survey(record) if loaded is None else loaded)
+    _note_guards(state, loaded)
     changes = settings.changes(state, sys.executable)  # first, since it refuses a broken file
     if record.installed:
         atomic.write(record.folder / HOOK, installed.hook_source())
@@ -79,7 +79,7 @@ def relevant(agent: Agent, warnings: list[str]) -> list[str]:
     return [warning for warning, name in named if not (name and tools.has(agent, name[1]))]
 
 
-def _survey(record: Record) -> dict[str, Findings]:
+def survey_all(record: Record) -> dict[str, Findings]:
     surveyed = survey(record.installed, record.folder)
     return {record.locate(source): found for source, found in surveyed.items()}
 
@@ -111,7 +111,7 @@ def check(agent: Agent) -> Iterator[tuple[bool | None, str]]:
     require_extra()
     state, title = Installed.read(agent), TITLES[agent]
     record, again = state.record, "Run `pillion update`."
-    surveyed = _survey(record)
+    surveyed = survey_all(record)
     for where, found in surveyed.items():
         if found.error:
             yield False, f"{found.error} Or run `pillion uninstall --host {agent} {where}`."

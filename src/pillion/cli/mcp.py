@@ -31,7 +31,7 @@ EXTRA = ["pillion[mcp]"]
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.option("-e", "--extension", "sources", multiple=True, metavar="SOURCE", help="It repeats.")
 @options.python
-@click.option("--allow", multiple=True, metavar="TOOL", help="Let this tool run without approval.")
+@options.allow
 @click.option("--http", is_flag=True, help="Serve streamable HTTP, in place of stdio.")
 @click.option("--port", type=click.IntRange(0, 65535), help="By default, a free one.")
 @click.option("--host", metavar="ADDRESS", help="The address to bind. By default, loopback.")

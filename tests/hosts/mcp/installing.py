@@ -13,4 +13,4 @@ def install(agent, *sources):
     record = Record.read(folder)
     for source in sources:
         record.put(Entry(str(source), None), [Path(source).stem], [])
-    return agents.write(agent, record)
+    return agents.write(agent, record, agents.survey_all(record))

@@ -46,11 +46,14 @@ def read(home, files):
 
 
 @pytest.mark.parametrize("agent", FILES)
-def test_uninstalling_leaves_the_settings_byte_for_byte(pillion, extension, scratch_home, agent):
+def test_uninstalling_leaves_the_settings_byte_for_byte(
+    pillion, extension, notes, scratch_home, agent
+):
     save(scratch_home, files := FILES[agent])
-    source = extension(GUARD)
+    source = extension(f"{GUARD}; note('loaded')")
     done = pillion("install", source, "--host", agent)
     assert (done.returncode, "no such tool" in done.stderr) == (0, False)
+    assert notes() == ["loaded"]
     assert ("/hooks" in done.stderr) == (agent == "codex")
     installed = read(scratch_home, files)
     servers, hooks = (text.removeprefix("\ufeff") for text in installed.values())
