@@ -87,6 +87,7 @@ async def test_three_messages_in_a_long_turn_make_one_notice_and_once_read_no_wa
     world.peer.send("ada/me", "Later.")
     await me.until(lambda: me.wakes)
     assert [notice[:8] for notice in me.wakes] == ["1 unread"]
+    assert not await me.host.is_idle()  # the wake stands for its run, until a hook is heard
     assert "Wakes used: 1 " in await me.call("tandry_status")
 
 
