@@ -89,7 +89,28 @@ class Component(Protocol):
         """Take a typed character, or a key's name such as `up`, `confirm` or `cancel`."""
 
 
-class Host:
+class Dialogs:
+    """Asked one at a time, and only if `has_ui`. Cancelling the task closes one."""
+
+    has_ui = False
+
+    async def select(self, title: str, options: list[str]) -> str | None:
+        return None
+
+    async def confirm(self, title: str, message: str) -> bool:
+        return False
+
+    async def input(self, title: str, placeholder: str) -> str | None:
+        return None
+
+    async def editor(self, title: str, text: str) -> str | None:
+        return None
+
+    async def custom(self, component: Component) -> None:
+        """Asked only in `tui` mode."""
+
+
+class Host(Dialogs):
     """As it stands, a host with no person, model or conversation. Subclass it to add those."""
 
     runtime: Runtime
@@ -103,7 +124,6 @@ class Host:
     def __init__(self) -> None:
         self.cwd = Path.cwd()
         self.mode: Mode = "print"
-        self.has_ui = False
         self.session_id = os.urandom(16).hex()
         self.session_file: Path | None = None
         self.turn = ""
@@ -136,22 +156,7 @@ class Host:
     def report(self, message: str, error: BaseException) -> None:
         """Sees each exception from an extension's code, which has been logged already."""
 
-    # Dialogs, asked one at a time and only if `has_ui`. Cancelling the task closes one.
-
-    async def select(self, title: str, options: list[str]) -> str | None:
-        return None
-
-    async def confirm(self, title: str, message: str) -> bool:
-        return False
-
-    async def input(self, title: str, placeholder: str) -> str | None:
-        return None
-
-    async def editor(self, title: str, text: str) -> str | None:
-        return None
-
-    async def custom(self, component: Component) -> None:
-        """Asked only in `tui` mode."""
+    # The person
 
     async def approve(self, tool: Tool, input: Json) -> Approval:
         """Ask whether a gated call may run."""
@@ -162,8 +167,6 @@ class Host:
             f"Allow {tool.name}?{effect}\n{approval_text(input, tool.signature.input_schema)}"
         )
         return _ANSWERS.get(await self.select(question.rstrip(), list(_ANSWERS)) or "", "deny")
-
-    # Display
 
     async def notify(self, message: str, level: Level) -> None:
         log.log(logging.getLevelNamesMapping()[level.upper()], "%s", message)

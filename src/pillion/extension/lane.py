@@ -67,11 +67,6 @@ class Job:
     def ends_within(self, seconds: float) -> bool:
         return self._unfinished.acquire(timeout=seconds)
 
-    def exception(self, timeout: float) -> BaseException | None:
-        if not self.ends_within(timeout):
-            raise TimeoutError
-        return self.error
-
     async def ended(self) -> None:
         loop, over = asyncio.get_running_loop(), asyncio.Event()
 

@@ -28,21 +28,18 @@ def load(target: str) -> list[Extension]:
     lane = Lane(Path(target).stem)
     timeout = float(os.environ.get("PILLION_LOAD_TIMEOUT", 30))
     imported = lane.start(lane.reserve("import", target), lambda: _import(target))
-    try:
-        error = imported.exception(timeout)
-    except TimeoutError:
+    if not imported.ends_within(timeout):
         lane.close()
         frame = sys._current_frames().get(lane.thread.ident or 0) if lane.thread else None
         raise LoadError(
             f"{_place(traceback.extract_stack(frame), target)}: The import was still running after "
             f"{timeout:g} s. Move slow set-up into @ext.lifespan, or raise PILLION_LOAD_TIMEOUT."
-        ) from None
-    found = (
-        [] if error else [v for v in vars(imported.result()).values() if isinstance(v, Extension)]
-    )
+        )
+    names = {} if imported.error else vars(imported.value)
+    found = [value for value in names.values() if isinstance(value, Extension)]
     if not found:
         lane.close()
-        raise _explain(error, target) from error
+        raise _explain(imported.error, target) from imported.error
     weakref.finalize(found[0], lane.close)
     return list(dict.fromkeys(found))
 

@@ -152,6 +152,11 @@ class Runtime:
     def handles(self, event: str) -> bool:
         return event in self.handlers
 
+    def named(self, kind: str) -> dict[str, Handler]:
+        """The first handler of each `shortcut` by its key, or of each `bus` channel by its name."""
+        topics = ((*topic.partition(":"), group) for topic, group in self.handlers.items())
+        return {name: group[0] for prefix, _, name, group in topics if prefix == kind}
+
     async def emit(self, event: Event, signal: Signal | None = None) -> None:
         """Run the handlers in order, chaining their results into `event`. One that raises is
         reported and skipped."""

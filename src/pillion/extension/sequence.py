@@ -52,9 +52,7 @@ async def _reachable(runtime: Runtime, call: ToolCall) -> bool:
     tool = runtime.tools.get(call.tool_name)
     if tool is None or call.parent_tool_call_id is None:
         return tool is None or tool.exposure != "hidden"
-    if tool.exposure == "direct":
-        return call.tool_name in await runtime.host.get_active_tools()
-    return tool.exposure in ("codemode", "deferred")
+    return tool.open_to_tools(call.tool_name in await runtime.host.get_active_tools())
 
 
 async def _finish(

@@ -236,6 +236,10 @@ class Tool(abc.ABC):
         covered = set(self.descriptor.permissions) <= set(self.permissions)
         return covered and self.unavailable is None and self.exposure != "hidden"
 
+    def open_to_tools(self, active: bool) -> bool:
+        """Whether another tool may call it. `active` says that it is declared to the model."""
+        return active if self.exposure == "direct" else self.exposure in ("codemode", "deferred")
+
     def refuse_placeholders(self, input: Json) -> None:
         """A write must not save the marker of a redacted secret over the secret."""
         if not self.descriptor.writes or MARKER not in repr(input):

@@ -67,13 +67,17 @@ def test_streamed_text_and_progress_draw_while_a_tool_blocks_the_loop(
     assert "25%" not in screen.wait_for(r"Words:? +2")
 
 
-def test_a_multi_select_list_takes_keys(pi_setup, pi_terminal, extension):
+def test_a_multi_select_list_takes_keys_and_a_handler_takes_the_persons_command(
+    pi_setup, pi_terminal, extension
+):
     setup = pi_setup(
         extension("""
             @ext.command(complete=lambda prefix: [f"{prefix}ruit"])
             def pick(args, ctx):
                 choices = ["apple", "pear", Choice("fig", shortcut="f")]
                 ctx.ui.notify(f"picked {ctx.ui.multi_select(args, choices)}")
+
+            ext.on("user_bash", lambda event: {"output": event.command.upper(), "exit_code": 3})
         """)
     )
     screen = pi_terminal(setup)
@@ -87,6 +91,9 @@ def test_a_multi_select_list_takes_keys(pi_setup, pi_terminal, extension):
     screen.wait_for(r"(?s)2\. \[✓\] pear.*3\. \[✓\] fig")
     screen.press("Enter")
     screen.wait_for(r"picked \['pear', 'fig'\]")
+    screen.submit("!touch here")
+    screen.wait_for(r"(?s)TOUCH HERE.*exit 3")
+    assert not (setup.cwd / "here").exists()
 
 
 def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, extension):

@@ -37,7 +37,8 @@ Reason = Literal["new", "resume", "fork", "reload"]
 
 
 class Chat:
-    """Call `load`, `subscribe`, `start`, and at last `close`, all on one event loop.
+    """Call `load`, `subscribe`, `start`, and at last `close`, all on one event loop. `runner` and
+    `talk` are the present session's work and state.
 
     What a user can mend raises `UsageError`, and leaves the chat as it was. The methods that
     change the session return False if an extension cancels that.
@@ -138,7 +139,8 @@ class Chat:
     ) -> Disposition:
         """Start a run and return at once, or run an extension's `/command` to its end.
 
-        While the agent is busy, `behavior` says when the text is to reach it.
+        While the agent is busy, `behavior` says when the text is to reach it. Without `start`,
+        it is only queued.
         """
         async with self._changing:
             name, args = split_command(text)
@@ -150,24 +152,8 @@ class Chat:
         source = "rpc" if self.options.mode == "rpc" else "interactive"
         return await self.runner.prompt(text, images, behavior, source=source, start=start)
 
-    async def steer(self, text: str, images: Sequence[ImageContent] = ()) -> Disposition:
-        """Queue a message for when this turn's calls have ended. It starts no run."""
-        return await self.prompt(text, images, "steer", start=False)
-
-    async def follow_up(self, text: str, images: Sequence[ImageContent] = ()) -> Disposition:
-        """Queue a message for when the run would otherwise end. It starts no run."""
-        return await self.prompt(text, images, "followUp", start=False)
-
     async def shortcut(self, key: str) -> None:
         await _by_person(self.runtime.shortcut(key))
-
-    def clear_queue(self) -> Json:
-        """Take back what is queued: `{"steering": [text], "followUp": [text]}`."""
-        return self.runner.inbox.clear()
-
-    async def abort(self) -> None:
-        """Stop the run, retry or compaction, and wait for that. Queued messages are kept."""
-        await self.runner.abort()
 
     async def wait_for_idle(self) -> None:
         await self.runner.wait_for_idle()
@@ -181,20 +167,11 @@ class Chat:
         ours = isinstance(name, str) and name.partition("/")[0] == self._keyed_provider
         return choice.find_model(name, self.options.api_key if ours else None)
 
-    def set_thinking_level(self, level: str) -> None:
-        self.talk.set_thinking_level(level)
-
-    def set_name(self, name: str) -> None:
-        self.talk.set_name(name)
-
     def override(self, changes: Json) -> None:
         """Change settings, as `settings.json` spells them, until the process ends."""
         self.project.settings = changed(self.project.settings, changes)
         self._overrides.append(changes)
         self.runner.inbox.follow_settings()
-
-    async def compact(self, instructions: str | None = None) -> Json:
-        return await self.runner.compact(instructions)
 
     # Other sessions
 
@@ -242,7 +219,7 @@ class Chat:
                     await self.runtime.emit(ask)
                     if ask.cancel:
                         return False
-                await self.abort()
+                await self.runner.abort()
                 await self._replace(reason, open())
                 return True
         finally:
@@ -315,7 +292,7 @@ class Chat:
         if self.runner.closed:
             return
         self.runner.closed = True
-        await self.abort()
+        await self.runner.abort()
         try:
             await patiently(self.runtime.stop(event))
         except TimeoutError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pillion.events import AgentEndEvent, Event, Json
-from pillion.extension.host import Component, Level, Placement
+from pillion.extension.host import Dialogs, Level, Placement
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -37,27 +37,8 @@ Listener = Callable[[Event | SessionEvent], object]
 """A plain function, called on the event loop. A `message_end` is in the file by then."""
 
 
-class FrontEnd:
+class FrontEnd(Dialogs):
     """As it stands, nobody is there. All text is already free of control characters."""
-
-    has_ui = False
-
-    # Dialogs come one at a time, and only if `has_ui`. Cancelling the task closes one.
-
-    async def select(self, title: str, options: list[str]) -> str | None:
-        return None
-
-    async def confirm(self, title: str, message: str) -> bool:
-        return False
-
-    async def input(self, title: str, placeholder: str) -> str | None:
-        return None
-
-    async def editor(self, title: str, text: str) -> str | None:
-        return None
-
-    async def custom(self, component: Component) -> None:
-        """Asked only in `tui` mode."""
 
     def notify(self, message: str, level: Level) -> None:
         """An extension's notice."""

@@ -65,14 +65,12 @@ class Loadout:
         ]
 
     def active(self) -> list[Tool]:
-        return [tool for tool in self.permitted() if tool.usable and self._is_chosen(tool)]
+        return list(filter(self._is_active, self.permitted()))
 
     def callable(self, name: str) -> Tool | None:
         """The tool, if another tool may call it."""
         tool = self._runtime.tools.get(name) if self._permits(name) else None
-        if tool and tool.exposure == "direct":
-            return tool if tool.usable and self._is_chosen(tool) else None
-        return tool if tool and tool.exposure in ("codemode", "deferred") else None
+        return tool if tool and tool.open_to_tools(self._is_active(tool)) else None
 
     def warnings(self) -> list[str]:
         known, flagged = self._runtime.tools, self._only or self._changes
@@ -88,9 +86,9 @@ class Loadout:
             excluded and _matches(name, excluded)
         )
 
-    def _is_chosen(self, tool: Tool) -> bool:
+    def _is_active(self, tool: Tool) -> bool:
         named = self._only is not None and tool.exposure in ("direct", "model-only")
-        return self.chosen.get(tool.name, tool.active or named)
+        return tool.usable and self.chosen.get(tool.name, tool.active or named)
 
 
 def _read(names: Sequence[str]) -> tuple[list[str], dict[str, bool]]:

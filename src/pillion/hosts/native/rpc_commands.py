@@ -66,22 +66,23 @@ class Commands:
         return {"disposition": await self._chat.prompt(message, images or (), streaming_behavior)}
 
     async def on_steer(self, message: str, images: Images = None) -> Json:
-        return {"disposition": await self._chat.steer(message, images or ())}
+        return {"disposition": await self._chat.prompt(message, images or (), "steer", start=False)}
 
     async def on_follow_up(self, message: str, images: Images = None) -> Json:
-        return {"disposition": await self._chat.follow_up(message, images or ())}
+        queued = await self._chat.prompt(message, images or (), "followUp", start=False)
+        return {"disposition": queued}
 
     async def on_abort(self) -> None:
-        await self._chat.abort()
+        await self._chat.runner.abort()
 
     def on_abort_retry(self) -> None:
         self._chat.runner.recovery.waiting.abort()
 
     def on_clear_queue(self) -> Json:
-        return self._chat.clear_queue()
+        return self._chat.runner.inbox.clear()
 
     async def on_compact(self, custom_instructions: str | None = None) -> Json:
-        return await self._chat.compact(custom_instructions)
+        return await self._chat.runner.compact(custom_instructions)
 
     async def on_bash(
         self, command: str, exclude_from_context: bool = False, id: Any = None
@@ -194,12 +195,12 @@ class Commands:
         return {"levels": choice.levels_of(self._chat.model)}
 
     def on_set_thinking_level(self, level: str) -> None:
-        self._chat.set_thinking_level(level)
+        self._chat.talk.set_thinking_level(level)
 
     def on_cycle_thinking_level(self) -> Json | None:
         if not (level := _after(self._chat.thinking_level, [*choice.levels_of(self._chat.model)])):
             return None
-        self._chat.set_thinking_level(level)
+        self._chat.talk.set_thinking_level(level)
         return {"level": level}
 
     # Settings, for as long as this process runs
@@ -221,7 +222,7 @@ class Commands:
     def on_set_session_name(self, name: str) -> None:
         if not name.strip():
             raise UsageError("The name is empty. Give some text.")
-        self._chat.set_name(name)
+        self._chat.talk.set_name(name)
 
     async def on_new_session(self, parent_session: str | None = None) -> Json:
         parent = Path(parent_session) if parent_session else None

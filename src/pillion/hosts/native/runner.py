@@ -176,6 +176,7 @@ class Runner:
         self._signal.abort()
 
     async def abort(self) -> None:
+        """Stop the run, retry or compaction, and wait for that. Queued messages are kept."""
         while self._work:
             self.interrupt()
             await asyncio.wait([self._work])

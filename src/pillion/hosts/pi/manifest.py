@@ -7,16 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from pillion.events import Json
 from pillion.extension.api import Extension
-from pillion.extension.handler import EVENT_NAMES, Handler
+from pillion.extension.handler import EVENT_NAMES
 from pillion.extension.runtime import Runtime
 from pillion.extension.tool import Tool
 
 
 def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Json:
-    def named(kind: str) -> dict[str, Handler]:
-        topics = runtime.handlers.items()
-        return {t.removeprefix(kind): group[0] for t, group in topics if t.startswith(kind)}
-
     guards = runtime.handlers.get("tool_call", [])
     extensions = runtime.extensions
     return {
@@ -25,8 +21,8 @@ def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Js
         "guardTimeout": max((guard.timeout for guard in guards), default=0),
         "events": [topic for topic in runtime.handlers if topic in EVENT_NAMES],
         "commands": {name: handler.description for name, handler in runtime.commands.items()},
-        "shortcuts": {key: handler.description for key, handler in named("shortcut:").items()},
-        "channels": list(named("bus:")),
+        "shortcuts": {key: each.description for key, each in runtime.named("shortcut").items()},
+        "channels": list(runtime.named("bus")),
         "messageTypes": [kind for each in extensions for kind in each.message_renderers],
         "flags": {
             name: {"default": flag.default, "description": flag.description}

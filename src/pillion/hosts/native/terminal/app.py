@@ -172,6 +172,7 @@ class Terminal:
     def _press(self, key: Key) -> bool:
         if editor.insert(self._draft, key):
             return True
+        shortcuts = self._chat.runtime.named("shortcut")
         match key.name:
             case "enter" | "alt+enter":
                 self._submit("steer" if key.name == "enter" else "followUp")
@@ -179,7 +180,7 @@ class Terminal:
                 self._stop()
             case "ctrl+d" if not self._draft.text:
                 self.view.shutdown()
-            case name if keys := [k for k in self._commands.shortcuts() if same_key(k, name)]:
+            case name if keys := [k for k in shortcuts if same_key(k, name)]:
                 self._spawn(self._chat.shortcut(keys[0]), stoppable=True)
             case "alt+up":
                 self._take_back()
@@ -223,8 +224,8 @@ class Terminal:
                 task.cancel()
 
     def _take_back(self) -> None:
-        if any(self._chat.runner.inbox.texts().values()):
-            queued = self._chat.clear_queue()
+        if any((inbox := self._chat.runner.inbox).texts().values()):
+            queued = inbox.clear()
             self.view.give_back(*queued["steering"], *queued["followUp"])
 
     # Work

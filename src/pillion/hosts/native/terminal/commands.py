@@ -78,7 +78,7 @@ class Commands:
         """Choose how hard the model thinks."""
         levels: list[str] = list(levels_of(self._chat.model))
         if level := level or await self._choose("How hard?", levels, self._chat.thinking_level):
-            self._chat.set_thinking_level(level)
+            self._chat.talk.set_thinking_level(level)
 
     async def _choose(self, title: str, options: list[str], current: str) -> str:
         focus = options.index(current) if current in options else 0
@@ -113,7 +113,7 @@ class Commands:
         """Name this session."""
         if not name:
             raise UsageError("Give the name, as in /name Fix the cart.")
-        self._chat.set_name(name)
+        self._chat.talk.set_name(name)
 
     async def fork(self, _: str) -> None:
         """Start a new session from before one of your prompts."""
@@ -149,7 +149,7 @@ class Commands:
     async def compact(self, focus: str) -> None:
         """Replace older messages with a summary. Say what it should keep."""
         with contextlib.suppress(UsageError):  # `compaction_end` has told of it
-            await self._chat.compact(focus or None)
+            await self._chat.runner.compact(focus or None)
 
     async def reload(self, _: str) -> None:
         """Read extensions, skills and settings again."""
@@ -158,19 +158,13 @@ class Commands:
     async def help(self, _: str) -> None:
         """List the commands and keys."""
         commands = {f"/{name}": text for name, text in self.described().items()}
-        keys = KEYS | {
-            key: self._chat.runtime.handlers[f"shortcut:{key}"][0].description
-            for key in self.shortcuts()
-        }
+        shortcuts = self._chat.runtime.named("shortcut")
+        keys = KEYS | {key: handler.description for key, handler in shortcuts.items()}
         self._view.transcript.add(Group(*_listed(commands), "", *_listed(keys)))
 
     async def quit(self, _: str) -> None:
         """Leave."""
         self._view.shutdown()
-
-    def shortcuts(self) -> list[str]:
-        topics = (topic.partition(":") for topic in self._chat.runtime.handlers)
-        return [key for kind, _, key in topics if kind == "shortcut"]
 
     def _changed(self, done: bool) -> None:
         if not done:

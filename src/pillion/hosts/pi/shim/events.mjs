@@ -15,7 +15,7 @@ function toWire({ signal, context, systemPromptOptions, ...event }) {
 /** Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new. */
 class Reply {
   /** The block that is growing, how much of it Python has, and which process that is. */
-  #sent = { index: -1, length: 0, python: {} };
+  #sent = { block: "", length: 0, python: {} };
 
   /** @param {any} update @param {object} python */
   toWire({ type, assistantMessageEvent: { partial, ...step } }, python) {
@@ -24,8 +24,9 @@ class Reply {
     const before = this.#sent;
     // Python cannot take half of a surrogate pair, so such an ending is sent whole, and again.
     const whole = field && !/[\ud800-\udbff]/.test(text.slice(-1));
-    this.#sent = { index: whole ? step.contentIndex : -1, length: text.length, python };
-    const known = before.python === python && before.index === step.contentIndex;
+    const block = `${partial.timestamp} ${step.contentIndex}`; // a handler may have missed its start
+    this.#sent = { block: whole ? block : "", length: text.length, python };
+    const known = before.python === python && before.block === block;
     if (!whole || !known || text.length < before.length) {
       return { type, assistantMessageEvent: { ...step, partial } };
     }
@@ -38,12 +39,12 @@ class Reply {
  * bytes or an abort signal, which do not survive JSON.
  * @param {any} original @param {any} edited @returns {unknown}
  */
-function restore(original, edited) {
+function withOriginals(original, edited) {
   if (!(original instanceof Object && edited instanceof Object)) return edited;
   if (!Array.isArray(original) && Object.getPrototypeOf(original) !== Object.prototype) {
     return JSON.stringify(original) === JSON.stringify(edited) ? original : edited;
   }
-  for (const key of Object.keys(edited)) edited[key] = restore(original[key], edited[key]);
+  for (const key of Object.keys(edited)) edited[key] = withOriginals(original[key], edited[key]);
   return edited;
 }
 
@@ -66,7 +67,7 @@ const RESULTS = {
     const tagged = Object.entries(sections).map(([tag, text]) => `<${tag}>\n${text}\n</${tag}>`);
     return { systemPrompt: [systemPrompt ?? event.systemPrompt, ...tagged].join("\n\n") };
   },
-  before_provider_request: ({ payload }, event) => restore(event.payload, payload),
+  before_provider_request: ({ payload }, event) => withOriginals(event.payload, payload),
   session_before_compact: (
     { cancel, summary },
     { preparation: { firstKeptEntryId, tokensBefore } },
