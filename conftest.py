@@ -5,6 +5,7 @@ import functools
 import os
 import runpy
 import shutil
+import signal
 import textwrap
 from pathlib import Path
 from unittest import mock
@@ -20,6 +21,10 @@ PI_VERSIONS = ("1.11.0", "0.85.1")
 Terminal = runpy.run_path(str(ROOT / "tests" / "terminal.py"))["Terminal"]
 MCP_HOSTS = ("mcp-2026", "mcp-2025")
 MCP_GAPS = runpy.run_path(str(ROOT / "tests" / "hosts" / "mcp" / "gaps.py"))["GAPS"]
+
+# A suite run in the background or under nohup ignores these, and so would all that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

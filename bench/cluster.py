@@ -54,8 +54,8 @@ async def compare_sends(postgres, nodes: list[Server]) -> None:
     cases = {
         "One node, 32 senders, one room": (nodes[:1], one),
         "One node, 32 senders, 32 rooms": (nodes[:1], many[:SENDERS]),
-        "Two nodes, 32 senders, one room": (nodes, one),
-        "Two nodes, 32 senders, 32 rooms": (nodes, many[:SENDERS]),
+        "Two nodes, 16 each, one room": (nodes, one),
+        "Two nodes, 16 each, 32 rooms": (nodes, many[:SENDERS]),
         "Two nodes, 32 each, one room": (nodes, one + one[::-1]),
         "Two nodes, 32 each, 64 rooms": (nodes, many),
     }

@@ -12,6 +12,7 @@ MODULES = {
     "pillion": "[Tools](tools.md), [Guards, commands and events](extensions.md)",
     "pillion.events": "[Events](extensions.md#events)",
     "pillion.messages": "[Sessions](sessions.md)",
+    "pillion.presentation": "[Secrets](tools.md#secrets)",
     "pillion.agent": "[`ask`, `step` and `Agent`](agent.md)",
     "pillion.models": "[Models](models.md)",
     "pillion.operations.remote": "[Daemons](daemon.md)",
@@ -86,7 +87,7 @@ def public(module):
 
 def page():
     package = griffe.load("pillion", search_paths=[ROOT / "src"], allow_inspection=False)
-    lines = ["# API reference", "", "Made from the source by `make docs`. Other names are private."]
+    lines = ["# API reference", "", "Made from the source by `make docs`."]
     seen = set()
     for path, guide in MODULES.items():
         things = public(package.modules_collection[path])

@@ -28,8 +28,9 @@ def on_stop(first: Heard, again: Heard) -> None:
     Call this on the running loop. The callbacks run on any thread, or in a signal handler.
     """
     loop = asyncio.get_running_loop()
-    known = (getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP"))
-    stops = [each for each in known if each and signal.getsignal(each) != signal.SIG_IGN]  # nohup
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        stops.append(signal.SIGHUP)
     once = threading.Lock()
 
     def listener() -> Callable[..., None]:

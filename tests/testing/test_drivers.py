@@ -198,3 +198,7 @@ def test_the_manuals_tests_pass_outside_this_project(tmp_path, latest_pi_path):
     os.environ["PATH"] = f"{latest_pi_path.parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)
     assert b"3 passed" in done.stdout, done.stdout.decode()
+
+
+def test_a_bundled_extension_loads_by_its_name(pillion_host):
+    assert "tandry_send" in pillion_host("rooms").runtime.tools

@@ -234,10 +234,8 @@ class AgentHost(Host):
     ) -> ToolResult:
         id = f"{parent.tool_call_id}/{next(self._ids)}"
         tool = self._own.get(name)
-        if (found := self.runtime.tools.get(name)) and (
-            found.exposure in ("codemode", "deferred")
-            or (found.exposure == "direct" and name in await self.get_active_tools())
-        ):
+        found = self.runtime.tools.get(name)
+        if found and found.open_to_tools(name in await self.get_active_tools()):
             tool = PipelineTool(self.runtime, found)
         run = dataclasses.replace(self._run, signal=signal, hooks=self._hooks_for(signal))
         asked = ToolCallContent(id=id, name=name, arguments=input)

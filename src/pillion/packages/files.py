@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from pillion.atomic import write as write
+from pillion.atomic import write
 from pillion.home import home
 
 

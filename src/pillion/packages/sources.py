@@ -23,12 +23,18 @@ class Source(NamedTuple):
         return self.kind in ("path", "project", "archive")
 
 
+def bundled(name: str) -> str | None:
+    """The module of the bundled extension that has this name, if one has."""
+    module = f"pillion.bundled.{name}"
+    return module if name.isidentifier() and _importable(module) else None
+
+
 def resolve(source: str, base: Path, *, foreign: bool = False) -> Source:
     """Never imports or fetches. With `foreign`, modules are another interpreter's."""
     if not source.strip() or not source.isprintable() or source.startswith("-"):
         raise UsageError(f"{source!r} is not an extension. Name a .py file, a package or a URL.")
-    if source.isidentifier() and _importable(f"pillion.bundled.{source}"):
-        return Source("bundled", f"pillion.bundled.{source}")
+    if module := bundled(source):
+        return Source("bundled", module)
     if url := _url(source):
         return Source("requirement", url)
     path = Path(os.path.realpath(base / os.path.expanduser(source)))  # noqa: PTH111 (never raises)

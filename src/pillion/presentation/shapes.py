@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
+from pillion.operations.schema import target
+
 Schema = Mapping[str, Any]
 
 _HINT = "x-vehicle-presentation"
@@ -94,23 +96,10 @@ def _branches(schema: Schema, root: Schema) -> list[Schema]:
         each = pending.pop()
         if isinstance(each, Mapping) and id(each) not in found:
             found[id(each)] = each
-            pending.append(_resolve(each.get("$ref"), root))
+            pending.append(target(each.get("$ref"), root))
             for keyword in ("anyOf", "oneOf", "allOf", "then", "else"):
                 pending += _listed(each.get(keyword))
     return list(found.values())
-
-
-def _resolve(reference: Any, root: Schema) -> Any:
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return None
-    from urllib.parse import unquote
-
-    target: Any = root
-    for part in unquote(reference).split("/")[1:]:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        target = _mapping(target).get(part.replace("~1", "/").replace("~0", "~"))
-    return target
 
 
 def _fields(schema: Schema, key: str) -> list[Any]:

@@ -33,6 +33,7 @@ from pillion.messages import (
     ToolResultMessage,
     UserMessage,
 )
+from pillion.packages.sources import bundled
 from pillion.testing.driver import Answer, Declared, Dialog, Driver, Json
 from pillion.testing.scratch import Source, locate, scratch_directory
 from pillion.testing.script import Call
@@ -53,7 +54,7 @@ class Host(Driver):
     Guards judge a call of one of Pi's own tools, such as `bash`, but nothing is executed.
 
     Args:
-        sources: `Extension` objects, files or module names.
+        sources: `Extension` objects, files, module names or bundled names.
         cwd: `ctx.cwd`. By default, an empty scratch directory.
         allow: Tools that run without approval.
         ui: False if nobody can be asked.
@@ -87,11 +88,7 @@ class Host(Driver):
         logging.getLogger("pillion").addHandler(handler)
         self._cleanup.callback(handler.close)
         self._cleanup.callback(logging.getLogger("pillion").removeHandler, handler)
-        extensions = [
-            extension
-            for source in self._sources
-            for extension in ([source] if isinstance(source, Extension) else load(locate(source)))
-        ]
+        extensions = [each for source in self._sources for each in _extensions(source)]
         self.runtime = Runtime(extensions, self._session, self._allow)
         self._start_loop()
         self._cleanup.callback(lambda: self._run(self._stop(), "the session to end"))
@@ -310,6 +307,12 @@ class _Session(base.Host):
     async def wait_for_idle(self) -> None:
         async with self._busy:
             pass
+
+
+def _extensions(source: Source | Extension) -> list[Extension]:
+    if isinstance(source, Extension):
+        return [source]
+    return load(bundled(target := locate(source)) or target)
 
 
 def _lines(content: RenderableType) -> list[str]:

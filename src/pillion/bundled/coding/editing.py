@@ -16,7 +16,7 @@ from pillion import Failure, Result, atomic
 from pillion.bundled.coding import files
 from pillion.bundled.coding.bounds import MAX_BYTES, size
 from pillion.bundled.coding.document import Change, Document, split
-from pillion.presentation.redaction import MARKER
+from pillion.presentation import MARKER
 
 MAX_EDITED = 32 << 20
 CONTEXT = 3

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pillion import Context, Extension, Failure, Row, UsageError
 from pillion.bundled.rooms import commands, hooks, tools
 from pillion.bundled.rooms.seat import Seat
-from pillion.presentation.text import clean, clip
+from pillion.presentation import clean, clip
 from pillion.rooms import Client, Joined
 from pillion.rooms.framing import for_people
 from pillion.rooms.wake import BUDGET

@@ -12,7 +12,7 @@ from pillion.bundled.rooms.mailbox import NOT_SAVED
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.waker import NOTICE
 from pillion.messages import AssistantMessage, CustomMessage, TextContent
-from pillion.presentation.text import clean, clip
+from pillion.presentation import clean, clip
 from pillion.rooms.wake import UNFINISHED, notice_text
 
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from pillion import Context, Failure
 from pillion.messages import ToolResultMessage
-from pillion.presentation.redaction import MARKER
-from pillion.presentation.text import byte_size
+from pillion.presentation import MARKER, byte_size
 from pillion.rooms import Conversation, Inbox, Joined, Message, reports
 from pillion.rooms.framing import RESULT_BYTES, Frames, Part, elements, visible
 from pillion.rooms.protocol import Expired

@@ -2,7 +2,7 @@
 
 from pillion import Failure
 from pillion.bundled.rooms.seat import Seat
-from pillion.presentation.text import clean, clip
+from pillion.presentation import clean, clip
 from pillion.rooms import Room, reports
 from pillion.rooms.framing import Frames
 

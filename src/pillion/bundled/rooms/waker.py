@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pillion import Context, UsageError
 from pillion.messages import CustomMessage
-from pillion.presentation.text import clean, clip
+from pillion.presentation import clean, clip
 from pillion.rooms.wake import WakeMachine, notice_text
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from pydantic import SecretStr
 from pillion import PillionError, UsageError
 from pillion.errors import how_to_install
 from pillion.home import home
-from pillion.presentation.names import is_secret_variable
+from pillion.presentation import is_secret_variable
 
 
 @dataclass(frozen=True, slots=True)

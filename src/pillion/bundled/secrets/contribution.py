@@ -12,7 +12,7 @@ from pillion import Context, Extension, Failure
 from pillion.bundled.secrets.backends import Backend, explain
 from pillion.events import ToolResultEvent
 from pillion.messages import TextContent
-from pillion.presentation.redaction import redact, scrub
+from pillion.presentation import redact, scrub
 
 SHORTEST = 8
 """A shorter value, such as `test`, is likelier to be in a result by chance than as a leak."""

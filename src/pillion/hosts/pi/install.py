@@ -8,10 +8,11 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
+from pillion import atomic
 from pillion.errors import UsageError
 from pillion.home import read_json
 from pillion.hosts.pi.launch import SHIM
-from pillion.packages import Entry, files
+from pillion.packages import Entry
 from pillion.packages.record import ARCHIVES, FILE, Record
 
 _ENTRY_POINTS = ("pillion.js", "package.json")
@@ -26,7 +27,7 @@ def write(record: Record, python: str | None) -> None:
     # Entry points last, so that a Pi which starts meanwhile finds all of the package or none.
     for name in sorted(stale_files(target), key=lambda name: name in _ENTRY_POINTS):
         if (SHIM / name).exists():
-            files.write(target / name, (SHIM / name).read_bytes())
+            atomic.write(target / name, (SHIM / name).read_bytes())
         else:
             (target / name).unlink()
 
