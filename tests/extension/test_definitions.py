@@ -170,4 +170,6 @@ def test_an_extensions_thread_ends_with_it():
     for _ in range(50):  # the thread lets go of its job just after answering
         gc.collect()
         thread.join(0.1)
+        if not thread.is_alive():
+            break
     assert not thread.is_alive()
