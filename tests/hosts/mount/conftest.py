@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from pillion.extension.mounts import connection
+
 serving = runpy.run_path(str(Path(__file__).parents[1] / "daemon" / "threaded.py"))["serving"]
 
 PATIENT = """
@@ -29,12 +31,19 @@ def runtime_dir(scratch_home):
     os.environ["XDG_RUNTIME_DIR"] = str(scratch_home / "run")
 
 
+@pytest.fixture(autouse=True)
+def usual_patience(monkeypatch):
+    """`PATIENT` may run in this process, and must not outlast its test."""
+    for name in ("PATIENCE", "FIRST_PATIENCE"):
+        monkeypatch.setattr(connection, name, getattr(connection, name))
+
+
 @pytest.fixture
 def patient(monkeypatch):
     """A session waits for its manifests, however busy the machine is. It gives source that does
     the same in another process."""
     for name in ("PATIENCE", "FIRST_PATIENCE"):
-        monkeypatch.setattr(f"pillion.extension.mounts.connection.{name}", 60)
+        monkeypatch.setattr(connection, name, 60)
     return PATIENT
 
 

@@ -100,8 +100,7 @@ def test_the_owner_can_say_what_needs_approval(pillion_host, approval, asks):
     assert [host.call("gated").value[name] for name in ("pid", "wipe")] == asks
 
 
-def test_a_remembered_hint_does_not_skip_approval(pillion_host, monkeypatch):
-    monkeypatch.setattr("pillion.extension.mounts.connection.PATIENCE", 0)
+def test_a_remembered_hint_does_not_skip_approval(pillion_host):
     for tool, refused in ((PID, False), (PID | {"annotations": {}}, True)):
         slow = ["sh", "-c", 'until [ -e "$GATE" ]; do sleep 0.05; done; exec "$@"', "-", *plain()]
         gate = Path(os.environ["HOME"], f"gate-{refused}")
