@@ -74,6 +74,7 @@ def test_the_effect_colours_the_title(effect, token):
         {"owner": "pin=s3cret"},
         {"note": '{"token": "s3c"}'},
         {"note": "use s3cret", "api_key": "s3cret"},
+        {"api_key": 's3c", "n": "ret', "note": '{"a": "s3c", "n": "ret", "token": "x"}'},
         {"other": [{"client_secret": "s3cret"}]},
         '{"token": "s3cret"}',
         "s3cret",

@@ -51,7 +51,8 @@ class Arguments:
                 looks_encoded(value) and (shape.structured or secrets_in(value))
             ):
                 return strip_ansi(self._scrubber.scrub(value))
-            text, value = value, decode(value, partial=True)
+            # Scrubbed first: a quote within a secret would split it into pieces that match nothing.
+            text, value = value, decode(self._scrubber.scrub(value), partial=True)
             if not value or not isinstance(value, (dict, list)):
                 return _summary(text)
         if isinstance(value, dict):
