@@ -33,7 +33,7 @@ test-live: .venv/.dev $(PIS) | node
 	$(BIN)/pytest -m live $(ARGS)
 
 soak: .venv/.dev $(PIS) | node postgres
-	$(BIN)/pytest -m soak -n 8 -rP tests/soak $(ARGS)
+	$(BIN)/pytest -m soak -n 9 -rP tests/soak $(ARGS)
 
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz $(ARGS)
