@@ -1,5 +1,6 @@
 """Write docs/api.md from the source's signatures and docstrings."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -71,16 +72,13 @@ def section(name, thing):
 
 
 def public(module):
-    """What `__all__` names, or else the classes of the module and of its submodules."""
-    if module.exports:
-        named = {name: module[name] for name in map(str, module.exports)}
+    """What a package offers, or the classes that a module defines."""
+    if module.is_init_module:
+        named = {name: module[name] for name in importlib.import_module(module.path).__all__}
         return {name: it.final_target if it.is_alias else it for name, it in named.items()}
-    parts = [module, *(it for _, it in sorted(module.members.items()) if not it.is_alias)]
     return {
         name: it
-        for part in parts
-        if part.is_module
-        for name, it in part.members.items()
+        for name, it in module.members.items()
         if not it.is_alias and it.is_class and not name.startswith("_")
     }
 

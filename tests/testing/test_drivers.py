@@ -187,7 +187,7 @@ def test_the_plug_in_imports_nothing_heavy():
     code = "import sys, pillion.testing.fixtures; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     ours = {name for name in loaded if name.startswith(("pillion", "pydantic", "rich"))}
-    assert ours == {"pillion", "pillion.lazy", "pillion.testing", "pillion.testing.fixtures"}
+    assert ours == {"pillion", "pillion.testing", "pillion.testing.fixtures"}
 
 
 def test_the_manuals_tests_pass_outside_this_project(tmp_path, latest_pi_path):

@@ -1,0 +1,9 @@
+from .agent import Agent as Agent
+from .typed import ask as ask
+from .typed import step as step
+from .types import AgentContext as AgentContext
+from .types import Hooks as Hooks
+from .types import Patch as Patch
+from .types import Tool as Tool
+from .types import Turn as Turn
+from .types import Update as Update

@@ -1,0 +1,13 @@
+from .adapter import Adapter as Adapter
+from .anthropic import AnthropicMessages as AnthropicMessages
+from .completions import OpenAICompletions as OpenAICompletions
+from .failures import is_overflow as is_overflow
+from .failures import is_transient as is_transient
+from .prices import Prices as Prices
+from .protocol import Model as Model
+from .protocol import Request as Request
+from .protocol import ThinkingLevel as ThinkingLevel
+from .pydantic_ai import PydanticAI as PydanticAI
+from .registry import available as available
+from .registry import resolve as resolve
+from .responses import OpenAIResponses as OpenAIResponses

@@ -1,0 +1,13 @@
+from .driver import Dialog as Dialog
+from .driver import Driver as Driver
+from .driver import Run as Run
+from .host import Host as Host
+from .mcp import Mcp as Mcp
+from .model import scripted as scripted
+from .native import Native as Native
+from .pi import Pi as Pi
+from .scratch import PiSetup as PiSetup
+from .script import Call as Call
+from .script import Reply as Reply
+from .script import call as call
+from .server import ModelServer as ModelServer
