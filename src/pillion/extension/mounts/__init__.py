@@ -1,1 +1,1 @@
-"""Operations that run in another process, as tools. Only `table` and `mount` load without one."""
+"""Operations that run in another process, as tools. `info` is what extensions see of them."""

@@ -26,6 +26,7 @@ class Mounts:
         self._opening = 0
         self._late: set[asyncio.Task[None]] = set()
         self._said: set[str] = set()
+        self._activating = asyncio.Lock()  # two calls in one message must not undo each other
 
     def tools(self, extensions: Sequence[Extension], own: Collection[str]) -> dict[str, Tool]:
         """The mounted tools that go beside these extensions' `own`. Any thread may call this."""
@@ -86,6 +87,15 @@ class Mounts:
             task.cancel()
         for connection in self.connections:
             await connection.close()
+
+    async def activate(self, connection: Connection, labels: Sequence[str]) -> None:
+        async with self._activating:
+            by_label = {tool.offer.label: tool for tool in connection.tools}
+            tools = [by_label[label] for label in labels if label in by_label]
+            connection.register(*tools)
+            active = await self._host.get_active_tools()
+            if new := [tool.name for tool in tools if tool.registered and tool.name not in active]:
+                await self._host.set_active_tools([*active, *dict.fromkeys(new)])
 
     async def caught_up(self) -> None:
         """Wait out a slow daemon, where its last manifest will not do."""
