@@ -118,6 +118,8 @@ class Host(Dialogs):
     """`pi` (also for Pillion's own agent), `claude`, `codex`, or `mcp` for any other client."""
     shows_exceptions = True
     """Whether a caller may read the text of a guard's exception."""
+    ordered = True
+    """Whether calls come in an order that plain tools must keep. Many clients' calls have none."""
     how_to_allow = "The owner can allow it with `--allow {tool}`."
     """The way out, when a gated tool is refused because nobody can be asked."""
 

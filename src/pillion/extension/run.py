@@ -38,7 +38,7 @@ class ToolRun:
 
     async def run(self, turn: str, on_update: OnUpdate | None) -> ToolResult:
         """`turn` identifies the assistant message that made the call."""
-        if self.tool.takes_turns:
+        if self.tool.takes_turns and self.host.ordered:
             self._turn = self.take_turn()  # now, so that an approval does not cost it its place
         project = self._projection
         progress = Throttle(functools.partial(project.progress, on_update)) if on_update else None
