@@ -298,7 +298,7 @@ async def test_a_standard_typed_dict_may_be_generic_recursive_configured_and_dee
     ext, tree = Extension("demo"), {"box": {"item": 1}, "below": [{"box": {"item": 2}}]}
     ext.tool(echo)
     call = functools.partial(ext.client().invoke, "echo")
-    assert await call({"value": {"pair": [tree]}}) == {"pair": [tree]}
+    assert await call({"value": {"pair": [tree]}}) == {"pair": {"left": tree}}
     assert "Part of a tree." in str(echo.tool.parameters)
     for wrong in ({}, {"box": {"item": "one"}}, tree | {"more": 1}):
         with pytest.raises(Failure, match="invalid-input"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
@@ -18,17 +19,25 @@ _COLLECTIONS = ("list", "tuple", "set", "frozenset", "dict")
 
 
 def adapt(kind: Any, mode: Mode, namespace: Json | None = None) -> tuple[TypeAdapter[Any], Json]:
+    adapter = build(kind, namespace or {})
+    return adapter, schema_of(adapter.core_schema, mode)
+
+
+def schema_of(core_schema: Any, mode: Mode = "serialization") -> Json:
+    return _SchemaWriter().generate(core_schema, mode)
+
+
+def build(kind: Any, namespace: Json) -> TypeAdapter[Any]:
     """`namespace` resolves forward references."""
     try:
-        adapter = _build(kind, namespace or {})
+        return _build(kind, namespace)
     except PydanticUserError as error:
         if error.code != "typed-dict-version":
             raise
-        from pillion.operations import typed_dicts
+    from pillion.operations import typed_dicts
 
-        with typed_dicts.admitted():
-            adapter = _build(kind, namespace or {})
-    return adapter, adapter.json_schema(mode=mode, schema_generator=_SchemaWriter)
+    with typed_dicts.admitted():
+        return _build(kind, namespace)
 
 
 def _build(kind: Any, namespace: Json) -> TypeAdapter[Any]:
@@ -70,15 +79,20 @@ def _methods() -> dict[str, str]:
 def impatient(adapter: TypeAdapter[Any]) -> SchemaValidator:
     """A validator that stops at each collection's first error."""
     # Otherwise each model would bring its own, patient validator. No public option says that.
-    return SchemaValidator(_failing_fast(adapter.core_schema), _use_prebuilt=False)
+    return SchemaValidator(rewritten(adapter.core_schema, _failing_fast), _use_prebuilt=False)
 
 
-def _failing_fast(node: Any) -> Any:
+def _failing_fast(node: Json) -> Json:
+    return node | {"fail_fast": True} if node["type"] in _COLLECTIONS else node
+
+
+def rewritten(node: Any, change: Callable[[Json], Json]) -> Any:
+    """A copy of a core schema, with each schema in it passed through `change`, innermost first."""
     if type(node) in (list, tuple):
-        return type(node)(map(_failing_fast, node))
+        return type(node)(rewritten(each, change) for each in node)
     if type(node) is not dict:
         return node
-    kind = node.get("type")
-    data = ("default", "expected", "metadata") if type(kind) is str else ()
-    out = {key: value if key in data else _failing_fast(value) for key, value in node.items()}
-    return out | {"fail_fast": True} if kind in _COLLECTIONS else out
+    is_schema = type(node.get("type")) is str
+    data = ("default", "expected", "metadata") if is_schema else ()
+    out = {key: item if key in data else rewritten(item, change) for key, item in node.items()}
+    return change(out) if is_schema else out

@@ -10,7 +10,7 @@ from pillion.errors import Failure
 from pillion.operations.descriptor import Descriptor, Json
 from pillion.operations.extent import MAX_DEPTH, check_count, too_deep
 from pillion.operations.invocation import Invocation, Operation
-from pillion.operations.signature import invalid_output
+from pillion.operations.outputs import invalid_output
 from pillion.operations.values import NotJson, encode, well_formed
 
 

@@ -110,7 +110,8 @@ class Event(Generic[T]):
         adapter = self._adapted[0]
         try:
             secrets: set[str] = set()
-            data = encode(payload := adapter.validate_python(payload), adapter, secrets)
+            payload = adapter.validate_python(payload)
+            data = encode(payload, adapter.serializer, secrets)
             if secrets:  # every token may subscribe, so they stay masked
                 data = adapter.dump_json(payload, by_alias=True, fallback=str, warnings=False)
         except ValidationError as error:

@@ -1,58 +1,73 @@
-"""A named tuple in a result becomes an object. As pydantic's array, it would lose its names."""
+"""A named tuple in a result becomes an object. As pydantic's array, it would lose its names, and
+with them what marks a field as a secret."""
 
 from __future__ import annotations
 
-import types
-import typing
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from itertools import chain
+from typing import Any
 
+from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
+
+from pillion.operations.adapters import rewritten
 from pillion.operations.descriptor import Json
 
-_CONTAINERS = (dict, list, tuple)
+_CONTAINERS, _SCALARS = (dict, list, tuple), {str, int, float, bool, type(None)}
 
 
-def _names(kind: Any) -> tuple[str, ...]:
-    """Those written in C, such as `os.terminal_size`, have no `_fields`."""
-    is_tuple = isinstance(kind, type) and issubclass(kind, tuple)
-    return getattr(kind, "__match_args__", ()) if is_tuple else ()
+def as_objects(schema: Any) -> tuple[Any, bool]:
+    """A core schema that writes named tuples as objects, and whether it declares any."""
+    declared = []
+
+    def change(node: Json) -> Json:
+        if node["type"] == "dict" and "keys_schema" in node:
+            if node["keys_schema"]["type"] in ("any", "named-tuple", "definition-ref"):
+                del node["keys_schema"]  # a key stays a string, whatever it is made from
+        elif node["type"] == "any":
+            node.setdefault(
+                "serialization", core_schema.plain_serializer_function_ser_schema(_named)
+            )
+        elif node["type"] == "named-tuple":
+            declared.append(node)
+            node.setdefault("serialization", _writer(node))
+        return node
+
+    return rewritten(schema, change), bool(declared)
+
+
+def _writer(node: Json) -> core_schema.SerSchema:
+    kind = node["cls"]
+    fields = {each["name"]: core_schema.typed_dict_field(each["schema"]) for each in node["fields"]}
+
+    def write(value: Any) -> Json:
+        if not isinstance(value, kind):  # so that a union tries its next member
+            raise PydanticSerializationUnexpectedValue(f"Expected {kind.__name__}")
+        return dict(zip(fields, value, strict=True))
+
+    written = core_schema.typed_dict_schema(fields)
+    return core_schema.plain_serializer_function_ser_schema(write, return_schema=written)
 
 
 def holds_any(value: Any) -> bool:
-    level = [value] if isinstance(value, _CONTAINERS) else []
+    """False if it holds an iterator too, since it can then be written only once."""
+    level, kinds = [value], set[type]()
     while level:
-        if any(map(_names, set(map(type, level)))):
-            return True
-        groups = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for group in groups for item in group if isinstance(item, _CONTAINERS)]
-    return False
+        kinds.update(map(type, level))
+        groups = (each for each in level if isinstance(each, _CONTAINERS))
+        items = chain.from_iterable(g.values() if isinstance(g, dict) else g for g in groups)
+        level = [item for item in items if type(item) not in _SCALARS]
+    return any(map(_names, kinds)) and not any(hasattr(kind, "__next__") for kind in kinds)
 
 
-def as_objects(value: Any) -> Any:
+def _named(value: Any) -> Any:
+    """For a value whose type is not declared."""
     if isinstance(value, dict):
-        return {key: as_objects(item) for key, item in value.items()}
+        return {key: _named(item) for key, item in value.items()}
     if not isinstance(value, list | tuple):
         return value
-    items, names = [as_objects(item) for item in value], _names(type(value))
-    if names and len(names) == len(items):
-        return dict(zip(names, items, strict=True))
-    return tuple(items) if isinstance(value, tuple) else items
+    items, names = [_named(item) for item in value], _names(type(value))
+    return dict(zip(names, items, strict=True)) if 0 < len(names) == len(items) else items
 
 
-def as_typed_dicts(hint: Any, within: tuple[type, ...] = ()) -> Any:
-    """The type of what `as_objects` makes. It does not look inside other classes."""
-    if _names(hint) and hint not in within:
-        known = typing.get_type_hints(hint, include_extras=True)
-        fields = {n: as_typed_dicts(known.get(n, Any), (*within, hint)) for n in _names(hint)}
-        return typing.cast(Any, typing.TypedDict)(hint.__name__, fields)
-    origin: Any = typing.get_origin(hint)
-    origin = typing.Union if origin is types.UnionType else origin
-    if origin not in (*_CONTAINERS, Mapping, Sequence, Annotated, typing.Union):
-        return hint
-    arguments = tuple(as_typed_dicts(each, within) for each in typing.get_args(hint))
-    return hint if arguments == typing.get_args(hint) else origin[arguments]
-
-
-def promises_arrays(schema: Json) -> bool:
-    """Whether some class in it has a field that is a named tuple, which stays an array."""
-    return any(each.get("type") == "array" for each in schema.get("$defs", {}).values())
+def _names(kind: type) -> tuple[str, ...]:
+    """Those written in C, such as `os.terminal_size`, have no `_fields`."""
+    return getattr(kind, "__match_args__", ()) if issubclass(kind, tuple) else ()

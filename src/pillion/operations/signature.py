@@ -9,17 +9,17 @@ import re
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
-from pillion.errors import Failure, UsageError
-from pillion.operations import named_tuples
+from pillion.errors import UsageError
 from pillion.operations.adapters import adapt, impatient
 from pillion.operations.arguments import Shape, invalid_input, issues_of
 from pillion.operations.descriptor import Json
-from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
+from pillion.operations.outputs import Output, output_of
+from pillion.operations.values import NotJson, encode
 
 T = TypeVar("T")
 
@@ -37,13 +37,6 @@ class Injected:
 
 class Wrapped(Generic[T]):
     """A return type that stands for `T` in the schema."""
-
-
-class _Output(NamedTuple):
-    checker: TypeAdapter[Any] | None
-    schema: Json
-    keeps_names: bool = True
-    """Whether its named tuples become objects."""
 
 
 def underlying(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,25 +149,7 @@ class Signature:
 
     def dump(self, output: object, secrets: set[str]) -> bytes:
         """A returned value as JSON, checked against the return annotation."""
-        if blocks := image_blocks(output):
-            return encode(blocks)
-        adapter, _, keeps_names = self._output
-        try:
-            if adapter:
-                try:
-                    output = adapter.validator.validate_python(output)
-                except ValidationError:  # numpy values and data frames may yet fit, once plain
-                    output = adapter.validate_python(from_json(encode(output, None, secrets)))
-            data = encode(output, adapter, secrets)
-            # Most results have no array but the outermost, and need no search.
-            searched = keeps_names and data.count(b"[") > isinstance(output, list)
-            if searched and named_tuples.holds_any(output):
-                return encode(named_tuples.as_objects(output), adapter, secrets)
-            return data
-        except NotJson as error:
-            raise invalid_output(f"is not JSON ({error})") from None
-        except ValidationError as error:
-            raise invalid_output("does not match its declared type", issues_of(error)) from None
+        return self._output.dump(output, secrets)
 
     @functools.cached_property
     def _shape(self) -> Shape:
@@ -244,14 +219,12 @@ class Signature:
             return Any
 
     @functools.cached_property
-    def _output(self) -> _Output:
+    def _output(self) -> Output:
         hint = self._returns
         if self.worded:
             hint = (*typing.get_args(hint), Any)[0]
-        if hint is Any or _is_opaque(hint):
-            return _Output(None, {})
         try:
-            return _adapt_output(hint, self._namespace)
+            return output_of(hint, self._namespace)
         except Exception as error:
             raise self._unsupported("The return value", hint, error) from None
 
@@ -287,53 +260,9 @@ class Signature:
         )
 
 
-def _adapt_output(hint: Any, namespace: Json) -> _Output:
-    """Many tools return the same type, and share what is built for it."""
-    try:
-        built = _built_for(hint, repr(hint))  # equal unions may differ in their order
-    except TypeError:  # it cannot be hashed
-        built = []
-    if not built:
-        built.append(_build_output(hint, namespace))
-    return built[0]
-
-
-@functools.lru_cache(maxsize=256)
-def _built_for(*key: object) -> list[_Output]:
-    return []
-
-
-def _build_output(hint: Any, namespace: Json) -> _Output:
-    checker, schema = adapt(hint, "serialization", namespace)
-    named = schema
-    try:
-        if (written := named_tuples.as_typed_dicts(hint)) is not hint:
-            named = adapt(written, "serialization", namespace)[1]
-    except NameError:  # a field's type is local to some function
-        return _Output(checker, schema, keeps_names=False)
-    keeps_names = not named_tuples.promises_arrays(named)
-    return _Output(checker, named if keeps_names else schema, keeps_names)
-
-
-def invalid_output(fault: str, details: Json | None = None) -> Failure:
-    message = f"The tool ran, but its result {fault}."
-    return Failure("invalid-output", message, category="internal", details=details)
-
-
 def _is_injected(hint: Any) -> bool:
     kinds = (hint, *typing.get_args(hint))
     return any(inspect.isclass(kind) and issubclass(kind, Injected) for kind in kinds)
-
-
-def _is_opaque(hint: Any) -> bool:
-    """Whether a return type involves an image or a data library, and so has no useful schema."""
-    origin = typing.get_origin(hint) or hint
-    origin = getattr(origin, "__value__", origin)  # a `type` alias, such as numpy's NDArray
-    origin = typing.get_origin(origin) or origin
-    if inspect.isclass(origin) and (origin is Image or library_of(origin)):
-        return True
-    arguments = typing.get_args(hint)
-    return any(map(_is_opaque, arguments[:1] if origin is Annotated else arguments))
 
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:

@@ -7,18 +7,21 @@ import functools
 import json
 import re
 import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-from pydantic_core import PydanticSerializationError
+from pydantic_core import PydanticSerializationError, SchemaSerializer
 
 from pillion.errors import UsageError
 
 PRESENTATION = "x-vehicle-presentation"
 DATA_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
 
+_ANYTHING = SchemaSerializer({"type": "any"})
+_ARRAYS = (list, tuple, deque, set, frozenset)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MASK = "**********"  # how pydantic writes a secret
 _MASK_JSON, _STAR = b'"**********"', ord("*")
@@ -92,31 +95,37 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-@functools.cache
-def _anything() -> TypeAdapter[Any]:
-    return TypeAdapter(Any)
-
-
 def encode(
-    value: object, adapter: TypeAdapter[Any] | None = None, secrets: set[str] | None = None
+    value: object,
+    serializer: SchemaSerializer | None = None,
+    secrets: set[str] | None = None,
+    confirm: Callable[[bytes], None] | None = None,
 ) -> bytes:
-    """Compact JSON with secrets' true values, which are also added to `secrets`. NaN is null."""
-    adapter = adapter or _anything()
+    """Compact JSON with secrets' true values, which are also added to `secrets`. NaN is null.
+
+    `confirm` is shown the JSON if the value was not quite what `serializer` expects.
+    """
+    serializer, secrets = serializer or _ANYTHING, set() if secrets is None else secrets
     try:
-        data = adapter.serializer.to_json(value, by_alias=True, fallback=_convert, warnings=False)
-        # The first test of each pair costs far less than a search of a large result.
-        masked = _STAR in data and _MASK_JSON in data
-        if not masked and not ("pandas" in sys.modules and _NOT_A_TIME in data):
-            return data
+        data = serializer.to_json(value, by_alias=True, fallback=_convert, warnings="error")
     except PydanticSerializationError:
-        pass
-    return _encode_slowly(value, adapter, set() if secrets is None else secrets)
+        data = _encode_slowly(value, serializer, secrets)
+        if confirm:
+            confirm(data)
+        return data
+    # The first test of each pair costs far less than a search of a large result.
+    if (_STAR in data and _MASK_JSON in data) or ("pandas" in sys.modules and _NOT_A_TIME in data):
+        return _encode_slowly(value, serializer, secrets)
+    return data
 
 
-def _encode_slowly(value: object, adapter: TypeAdapter[Any], secrets: set[str]) -> bytes:
-    dump = functools.partial(adapter.dump_python, by_alias=True, warnings=False)
+def _encode_slowly(value: object, serializer: SchemaSerializer, secrets: set[str]) -> bytes:
+    dump = functools.partial(serializer.to_python, by_alias=True, warnings=False)
     try:
-        objects = dump(value, fallback=_convert_if_known)
+        try:
+            objects = dump(value, fallback=_convert_if_known)
+        except TypeError:  # a set's members have become dicts
+            objects = value
         try:
             data = dump(value, mode="json", fallback=_convert)
         except (ValueError, TypeError):
@@ -137,12 +146,12 @@ def _piecewise(value: Any, path: tuple[str, ...]) -> Any:
         return value
     if isinstance(value, dict):
         return {str(key): _piecewise(item, (*path, str(key))) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, _ARRAYS):
         return [_piecewise(item, (*path, str(index))) for index, item in enumerate(value)]
     if isinstance(value, Path) or _is_missing(value):
         return str(value)
     try:
-        return _anything().dump_python(value, mode="json", fallback=_convert)
+        return _ANYTHING.to_python(value, mode="json", fallback=_convert)
     except (ValueError, TypeError):
         kind = "binary data" if isinstance(value, bytes) else type(value).__name__
         hint = " here; return it alone or in a list with text" if isinstance(value, Image) else ""
@@ -160,7 +169,11 @@ def _unmask(data: Any, objects: Any, secrets: set[str]) -> Any:
     if isinstance(data, dict) and isinstance(objects, dict) and len(data) == len(objects):
         pairs = zip(data.items(), objects.values(), strict=True)
         return {key: _unmask(item, source, secrets) for (key, item), source in pairs}
-    if isinstance(data, list) and isinstance(objects, list | tuple) and len(data) == len(objects):
+    if isinstance(objects, Iterator):  # the first pass has used it up
+        raise NotJson("it holds an iterator, where a list is needed")
+    if isinstance(objects, Set) and isinstance(data, list) and _MASK in data:  # in its own order
+        data = [_ANYTHING.to_python(item, mode="json", fallback=_convert) for item in objects]
+    if isinstance(data, list) and isinstance(objects, _ARRAYS) and len(data) == len(objects):
         return [_unmask(item, source, secrets) for item, source in zip(data, objects, strict=True)]
     return data
 

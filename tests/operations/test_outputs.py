@@ -1,0 +1,189 @@
+"""Whatever a tool returns fits the schema that its annotation advertises, or is refused."""
+
+import collections
+import dataclasses
+import datetime
+import decimal
+import enum
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
+
+import jsonschema_rs
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field, SecretStr, create_model
+from typing_extensions import TypedDict
+
+from pillion import Extension, Failure, Omit
+from pillion.testing import Host
+
+T = TypeVar("T")
+
+
+class Point(NamedTuple):
+    x: int
+    y: int = 2
+
+
+class Chain(NamedTuple):
+    rest: "Chain | None"
+
+
+class Boxed(NamedTuple, Generic[T]):
+    item: T
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Login(NamedTuple):
+    password: str
+    pin: SecretStr
+    blob: Annotated[str, Omit]
+
+
+class Account(BaseModel):
+    login: Login
+
+
+@dataclasses.dataclass
+class Count:
+    total: int
+
+
+POINT, NAMED = Point(1, 2), {"x": 1, "y": 2}
+
+# Each case is an annotation, a value of that type, and the JSON that it must become.
+LEAVES = [
+    (int, 3, 3),
+    (float, np.float32(1.5), 1.5),
+    (str, "[a]", "[a]"),
+    (None, None, None),
+    (Literal["a", 1], 1, 1),
+    (Colour, Colour.RED, "red"),
+    (Path, Path("a"), "a"),
+    (datetime.date, datetime.date(2027, 1, 2), "2027-01-02"),
+    (decimal.Decimal, decimal.Decimal("1.50"), "1.50"),
+    (SecretStr, SecretStr("s3cret"), "s3cret"),
+    (Point, POINT, NAMED),
+    (Chain, Chain(Chain(None)), {"rest": {"rest": None}}),
+    (tuple[int, int], (1, 2), [1, 2]),
+    (set[SecretStr], {SecretStr("s3cret")}, ["s3cret"]),
+    (frozenset[Point], frozenset([POINT]), [NAMED]),
+    (dict[Colour, int], {Colour.RED: 1}, {"red": 1}),
+    (dict[Point, Point], {POINT: POINT}, {"1,2": NAMED}),
+    (Any, {"a": [1, (2, 3)]}, {"a": [1, [2, 3]]}),
+]
+
+
+def in_class(make):
+    def wrap(hint, value, data):
+        kind = make(hint)
+        return kind, kind(item=value), {"item": data}
+
+    return wrap
+
+
+def aliased(hint, value, data):
+    kind = create_model("Aliased", item=(hint, Field(alias="the item")))
+    return kind, kind(**{"the item": value}), {"the item": data}
+
+
+WRAPPERS = [
+    lambda hint, value, data: (list[hint], [value], [data]),
+    lambda hint, value, data: (Sequence[hint], (value,), [data]),
+    lambda hint, value, data: (Sequence[hint], [value], [data]),
+    lambda hint, value, data: (tuple[hint, ...], (value,), [data]),
+    lambda hint, value, data: (tuple[str, hint], ("a", value), ["a", data]),
+    lambda hint, value, data: (collections.deque[hint], collections.deque([value]), [data]),
+    lambda hint, value, data: (dict[str, hint], {"a": value}, {"a": data}),
+    lambda hint, value, data: (Mapping[int, hint], {1: value}, {"1": data}),
+    lambda hint, value, data: (list[hint] | None, [value], [data]),
+    lambda hint, value, data: (Point | bool | list[hint], [value] * 3, [data] * 3),
+    lambda hint, value, data: (Annotated[hint, Field(description="A note.")], value, data),
+    lambda hint, value, data: (Boxed[hint], Boxed(value), {"item": data}),
+    in_class(lambda hint: NamedTuple("Named", [("item", hint)])),
+    in_class(lambda hint: TypedDict("Typed", {"item": hint})),
+    in_class(lambda hint: dataclasses.make_dataclass("Data", [("item", hint)])),
+    in_class(lambda hint: create_model("Model", item=(hint, ...))),
+    aliased,
+]
+
+
+async def returned(hint, value):
+    async def give():
+        return value
+
+    give.__annotations__["return"] = hint
+    (ext := Extension("demo")).tool(give)
+    data = await ext.client().invoke("give", {})
+    for schema in (give.tool.output_schema, give.tool.descriptor.to_wire()["outputSchema"]):
+        jsonschema_rs.validate(schema, data)
+    return data
+
+
+@settings(max_examples=120, derandomize=True, deadline=None)
+@given(st.sampled_from(LEAVES), st.lists(st.sampled_from(WRAPPERS), max_size=4))
+async def test_an_output_fits_its_schema_whatever_the_annotation(case, wrappers):
+    for wrap in wrappers:
+        case = wrap(*case)
+    assert await returned(*case[:2]) == case[2]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "data"),
+    [
+        (Any, POINT, NAMED),
+        (Any, [{"at": [POINT, (3, 4)]}], [{"at": [NAMED, [3, 4]]}]),
+        (Any, os.terminal_size((80, 24)), {"columns": 80, "lines": 24}),
+        (Any, iter([POINT, SecretStr("s3cret")]), [NAMED, "s3cret"]),
+        (dict, {POINT: POINT}, {"1,2": NAMED}),
+        (Point, (1, 2), NAMED),
+        (Iterable[Point], iter([POINT]), [NAMED]),
+        (Iterable[SecretStr], iter([SecretStr("s3cret")]), ["s3cret"]),
+        (Iterable[Count], [Count(np.int64(1))], [{"total": 1}]),
+        (list[Point | str | None], [POINT, "ab", None], [NAMED, "ab", None]),
+        (tuple[int, int], POINT, [1, 2]),
+        (Sequence[int], POINT, [1, 2]),
+        (list[Sequence[int]], [POINT], [[1, 2]]),
+        (tuple[Sequence[int], Any], (POINT, POINT), [[1, 2], NAMED]),
+        (Count, Count(np.int64(1)), {"total": 1}),
+    ],
+)
+async def test_a_named_tuple_keeps_its_names_unless_an_array_is_promised(hint, value, data):
+    assert await returned(hint, value) == data
+
+
+@pytest.mark.parametrize("hint", [list[Count], Iterable[Count]])
+async def test_an_instance_with_a_field_of_the_wrong_type_is_refused(hint):
+    with pytest.raises(Failure, match="invalid-output") as raised:
+        await returned(hint, [Count(1), Count("s3cret")])
+    assert raised.value.details["issues"][0]["path"] == [1, "total"]
+    assert "s3cret" not in str(raised.value.details)
+
+
+async def test_an_iterator_deep_inside_is_never_silently_emptied():
+    assert await returned(Any, [iter([1]), POINT]) == [[1], [1, 2]]
+    with pytest.raises(Failure, match="holds an iterator"):
+        await returned(Any, [iter([1]), SecretStr("s3cret")])
+
+
+def test_the_model_reads_the_names_and_no_secret_behind_one():
+    ext = Extension("demo")
+    ext.tool(shutil.disk_usage)
+
+    @ext.tool
+    def login() -> Account:
+        return Account(login=Login("s3cret", SecretStr("s3cret-pin"), "bulky"))
+
+    with Host(ext) as host:
+        assert list(host.call("disk_usage", path=".").value) == ["total", "used", "free"]
+        result = host.call("login")
+    assert "bulky" in result.text and "bulky" not in str(result.details)
+    assert "s3cret" not in result.text + str(result.details)
