@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import json
 import os
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 from mcp import Client, MCPError, types
+from mcp.client.streamable_http import streamable_http_client
 
 from pillion import Context, Extension
 from pillion.extension.runtime import Runtime
@@ -19,6 +21,7 @@ from pillion.hosts.mcp.host import McpHost
 from pillion.hosts.mcp.server import McpServer
 
 LIMIT = 10_000
+ANSWERED = {"wipe": "wiped", "plain": "Ada"}
 HELLO = {
     "protocolVersion": "2025-11-25",
     "capabilities": {},
@@ -33,6 +36,14 @@ def ext():
     ext.tool(lambda: "wiped", name="wipe", effect="destructive")
     ext.command("pick", complete=lambda prefix: range(int(prefix)))(lambda: None)
     ext.stopped = asyncio.Queue()
+
+    @ext.tool
+    def plain(ctx: Context):
+        return ctx.ui.input("Name?")
+
+    @ext.tool
+    async def outer(ctx: Context):
+        return (await ctx.execute_tool("plain", {})).text
 
     @ext.tool
     async def ask(ctx: Context):
@@ -88,18 +99,22 @@ async def test_an_abandoned_question_holds_up_no_later_one_and_can_still_be_answ
         assert await call("ask", second, "Bo") == "Bo"
 
 
-async def test_a_new_call_stops_an_abandoned_approval_that_it_would_queue_behind(ext, monkeypatch):
+@pytest.mark.parametrize(("name", "answer"), [("wipe", "Allow once"), ("plain", "Ada")])
+async def test_a_clients_own_call_waits_for_its_question_unless_it_came_late(
+    ext, monkeypatch, name, answer
+):
     async with calling(ext) as call:
-        recent = await call("wipe")
+        monkeypatch.setattr(exchange, "ABANDONED", 0.01)
+        monkeypatch.setattr(exchange, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+        asked = await call(name)
         looking = asyncio.create_task(call("look"))
-        with pytest.raises(MCPError):
-            await call("nothing")  # by now the server has the call ahead of this one
-        assert [await call("wipe", recent, "Allow once"), await looking] == ["wiped", "read"]
+        assert not (await asyncio.wait([looking], timeout=0.3))[0]
+        assert [await call(name, asked, answer), await looking] == [ANSWERED[name], "read"]
 
-        abandoned = await call("wipe")
-        monkeypatch.setattr(exchange, "ABANDONED", 0)
+        abandoned = await call(name)
+        clock.monotonic = lambda: 0.01
         assert await call("look") == "read"
-        assert (await call("wipe", abandoned, "Allow once")).startswith("cancelled")
+        assert (await call(name, abandoned, answer)).startswith("cancelled")
 
 
 async def test_one_question_too_many_stops_the_oldest(ext, monkeypatch):
@@ -181,6 +196,50 @@ async def over_http(ext):
         async with httpx2.AsyncClient(base_url=await url, headers=headers, timeout=None) as client:
             yield client
         ended.set()
+
+
+@contextlib.asynccontextmanager
+async def person(web, mode):
+    """An official client, whose person answers nothing until `answers` has something."""
+
+    async def show(_, form):
+        client.asked.set()
+        return types.ElicitResult(action="accept", content={"answer": await client.answers.get()})
+
+    transport = streamable_http_client(f"{web.base_url}/mcp", http_client=web)
+    async with Client(transport, elicitation_callback=show, mode=mode) as official:
+        client = SimpleNamespace(call=official.call_tool, asked=asyncio.Event())
+        client.answers = asyncio.Queue()
+        yield client
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_one_clients_question_holds_up_no_other_client_for_long(ext, monkeypatch, mode):
+    async def asking(name):
+        ada.asked.clear()
+        call = asyncio.create_task(ada.call(name))
+        await ada.asked.wait()
+        return call
+
+    async with over_http(ext) as web, person(web, mode) as ada, person(web, mode) as bob:
+        approval = await asking("wipe")  # its body has not begun, so it need hold up nobody
+        assert (await bob.call("look")).content[0].text == "read"
+        ada.answers.put_nowait("Allow once")
+        assert (await approval).content[0].text == "wiped"
+
+        monkeypatch.setattr(exchange, "ABANDONED", 0.01)
+        slow = await asking("plain")  # nobody waits, so it may take its time
+        assert not (await asyncio.wait([slow], timeout=0.05))[0]
+        ada.answers.put_nowait("Ada")
+        assert (await slow).content[0].text == "Ada"
+
+        for name in ("plain", "outer"):
+            abandoned = await asking(name)
+            assert (await bob.call("look")).content[0].text == "read"
+            ada.answers.put_nowait("Ada")
+            stopped, why = (await abandoned).content
+            assert stopped.text.startswith("cancelled") and "unanswered" in why.text
+            ada.answers = asyncio.Queue()
 
 
 async def open_session(client):

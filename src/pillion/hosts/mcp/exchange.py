@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import math
 import os
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import mcp_types as types
@@ -24,7 +25,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from pillion.abort import Signal
 from pillion.events import Json
-from pillion.extension.lane import Lane
+from pillion.extension.tool import Tool
 from pillion.messages import Content, ToolResult
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ Request = ServerRequestContext[Any, Any]
 PATIENCE = 600
 """Seconds that work waits for a client to come back with an answer."""
 ABANDONED = 15.0
-"""Seconds after which a question holds up no other. A client need not say that it dropped one."""
+"""Seconds for which a question may hold others up. A client need not say that it dropped one."""
 MAX_WAITING = 1000
 """Calls that wait for an answer. One more stops the one that has waited longest."""
 
@@ -49,6 +50,13 @@ def current() -> Exchange[Any] | None:
 def can_ask(session: ServerSession) -> bool:
     offered = session.client_capabilities.elicitation if session.client_capabilities else None
     return offered is not None and (offered.form is not None or offered.url is None)
+
+
+def _client(request: Request) -> object:
+    """Equal for two requests that are known to be one client's. Stdio has only one."""
+    if request.request is None:
+        return None
+    return request.request.headers.get("mcp-session-id") or object()
 
 
 class _Question(NamedTuple):
@@ -87,12 +95,19 @@ class _Turn(asyncio.Lock):
 
 class Exchange(Generic[T]):
     def __init__(
-        self, request: Request, work: Callable[[Exchange[T]], Coroutine[Any, Any, T]]
+        self,
+        request: Request,
+        work: Callable[[Exchange[T]], Coroutine[Any, Any, T]],
+        running: Collection[Exchange[Any]],
     ) -> None:
-        self.request, self.signal = request, Signal()
+        self.request, self.signal, self._running = request, Signal(), running
         self._modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
-        self.lane: Lane | None = None
-        """Where its plain tool has a place, ahead of later ones."""
+        self._client, self._began = _client(request), time.monotonic()
+        self.plain: set[Tool] = set()
+        """The tools that it has called which take turns."""
+        self.approving: Tool | None = None
+        """The one that keeps its place in the queue while it waits for approval."""
+        self.made_way = False
         self._turn: _Turn | None = None
         self.prompt: list[Content] | None = None
         """What a command has sent to the model."""
@@ -127,6 +142,33 @@ class Exchange(Generic[T]):
 
     async def ask(self, message: str, schema: Json) -> object:
         """The client's answer to a form."""
+        making_way = asyncio.create_task(self._make_way(time.monotonic()))
+        try:
+            return await self._ask(message, schema)
+        finally:
+            making_way.cancel()
+
+    async def _make_way(self, asked: float) -> None:
+        """Stop this call once its question is old and keeps another call's plain tool waiting."""
+        await asyncio.sleep(ABANDONED)
+        while self.plain:
+            if any(self._holds_up(other, asked) for other in self._running):
+                self.made_way = True
+                return self.signal.abort()
+            await asyncio.sleep(0.2)
+
+    def _holds_up(self, other: Exchange[Any], asked: float) -> bool:
+        # A client's own calls wait for its person, unless a late one shows that it has moved on.
+        moved_on = self._modern and other._began >= asked + ABANDONED
+        if other._client == self._client and not moved_on:
+            return False
+        return any(
+            ours is self.approving or ours.extension.lane.ahead_of(theirs.name) == ours.name
+            for ours, theirs in itertools.product(self.plain, other.plain)
+            if ours.extension.lane is theirs.extension.lane
+        )
+
+    async def _ask(self, message: str, schema: Json) -> object:
         if not self._modern:
             return await self.request.session.elicit_form(message, schema, self.request.request_id)
         form = types.ElicitRequestFormParams(message=message, requested_schema=schema)
@@ -166,7 +208,6 @@ class Exchange(Generic[T]):
 class _Waiting(NamedTuple):
     exchange: Exchange[Any]
     about: object
-    since: float
     timer: asyncio.TimerHandle
 
 
@@ -187,7 +228,7 @@ class Exchanges:
         about = (request.method, params.name, params.arguments or {})
         exchange: Exchange[T]
         if params.request_state is None:
-            self._running.add(exchange := Exchange(request, work))
+            self._running.add(exchange := Exchange(request, work, self._running))
             exchange.task.add_done_callback(lambda _: self._running.discard(exchange))
         else:
             exchange = self._resume(params.request_state, about)
@@ -198,7 +239,7 @@ class Exchanges:
             self._give_up(next(iter(self._waiting)))
         state = os.urandom(16).hex()
         timer = asyncio.get_running_loop().call_later(PATIENCE, self._give_up, state)
-        self._waiting[state] = _Waiting(exchange, about, time.monotonic(), timer)
+        self._waiting[state] = _Waiting(exchange, about, timer)
         return types.InputRequiredResult(input_requests=questions, request_state=state)
 
     def _resume(self, state: str, about: object) -> Exchange[Any]:
@@ -217,12 +258,6 @@ class Exchanges:
 
     def _give_up(self, state: str) -> None:
         self._take(state).signal.abort()
-
-    def clear(self, lane: Lane) -> None:
-        """Stop the calls that hold a place there for a question that seems to be abandoned."""
-        for exchange, _, since, _ in self._waiting.values():
-            if exchange.lane is lane and time.monotonic() - since >= ABANDONED:
-                exchange.signal.abort()
 
     async def stop(self) -> None:
         for exchange in self._running:

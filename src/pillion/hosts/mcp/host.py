@@ -17,7 +17,7 @@ from mcp.shared.exceptions import MCPDeprecationWarning
 
 from pillion.abort import Signal
 from pillion.events import Json, ToolCall, TurnEndEvent
-from pillion.extension.host import Delivery, Host, Level, OnUpdate
+from pillion.extension.host import Approval, Delivery, Host, Level, OnUpdate
 from pillion.extension.runtime import BUILT_IN_TOOLS
 from pillion.extension.tool import Tool
 from pillion.hosts.mcp import exchange
@@ -34,6 +34,7 @@ log = logging.getLogger("pillion")
 
 _LEVELS = get_args(types.LoggingLevel)
 _FOR_GOOD = "Allow for this conversation"
+_MADE_WAY = "Its question went unanswered while other calls waited for it, so it was stopped."
 
 
 class McpHost(Host):
@@ -42,7 +43,8 @@ class McpHost(Host):
     def __init__(self, *, shared: bool = False) -> None:
         """A `shared` server has many clients, so nothing of one's may reach another."""
         super().__init__()
-        self.shared, self.turn = shared, "mcp"  # each call has an id of its own
+        self.shared, self.ordered = shared, not shared
+        self.turn = "mcp"  # each call has an id of its own
         self.peer: ServerSession | None = None
         """The one client, if it can be spoken to between its requests."""
         self.level: types.LoggingLevel = "info"
@@ -84,9 +86,12 @@ class McpHost(Host):
             if self.runtime.tools[call.tool_name].descriptor.idempotency == "keyed":
                 self.runtime.keys.unsettled(call, self.turn)
 
-        unsubscribe = signal.subscribe(lost)
+        served, unsubscribe = self._note(call.tool_name), signal.subscribe(lost)
         result = await self.runtime.call(call, signal=signal, on_update=on_update)
         unsubscribe()
+        if served and served.made_way:
+            content = [*result.content, TextContent(text=_MADE_WAY)]
+            result = result.model_copy(update={"content": content})
         if signal.aborted:
             signal.subscribe(lost)  # again, as the body may have finished in spite of it
         elif self.runtime.handles("turn_end"):
@@ -94,6 +99,25 @@ class McpHost(Host):
             kept = {"content": result.content, "is_error": result.is_error}
             await self.delivered(ToolResultMessage.model_validate(about | kept))
         return result
+
+    async def execute_tool(self, parent: ToolCall, name: str, *rest: Any) -> ToolResult:
+        self._note(name)
+        return await super().execute_tool(parent, name, *rest)
+
+    def _note(self, name: str) -> exchange.Exchange[Any] | None:
+        served, tool = exchange.current(), self.runtime.tools.get(name)
+        if served and tool and tool.takes_turns:
+            served.plain.add(tool)
+        return served
+
+    async def approve(self, tool: Tool, input: Json) -> Approval:
+        if not (self.ordered and (served := exchange.current())):
+            return await super().approve(tool, input)
+        served.approving = tool
+        try:
+            return await super().approve(tool, input)
+        finally:
+            served.approving = None
 
     async def delivered(self, result: ToolResultMessage) -> None:
         """A client says nothing of its turns, so each call counts as one."""

@@ -129,10 +129,6 @@ class McpServer(Server[Any]):
     ) -> Json | types.InputRequiredResult:
         async def work(exchange: Exchange[Json]) -> Json:
             tool, meta = await self._find(params.name), dict(request.meta or {})
-            # A new call shows that the client has moved on, if there is only one client.
-            if tool.takes_turns and not self.host.shared:
-                exchange.lane = tool.extension.lane
-                self._exchanges.clear(exchange.lane)
             call = ToolCall(tool.name, params.arguments or {})
             result = await self.host.call(call, meta, exchange.signal, exchange.progress)
             return wire.result(tool, result)
