@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pillion.lines import LineSplitter
 from pillion.models.encoding import encode
 from pillion.models.failures import ProviderError, explain_body
 
@@ -9,31 +10,17 @@ MAX_EVENT = 32 * 2**20
 
 
 class EventParser:
-    """Turns chunks into each event's data. It works on bytes, so a chunk may end anywhere."""
+    """Turns chunks into each event's data."""
 
     def __init__(self) -> None:
-        self._line = bytearray()
+        self._lines = LineSplitter()
         self._data = bytearray()
         self._name = b""
-        self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that `chunk` completes. An empty chunk ends the stream."""
-        if not chunk:
-            chunk = b"\n\n"
-        elif self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        if b"\r" in chunk:
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = chunk.split(b"\n")
-        if lines and self._line:
-            lines[0] = bytes(self._line) + lines[0]
-            self._line.clear()
-        self._line += rest
-
         events = []
-        for line in lines:
+        for line in self._lines.feed(chunk or b"\n\n"):
             if not line:
                 if data := self._take():
                     events.append(data)
@@ -46,7 +33,7 @@ class EventParser:
                 # Not the standard, but llama.cpp and some gateways do it.
                 self._name = b"error"
                 self._data += line.removeprefix(b"error:")
-        _bound(len(self._line) + len(self._data) - len(b"data: "))
+        _bound(len(self._lines.unfinished) + len(self._data) - len(b"data: "))
         return events
 
     def _take(self) -> bytes:

@@ -1,4 +1,4 @@
-"""A call's server-sent events. It works on bytes, so a chunk may end anywhere."""
+"""A call's server-sent events."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from pillion.lines import LineSplitter
 from pillion.operations import marks, wire
 
 _OURS = (b"progress", b"result", b"error")
@@ -16,21 +17,12 @@ class EventReader:
 
     def __init__(self, limit: int, secrets: set[str]) -> None:
         self._limit, self._secrets = limit, secrets
-        self._line, self._data, self._event = bytearray(), bytearray(), b""
-        self._after_cr = False
+        self._lines, self._data, self._event = LineSplitter(), bytearray(), b""
 
     def feed(self, chunk: bytes) -> Iterator[tuple[str, Any]]:
         """The name and value of each event that `chunk` completes. A `ValueError` says what is
         wrong with the stream."""
-        # A line ends at CR, LF or both.
-        after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
-        chunk = chunk.removeprefix(b"\n") if after_cr else chunk
-        if b"\r" in chunk:
-            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = chunk.split(b"\n")
-        for line in lines:
-            if self._line:
-                line, self._line = bytes(self._line) + line, bytearray()
+        for line in self._lines.feed(chunk):
             self._check(len(line))
             if line := line.removeprefix(b"\xef\xbb\xbf"):
                 self._read_field(line)
@@ -38,8 +30,7 @@ class EventReader:
             event, data, self._event, self._data = self._event, self._data, b"", bytearray()
             if event in _OURS:
                 yield event.decode(), _value(bytes(data))
-        self._line += rest
-        self._check(len(self._line))
+        self._check(len(self._lines.unfinished))
 
     def _read_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")
