@@ -6,8 +6,6 @@ import asyncio
 import contextlib
 import os
 import subprocess
-import sys
-import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +14,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from pillion import private
+from pillion import background, private
 from pillion.errors import UsageError
 from pillion.operations.remote import handles
 
@@ -142,8 +140,8 @@ class Starter:
         if self._process is None or self._process.returncode is not None:
             self._process = _spawn(self.file, log)
         while (found := handles.find(name)) is None or found == handle:
-            if self._process.returncode:  # with 0, it lost a race to one that will soon be up
-                raise Unsent(f"it did not start ({_last_line(log)}); see {log}")
+            if self._process.returncode:
+                raise Unsent(f"it did not start ({background.last_line(log)}); see {log}")
             if time.monotonic() > deadline:
                 raise Unsent(f"it has not come up within {self.timeout:g} s; see {log}")
             await asyncio.sleep(0.1)
@@ -160,32 +158,11 @@ class Starter:
 
 
 def _spawn(file: Path, log: Path) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that it outlives a host whose process group is killed."""
-    command = [sys.executable, "-P", "-m", "pillion", "serve", str(file), f"--idle={IDLE_EXIT}"]
+    arguments = ["pillion", "serve", str(file), f"--idle={IDLE_EXIT}"]
     # What one conversation was allowed must not become the rule for all that share the daemon.
-    environment = {k: v for k, v in os.environ.items() if k != "PILLION_ALLOW"}
+    env = {name: value for name, value in os.environ.items() if name != "PILLION_ALLOW"}
     try:
         private.directory(log.parent, 3)
-        log.touch(0o600)
-        with log.open("ab") as output:
-            process = subprocess.Popen(
-                command,
-                cwd=file.parent,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-            )
+        return background.start(arguments, cwd=file.parent, env=env, log=log)
     except OSError as error:
         raise Unsent(f"it cannot be started ({error})") from None
-    threading.Thread(target=process.wait, daemon=True).start()  # or it would linger as a zombie
-    return process
-
-
-def _last_line(log: Path) -> str:
-    with contextlib.suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 1000))
-        return file.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return "no log"
