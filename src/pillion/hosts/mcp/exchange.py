@@ -142,6 +142,8 @@ class Exchange(Generic[T]):
 
     async def ask(self, message: str, schema: Json) -> object:
         """The client's answer to a form."""
+        if not self.plain:
+            return await self._ask(message, schema)
         making_way = asyncio.create_task(self._make_way(time.monotonic()))
         try:
             return await self._ask(message, schema)
@@ -151,11 +153,10 @@ class Exchange(Generic[T]):
     async def _make_way(self, asked: float) -> None:
         """Stop this call once its question is old and keeps another call's plain tool waiting."""
         await asyncio.sleep(ABANDONED)
-        while self.plain:
-            if any(self._holds_up(other, asked) for other in self._running):
-                self.made_way = True
-                return self.signal.abort()
+        while not any(self._holds_up(other, asked) for other in self._running):
             await asyncio.sleep(0.2)
+        self.made_way = True
+        self.signal.abort()
 
     def _holds_up(self, other: Exchange[Any], asked: float) -> bool:
         # A client's own calls wait for its person, unless a late one shows that it has moved on.
