@@ -42,6 +42,10 @@ class Actions:
         """Declare only these tools. Unknown, hidden and unavailable names are ignored."""
         return self._do(self._host.set_active_tools(list(names)))
 
+    def get_commands(self) -> Awaitable[list[Json]]:
+        """The slash commands of extensions, prompts and skills: `name`, `description`, `source`."""
+        return self._do(self._host.get_commands())
+
     # Messages
 
     def send_user_message(

@@ -14,6 +14,7 @@ from pillion.errors import UsageError
 from pillion.events import EventName
 from pillion.extension import faults
 from pillion.extension.callback import Callback
+from pillion.extension.components import stack
 from pillion.extension.context import Context
 from pillion.extension.function import FunctionTool, local_names
 from pillion.extension.handler import EVENT_NAMES, GUARD_TIMEOUT, Handler
@@ -27,16 +28,14 @@ from pillion.presentation.glyphs import Glyphs
 
 if TYPE_CHECKING:
     from pydantic import SecretStr
-    from rich.console import RenderableType
 
     from pillion.extension.mounts.mcp.mount import McpOptions
     from pillion.extension.mounts.mount import Mount
-    from pillion.messages import CustomMessage
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Middleware)
-R = TypeVar("R", bound="Callable[[CustomMessage, bool], RenderableType]")
+Renderer = Callable[[Any, bool], Any]
 
 
 class Decorator(Protocol):
@@ -79,7 +78,8 @@ class Extension:
         self.handlers: list[Handler] = []
         self.lifespans: list[Lifespan] = []
         self.flags: dict[str, Flag] = {}
-        self.message_renderers: dict[str, Callable[[CustomMessage, bool], RenderableType]] = {}
+        self.message_renderers: dict[str, Renderer] = {}
+        self.entry_renderers: dict[str, Renderer] = {}
         self.watchers: list[Callable[[], None]] = []
         """Called after each change. One that raises refuses a new tool."""
         self.lane = Lane.importing() or self._own_lane()
@@ -302,11 +302,17 @@ class Extension:
         self.flags[name.removeprefix("--")] = Flag(default, description)
         self._changed()
 
-    def message_renderer(self, custom_type: str) -> Callable[[R], R]:
+    def message_renderer(self, custom_type: str) -> Decorator:
         """Draw this kind of `ctx.send_message`: `(message, expanded) -> renderable`."""
+        return self._renderer(self.message_renderers, custom_type)
 
-        def register(function: R) -> R:
-            self.message_renderers[custom_type] = function
+    def entry_renderer(self, custom_type: str) -> Decorator:
+        """Draw this kind of `ctx.append_entry`: `(data, expanded) -> renderable`."""
+        return self._renderer(self.entry_renderers, custom_type)
+
+    def _renderer(self, renderers: dict[str, Renderer], custom_type: str) -> Decorator:
+        def register(function: F) -> F:
+            renderers[custom_type] = lambda *given: stack(function(*given))
             self._changed()
             return function
 

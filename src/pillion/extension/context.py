@@ -205,6 +205,7 @@ class Context(Actions, Injected):
         args: Iterable[str | Path] = (),
         *,
         cwd: str | Path = ".",
+        input: str | bytes | None = None,
         timeout: float | None = None,
         max_bytes: int = 64 * 2**20,
     ) -> Awaitable[ExecResult]:
@@ -213,7 +214,8 @@ class Context(Actions, Injected):
 
         if isinstance(args, str):
             raise UsageError('ctx.exec takes a list of arguments: ctx.exec("git", ["status"]).')
-        return self._do(execute([program, *args], self.cwd / cwd, timeout, max_bytes, self.signal))
+        argv, data = [program, *args], input.encode() if isinstance(input, str) else input
+        return self._do(execute(argv, self.cwd / cwd, data, timeout, max_bytes, self.signal))
 
 
 class _Pause:

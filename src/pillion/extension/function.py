@@ -23,10 +23,20 @@ from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import interrupted
 from pillion.operations.schema import portable
 from pillion.operations.signature import Signature, where
+from pillion.operations.values import encode
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
     from pillion.extension.run import ToolRun
+
+
+class _Complaint(str):
+    """The text of an error `Result` that has no value. It need not fit the return type."""
+
+
+class _Signature(Signature):
+    def dump(self, output: object, secrets: set[str]) -> bytes:
+        return encode(str(output)) if type(output) is _Complaint else super().dump(output, secrets)
 
 
 class FunctionTool(Tool):
@@ -41,7 +51,7 @@ class FunctionTool(Tool):
     ) -> None:
         _check(function, options)
         self.prepare = options.get("prepare")
-        signature = Signature(function, scope, self.prepare)
+        signature = _Signature(function, scope, self.prepare)
         super().__init__(extension, _describe(function, signature, options), signature, options)
         self.function = function
         self.operation = Operation(self.descriptor, signature, self._handle)
@@ -126,7 +136,9 @@ class FunctionTool(Tool):
             raise Failure("tool-error", output.text or f"{self.name} failed.", details=details)
         elif served and output.value is not None:
             call.text = output.text
-        return output.text if output.value is None else output.value
+        if output.value is not None:
+            return output.value
+        return _Complaint(output.text or "") if output.is_error else output.text
 
 
 def local_names(function: Callable[..., Any], frame: FrameType) -> dict[str, Any]:

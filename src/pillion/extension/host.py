@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["tui", "rpc", "json", "print"]
 Level = Literal["info", "warning", "error"]
-Placement = Literal["aboveEditor", "belowEditor"]
+Placement = Literal["aboveEditor", "belowEditor", "header", "footer"]
 Delivery = Literal["steer", "followUp", "nextTurn"]
 Exposure = Literal["direct", "model-only", "codemode", "deferred", "hidden"]
 Approval = Literal["once", "always", "deny"]
@@ -76,14 +76,17 @@ class ContextUsage:
 
 
 class Component(Protocol):
-    """Something that takes over the keyboard in a terminal until it is `done`."""
+    """Something that takes over the keyboard in a terminal until it is `done`.
+
+    Its methods run on the event loop. It is drawn after each key, and twenty times a second.
+    """
 
     @property
     def done(self) -> bool:
         """Whether it has finished."""
 
-    def render(self, width: int) -> RenderableType:
-        """What to show in `width` columns."""
+    def render(self, width: int) -> Any:
+        """What to show in `width` columns: a string, a rich renderable or a list of them."""
 
     def handle(self, key: str) -> None:
         """Take a typed character, or a key's name such as `up`, `confirm` or `cancel`."""
@@ -181,11 +184,20 @@ class Host(Dialogs):
     ) -> None:
         pass
 
+    async def set_title(self, title: str) -> None:
+        pass
+
     async def get_editor_text(self) -> str:
         return ""
 
     async def set_editor_text(self, text: str) -> None:
         pass
+
+    async def get_commands(self) -> list[Json]:
+        return [
+            {"name": name, "description": handler.description, "source": "extension"}
+            for name, handler in self.runtime.commands.items()
+        ]
 
     # Tools
 

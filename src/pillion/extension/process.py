@@ -25,12 +25,21 @@ class ExecResult:
 
 
 async def execute(
-    argv: Sequence[str | Path], cwd: Path, timeout: float | None, max_bytes: int, signal: Signal
+    argv: Sequence[str | Path],
+    cwd: Path,
+    input: bytes | None,
+    timeout: float | None,
+    max_bytes: int,
+    signal: Signal,
 ) -> ExecResult:
     pipe = asyncio.subprocess.PIPE
+    stdin = asyncio.subprocess.DEVNULL if input is None else pipe
     process = await asyncio.create_subprocess_exec(
-        *argv, cwd=cwd, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        *argv, cwd=cwd, stdin=stdin, stdout=pipe, stderr=pipe
     )
+    if process.stdin and input is not None:
+        process.stdin.write(input)  # it is sent as the program reads, and then closed
+        process.stdin.close()
     stdout, stderr = bytearray(), bytearray()
     flooded = asyncio.get_running_loop().create_future()
 

@@ -53,7 +53,7 @@ class Projection:
         else:
             said = safe
         shown = redact(safe, schema, omit=True) if tool.omits else safe
-        row = tool.row
+        row = None if wording.is_error and wording.value is None else tool.row
         return ToolResult(
             content=model_content(said, tool.max_content_bytes),
             details=self._details(

@@ -7,11 +7,12 @@ import functools
 import re
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, TypeVar
 
 from pillion.errors import Failure, UsageError
 from pillion.extension.callback import Callback
+from pillion.extension.components import stack
 from pillion.extension.host import Annotations, Exposure, ToolInfo
 from pillion.operations.descriptor import (
     Descriptor,
@@ -26,8 +27,6 @@ from pillion.operations.values import PRESENTATION
 from pillion.presentation.redaction import MARKER, find_marker
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from pillion.extension.api import Extension
     from pillion.extension.context import Context
 
@@ -57,8 +56,8 @@ class Row:
 
     project: Callable[[Any], Any]
     """From the redacted output, as JSON data, to strict JSON data."""
-    render: Callable[[Any, bool], RenderableType]
-    """From that data, and whether the row is expanded, to a string or a rich renderable."""
+    render: Callable[[Any, bool], Any]
+    """From that data, and whether the row is expanded, to a string, rich renderable or list."""
     max_bytes: int = 32 * 1024
     project_progress: Callable[[Any], Any] | None = None
 
@@ -156,7 +155,8 @@ class Tool(abc.ABC):
         self.guidelines = listed(options.get("guidelines", ()))
         self.annotations = _hints(self.descriptor) | options.get("annotations", {})
         self.max_content_bytes = options.get("max_content_bytes", 16_384)
-        self.row = options.get("row")
+        row = options.get("row")
+        self.row = row and replace(row, render=lambda *given: stack(row.render(*given)))
         self.on_invoked = _hook(options.get("on_invoked"))
         self.follow_up = _hook(options.get("follow_up"))
 

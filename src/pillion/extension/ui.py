@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pillion.abort import Signal
 from pillion.extension.bridge import submit, unless_aborted
+from pillion.extension.components import Loader, Stacking, ask_for_several, stack
 from pillion.extension.host import Component, Host, Level, Placement
 from pillion.presentation.text import clean
 
@@ -67,8 +68,6 @@ class UI:
         self, title: str, choices: Iterable[Choice | str], *, timeout: float | None = None
     ) -> Awaitable[list[str] | None]:
         """The values that were ticked. Outside the terminal, it is a series of `select`s."""
-        from pillion.extension.checklist import ask_for_several
-
         choices = list(choices)
         return self._ask(lambda: ask_for_several(self._host, clean(title), choices), None, timeout)
 
@@ -77,10 +76,29 @@ class UI:
 
         async def show() -> bool:
             if self._host.mode == "tui":
-                await self._host.custom(component)
+                await self._host.custom(Stacking(component))
             return component.done
 
         return self._ask(show, False, timeout)
+
+    def wait_for(self, title: str, work: Coroutine[Any, Any, T]) -> Awaitable[T | None]:
+        """The value of `work`, with a spinner meanwhile. Esc or a stop cancels it, and gives None.
+
+        The spinner is a dialog, so `work` must not open another.
+        """
+
+        async def wait() -> T | None:
+            loader = Loader(clean(title))
+            unsubscribe = self._signal.subscribe(loader.stop.abort)
+            shown = asyncio.ensure_future(self.custom(loader))
+            try:
+                return await unless_aborted(work, loader.stop, None)
+            finally:
+                unsubscribe()
+                shown.cancel()
+                await asyncio.wait([shown])
+
+        return submit(wait(), self._loop)
 
     def notify(self, message: str, level: Level = "info") -> Awaitable[None]:
         """Show a notice, which the model does not read."""
@@ -88,7 +106,7 @@ class UI:
 
     def set_status(self, key: str, text: RenderableType | None) -> Awaitable[None]:
         """Show a string or rich text in the footer. None clears it."""
-        return submit(self._host.set_status(key, _tidy(text)), self._loop)
+        return submit(self._host.set_status(key, stack(text)), self._loop)
 
     def set_widget(
         self,
@@ -97,9 +115,13 @@ class UI:
         *,
         placement: Placement = "aboveEditor",
     ) -> Awaitable[None]:
-        """Show lines, or anything that rich can draw, beside the editor. None clears it."""
-        shown = _stack(content) if isinstance(content, list) else _tidy(content)
-        return submit(self._host.set_widget(key, shown, placement), self._loop)
+        """Show lines, or anything that rich can draw, beside the editor or as the terminal's
+        `header` or `footer`. None clears it."""
+        return submit(self._host.set_widget(key, stack(content), placement), self._loop)
+
+    def set_title(self, title: str) -> Awaitable[None]:
+        """Set the title of the terminal's window."""
+        return submit(self._host.set_title(" ".join(clean(title).split())), self._loop)
 
     def set_editor_text(self, text: str) -> Awaitable[None]:
         """Replace what the person has typed in the prompt's editor."""
@@ -138,16 +160,3 @@ async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: fl
 def last_waited(ui: UI) -> float:
     """The latest moment at which a dialog was waiting for a person."""
     return time.monotonic() if ui._open else ui._closed_at
-
-
-def _tidy(content: RenderableType | None) -> RenderableType | None:
-    return clean(content) if isinstance(content, str) else content
-
-
-def _stack(lines: list[RenderableType]) -> RenderableType:
-    texts = [line for line in lines if isinstance(line, str)]
-    if len(texts) == len(lines):
-        return clean("\n".join(texts))
-    from rich.console import Group
-
-    return Group(*(clean(line) if isinstance(line, str) else line for line in lines))

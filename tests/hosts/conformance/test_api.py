@@ -160,7 +160,10 @@ def test_a_command_can_ask_show_and_store(run):
                 await ctx.ui.select("Colour?", ["red", "blue"]),
                 await ctx.ui.editor("Notes", "draft"),
                 await ctx.ui.multi_select("Parts?", ["a", Choice("b", "Bee")]),
+                await ctx.ui.wait_for("Thinking", asyncio.sleep(0, "thought")),
             ]
+            assert {"set-up", "crash"} <= {each["name"] for each in await ctx.get_commands()}
+            await ctx.ui.set_title("Title")
             await ctx.append_entry("answers", answers)
             await ctx.ui.set_status("demo", "\\x1b[2Jready")
             await ctx.ui.set_widget("plain", ["one", "two"])
@@ -173,8 +176,8 @@ def test_a_command_can_ask_show_and_store(run):
     """)
     host.answer("blue", "final", "2. [ ] Bee", "Done")
     host.command("/set-up now")
-    assert host.notices == ["['now', 'blue', 'final', ['b']]"]
-    assert [entry["data"] for entry in host.entries("answers")] == [["now", "blue", "final", ["b"]]]
+    assert host.notices == [str(answers := ["now", "blue", "final", ["b"], "thought"])]
+    assert [entry["data"] for entry in host.entries("answers")] == [answers]
     assert host.statuses == {"demo": "ready"}
     assert host.widgets == {"plain": ["one", "two"], "rich": ["three"]}
     host.command("/crash")
@@ -244,10 +247,13 @@ def test_exec_runs_a_program_and_a_timeout_kills_it(run):
     host = run("""
         @ext.tool
         async def python(code: str, ctx: Context, timeout: float | None = None):
-            return await ctx.exec(sys.executable, ["-c", code], timeout=timeout)
+            given = {"timeout": timeout, "input": "é" * 500_000}
+            return await ctx.exec(sys.executable, ["-c", code], **given)
     """)
     ran = host.call("python", code="import os; print(os.getcwd()); exit(3)").structured_content
     assert ran == {"stdout": f"{host.cwd}\n", "stderr": "", "code": 3, "killed": False}
+    echoed = host.call("python", code="import sys; print(len(sys.stdin.buffer.read()))")
+    assert echoed.structured_content["stdout"] == "1000000\n"
     slow = host.call("python", code="import time; time.sleep(99)", timeout=0.1)
     assert slow.structured_content["killed"]
 

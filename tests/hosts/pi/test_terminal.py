@@ -96,6 +96,52 @@ def test_a_multi_select_list_takes_keys_and_a_handler_takes_the_persons_command(
     assert not (setup.cwd / "here").exists()
 
 
+def test_a_component_redraws_and_closes_by_itself_and_a_paste_is_only_typing(
+    pi_setup, pi_terminal, extension, here
+):
+    setup = pi_setup(
+        extension("""
+            class Clock:
+                keys = []
+                done = property(lambda _: (HERE / "close").exists())
+
+                def handle(self, key):
+                    self.keys.append(1 / 0 if key == "!" else key)
+
+                def render(self, width):
+                    return [f"rung: {(HERE / 'ring').exists()}", f"keys: {'+'.join(self.keys)}."]
+
+            @ext.command
+            async def clock(args, ctx):
+                await ctx.ui.notify(f"done: {await ctx.ui.custom(Clock())}")
+
+            @ext.command
+            def slow(args, ctx):
+                ctx.ui.notify(f"got {ctx.ui.wait_for('Busy', asyncio.sleep(int(args), 'rest'))}")
+        """)
+    )
+    screen = pi_terminal(setup)
+    screen.submit("/clock")
+    screen.wait_for("rung: False")
+    screen.type("\x1b[200~up é\r\x1b[201~")
+    screen.press("Up", "Enter")
+    screen.wait_for(r"keys: u\+p\+space\+é\+space\+up\+confirm\.")
+    (here / "ring").touch()
+    screen.wait_for("rung: True")
+    screen.press("!")
+    screen.wait_for("/clock failed: ZeroDivisionError")
+    screen.submit("/clock")
+    screen.wait_for("rung")
+    (here / "close").touch()
+    screen.wait_for("done: True")
+    screen.submit("/slow 999")
+    screen.wait_for("Busy")
+    screen.press("Escape")
+    screen.wait_for("got None")
+    screen.submit("/slow 0")
+    assert "Busy" not in screen.wait_for("got rest")
+
+
 def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, extension):
     setup = pi_setup(
         extension("""
@@ -105,6 +151,17 @@ def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, ext
             @ext.message_renderer("mail")
             def mail(message, expanded):
                 return Text(f"✉ {message.text}", style="accent")
+
+            ext.entry_renderer("card")(lambda data, expanded: [data["top"], Text("bottom")])
+
+            @ext.shortcut("alt+h")
+            def decorate(ctx):
+                ctx.append_entry("card", {"top": "upper"})
+                ctx.ui.set_widget("top", "my header", placement="header")
+                ctx.ui.set_widget("end", "my footer", placement="footer")
+                ctx.ui.set_title("my\\ntitle")
+
+            ext.shortcut("alt+u")(lambda ctx: ctx.ui.set_widget("end", None))
 
             @ext.shortcut("alt+m")
             async def show(ctx):
@@ -120,6 +177,11 @@ def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, ext
     screen.wait_for(r"(?s)✉ hello.*half typed *\n─+ mailbox ─.*1 unread")
     screen.resize(40)
     screen.wait_for(r"^─{15} mailbox ─{16}$")
+    screen.press("M-h")
+    assert "unread" not in screen.wait_for(r"(?s)my header.*upper\s+bottom.*my footer")
+    screen.wait_for(lambda _: screen.title == "my title")
+    screen.press("M-u")
+    assert "my footer" not in screen.wait_for("1 unread")
 
 
 def test_reload_picks_up_an_edit_and_old_rows_keep_drawing(pi_setup, pi_terminal, extension):

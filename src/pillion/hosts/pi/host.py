@@ -45,6 +45,8 @@ class PiHost(Host):
         self.painter = Painter(self, channel)
         self.watching: dict[int, OnUpdate] = {}
         """Callbacks for the progress of nested calls."""
+        self._shown: Component | None = None
+        self._fault: Exception | None = None
         self._watch_ids = itertools.count(1)
 
     def changed(self) -> None:
@@ -59,6 +61,8 @@ class PiHost(Host):
     input = _forward("input")
     editor = _forward("editor")
     notify = _forward("notify")
+    set_title = _forward("setTitle")
+    get_commands = _forward("getCommands")
     get_editor_text = _forward("getEditorText")
     set_editor_text = _forward("setEditorText")
     get_active_tools = _forward("getActiveTools")
@@ -86,11 +90,28 @@ class PiHost(Host):
     shutdown = _forward("shutdown")
 
     async def custom(self, component: Component) -> None:
-        self.painter.component = component
+        self._shown, self._fault = component, None
         try:
             await self.channel.request("custom")
         finally:
-            self.painter.component = None
+            self._shown = None
+        if self._fault:
+            raise self._fault
+
+    def step(self, keys: list[str], width: int, theme: dict[str, str]) -> list[str] | None:
+        """The lines of the open component once it has taken these keys. None closes it."""
+        from pillion.presentation.drawing import Canvas
+
+        if (component := self._shown) is None:
+            return None
+        try:
+            for key in keys:
+                if not component.done:
+                    component.handle(key)
+            return None if component.done else Canvas(theme).lines(component.render(width), width)
+        except Exception as error:
+            self._shown, self._fault = None, error
+            return None
 
     async def set_status(self, key: str, text: RenderableType | None) -> None:
         if text is not None and not isinstance(text, str):
@@ -103,16 +124,19 @@ class PiHost(Host):
         self, key: str, content: RenderableType | None, placement: Placement
     ) -> None:
         self.painter.widgets.pop(key, None)
-        if content is None or isinstance(content, str):
-            lines = content.split("\n") if content else None
-            await self.channel.request("setWidget", key, lines, placement)
-        elif self.mode == "tui":
+        beside_editor = placement in ("aboveEditor", "belowEditor")
+        lines = None
+        if content and self.mode == "tui" and not (beside_editor and isinstance(content, str)):
             self.painter.widgets[key] = content
             await self.channel.request("drawWidget", key, placement)
-        else:
+            return
+        if isinstance(content, str):
+            lines = content.split("\n") if content else None
+        elif content is not None:
             from pillion.presentation.drawing import paint
 
-            await self.channel.request("setWidget", key, paint(content, None), placement)
+            lines = paint(content, None)
+        await self.channel.request("setWidget", key, lines, placement)
 
     async def get_all_tools(self) -> list[ToolInfo]:
         # Older Pi keeps no exposure or hints, so ours are read from here.

@@ -24,6 +24,7 @@ def manifest(runtime: Runtime, sources: Mapping[str, Sequence[Extension]]) -> Js
         "shortcuts": {key: each.description for key, each in runtime.named("shortcut").items()},
         "channels": list(runtime.named("bus")),
         "messageTypes": [kind for each in extensions for kind in each.message_renderers],
+        "entryTypes": [kind for each in extensions for kind in each.entry_renderers],
         "flags": {
             name: {"default": flag.default, "description": flag.description}
             for each in extensions

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import queue
 import threading
-from collections.abc import Callable
+from collections import ChainMap
 from typing import TYPE_CHECKING, Any
 
 from pillion.events import Json
 from pillion.extension import faults
-from pillion.extension.host import Component, Host
+from pillion.extension.host import Host
 from pillion.hosts.pi.channel import Channel
 from pillion.messages import CustomMessage
 
@@ -21,35 +20,24 @@ if TYPE_CHECKING:
 class Painter:
     def __init__(self, host: Host, channel: Channel) -> None:
         self.widgets: dict[str, RenderableType] = {}
-        self.component: Component | None = None
         self._host, self._channel = host, channel
-        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._frames: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        for method, work in (("draw", self._draw), ("key", self._key)):
-            channel.off_loop[method] = functools.partial(self._accept, work)
+        channel.off_loop["draw"] = self._accept
 
-    def _accept(self, work: Callable[[Any], object], frame: Json) -> None:
-        def job() -> None:
-            try:
-                self._channel.reply(frame, work(frame["params"]))
-            except BaseException as error:
-                faults.log_traceback("Drawing failed", error)
-                self._channel.reply(frame, None)
-
-        self._jobs.put(job)
+    def _accept(self, frame: Json) -> None:
+        self._frames.put(frame)
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="painter", daemon=True)
             self._thread.start()
 
     def _serve(self) -> None:
-        while True:
-            self._jobs.get()()
-
-    def _key(self, key: str) -> bool:
-        """Whether the component stays open."""
-        if component := self.component:
-            component.handle(key)
-        return bool(component and not component.done)
+        while frame := self._frames.get():
+            try:
+                self._channel.reply(frame, self._draw(frame["params"]))
+            except BaseException as error:
+                faults.log_traceback("Drawing failed", error)
+                self._channel.reply(frame, None)
 
     def _draw(self, batch: Json) -> list[list[str] | None]:
         """None for an item leaves the shim's plain text in its place."""
@@ -65,7 +53,7 @@ class Painter:
                 drawn.append(None)
         return drawn
 
-    def _picture(self, item: Json) -> RenderableType:
+    def _picture(self, item: Json) -> Any:
         from pillion.presentation.rows import call_row, result_row
 
         runtime = self._host.runtime
@@ -93,10 +81,11 @@ class Painter:
                 )
             case "message":
                 message = CustomMessage.model_validate(item["message"])
-                renderers = (each.message_renderers for each in runtime.extensions)
-                render = next(r[message.custom_type] for r in renderers if message.custom_type in r)
-                return render(message, item["expanded"])
-            case "widget":
-                return self.widgets.get(item["key"], "")
+                renderers = ChainMap(*(each.message_renderers for each in runtime.extensions))
+                return renderers[message.custom_type](message, item["expanded"])
+            case "entry":
+                entry = item["entry"]
+                renderers = ChainMap(*(each.entry_renderers for each in runtime.extensions))
+                return renderers[entry["customType"]](entry.get("data"), item["expanded"])
             case _:
-                return self.component.render(item["width"]) if self.component else ""
+                return self.widgets.get(item["key"], "")

@@ -154,6 +154,9 @@ class Worker:
     async def on_shortcut(self, key: str, _: Signal) -> None:
         await self.runtime.shortcut(key)
 
+    async def on_step(self, params: Json, _: Signal) -> list[str] | None:
+        return self.host.step(params["keys"], params["width"], params["theme"])
+
     async def on_deliver(self, params: Json, _: Signal) -> None:
         await self.runtime.deliver(params["channel"], params.get("data"))
 

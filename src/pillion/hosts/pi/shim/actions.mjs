@@ -1,5 +1,6 @@
 // What Python may ask of Pi: the other half of `ctx`.
 import { once } from "node:events";
+import { show } from "./component.mjs";
 import { colours } from "./painter.mjs";
 
 /**
@@ -21,9 +22,9 @@ export function actions(session, tools, painter, commands) {
   /** One at a time, across workers: older Pi drops a dialog that a second one covers. */
   const dialog = (
     /** @type {AbortSignal} */ signal,
-    /** @type {() => Promise<unknown>} */ show,
+    /** @type {() => Promise<unknown>} */ open,
   ) => {
-    const shown = shared.dialogs.then(() => (signal.aborted ? undefined : show()));
+    const shown = shared.dialogs.then(() => (signal.aborted ? undefined : open()));
     // Pi's editor cannot be closed, so one that is given up on must not keep its turn.
     const ahead = shared.dialogs;
     const givenUp = once(signal, "abort").then(() => ahead);
@@ -49,13 +50,15 @@ export function actions(session, tools, painter, commands) {
       (await dialog(signal, () => ui().confirm(title, text, { signal }))) === true,
     input: (title, hint, signal) => dialog(signal, () => ui().input(title, hint, { signal })),
     editor: (title, text, signal) => dialog(signal, () => ui().editor(title, text)),
-    custom: (signal) => dialog(signal, () => custom(session, painter, signal)),
+    custom: (signal) => dialog(signal, () => show(session, painter.worker, signal)),
 
     notify: (message, level) => ui().notify(message, level),
     theme: () => (session.ctx.mode === "tui" ? colours(ui().theme) : null),
     setStatus: (key, text) => ui().setStatus(key, text ?? undefined),
-    setWidget: (key, lines, placement) => ui().setWidget(key, lines ?? undefined, { placement }),
+    setWidget: (key, lines, placement) => painter.place(key, placement, lines ?? undefined),
     drawWidget: (key, placement) => painter.widget(key, placement),
+    setTitle: (title) => ui().setTitle(title),
+    getCommands: () => pi.getCommands(),
     getEditorText: () => ui().getEditorText(),
     setEditorText: (text) => ui().setEditorText(text),
 
@@ -123,6 +126,7 @@ export function actions(session, tools, painter, commands) {
     waitForIdle: () => session.idle(command("wait_for_idle")),
     newSession: async (prompt, draft) => {
       const replacing = command("new_session").newSession({
+        parentSession: prompt || draft ? history().getSessionFile() : undefined,
         async withSession(fresh) {
           if (draft) fresh.ui.setEditorText(draft);
           if (prompt) await fresh.sendUserMessage(prompt, { deliverAs: "followUp" });
@@ -133,39 +137,4 @@ export function actions(session, tools, painter, commands) {
     },
     reload: () => (session.replacing = command("reload").reload()),
   };
-}
-
-/**
- * Python holds the component's state. We pass it keys, and show what it draws.
- * @param {Session} session @param {import("./painter.mjs").Painter} painter @param {AbortSignal} signal
- */
-function custom(session, painter, signal) {
-  const bindings = /** @type {const} */ (["up", "down", "confirm", "cancel"]);
-  return session.ctx.ui.custom((tui, theme, keybindings, done) => {
-    let presses = 0;
-    const close = () => done(undefined);
-    const slot = { repaint: () => tui.requestRender() };
-    const component = painter.component(
-      slot,
-      theme,
-      () => ({ kind: "component", presses }),
-      () => [""],
-    );
-    signal.addEventListener("abort", close);
-    return {
-      ...component,
-      dispose: () => signal.removeEventListener("abort", close),
-      async handleInput(/** @type {string} */ data) {
-        const bound = bindings.find((name) => keybindings.matches(data, `tui.select.${name}`));
-        const typed = data !== " " && !/\p{Cc}/u.test(data) ? data : undefined;
-        const key = bound ?? typed ?? session.library.parseKey(data);
-        if (!key) return;
-        const open = await painter.worker.process.request("key", key).catch(() => false);
-        if (!open) return close();
-        presses++;
-        component.invalidate();
-        tui.requestRender();
-      },
-    };
-  });
 }

@@ -26,6 +26,7 @@ const TOKENS = [
 /**
  * @typedef {import("@earendil-works/pi-coding-agent").Theme} Theme
  * @typedef {import("@earendil-works/pi-tui").Component} Component
+ * @typedef {"aboveEditor" | "belowEditor" | "header" | "footer"} Placement
  * @typedef {object} Slot One place on the screen. It outlives the components that fill it.
  * @property {string} [wanted] What was last asked for.
  * @property {() => object} [item] What it should show now.
@@ -48,6 +49,8 @@ export class Painter {
   #queue = new Set();
   /** @type {Map<string, Slot>} */
   #widgets = new Map();
+  /** The widget that is the header, and the one that is the footer. @type {Map<string, string>} */
+  #ends = new Map();
   /** Rows' lines by their subject, for /export, which cannot wait. @type {WeakMap<any, string[]>} */
   #drawn = new WeakMap();
   #draining = false;
@@ -64,7 +67,7 @@ export class Painter {
    * @param {Slot} slot @param {Theme} theme @param {() => object} item What Python is to draw.
    * @param {(width: number) => string[]} fallback @returns {Component}
    */
-  component(slot, theme, item, fallback) {
+  #component(slot, theme, item, fallback) {
     let width = 0;
     /** @type {{from: Slot["lines"], lines: string[]} | undefined} */
     let clipped;
@@ -111,7 +114,7 @@ export class Painter {
         const streaming = context.isPartial && !context.argsComplete && !context.executionStarted;
         // The arguments may hold secrets, which only Python can tell.
         const title = () => [theme.fg("toolTitle", theme.bold(label))];
-        return this.component(
+        return this.#component(
           slot(context, "call", !streaming && args),
           theme,
           () => ({ kind: "call", tool, args, streaming }),
@@ -132,44 +135,61 @@ export class Painter {
           };
         };
         const place = slot(context, "result", !expanded && details);
-        return this.component(place, theme, item, this.#plain(content, expanded));
+        return this.#component(place, theme, item, this.#plain(content, expanded));
       },
     };
     return renderers;
   }
 
-  /** @returns {import("@earendil-works/pi-coding-agent").MessageRenderer} */
-  messages() {
+  /**
+   * @param {"message" | "entry"} kind
+   * @returns {(subject: any, options: {expanded: boolean}, theme: Theme) => Component}
+   */
+  custom(kind) {
     /** @type {WeakMap<object, Slot>} */
     const slots = new WeakMap();
     // These renderers are given no way to invalidate; clearing a status forces a repaint.
     const repaint = () => this.session.ctx?.ui.setStatus("pillion:repaint", undefined);
-    return (message, { expanded }, theme) => {
-      const slot = slots.get(message) ?? { repaint };
-      slots.set(message, slot);
-      const item = () => ({ kind: "message", message, expanded });
-      return this.component(slot, theme, item, this.#plain(message.content, expanded));
+    return (subject, { expanded }, theme) => {
+      const slot = slots.get(subject) ?? { repaint };
+      slots.set(subject, slot);
+      const item = () => ({ kind, [kind]: subject, expanded });
+      const text = subject.content ?? `[${subject.customType}]`;
+      return this.#component(slot, theme, item, this.#plain(text, expanded));
     };
   }
 
-  /** @param {string} key @param {import("@earendil-works/pi-coding-agent").WidgetPlacement} placement */
+  /** @param {string} key @param {Placement} placement */
   widget(key, placement) {
     // The slot keeps its lines until the new ones arrive, so the widget does not flicker.
     const slot = Object.assign(this.#widgets.get(key) ?? {}, { wanted: undefined });
     this.#widgets.set(key, slot);
-    this.session.ctx.ui.setWidget(
-      key,
-      (tui, theme) => {
-        slot.repaint = () => tui.requestRender();
-        return this.component(
-          slot,
-          theme,
-          () => ({ kind: "widget", key }),
-          () => [],
-        );
-      },
-      { placement },
-    );
+    const item = () => ({ kind: "widget", key });
+    this.place(key, placement, (tui, theme) => {
+      slot.repaint = () => tui.requestRender();
+      return this.#component(slot, theme, item, () => []);
+    });
+  }
+
+  /**
+   * Put a widget in one place, and take it from any other.
+   * @param {string} key @param {Placement} placement
+   * @param {string[] | ((tui: import("@earendil-works/pi-tui").TUI, theme: Theme) => Component)} [content]
+   */
+  place(key, placement, content) {
+    const { ui } = this.session.ctx;
+    const beside = placement === "aboveEditor" || placement === "belowEditor";
+    for (const [end, set] of Object.entries({ header: ui.setHeader, footer: ui.setFooter })) {
+      if (placement === end && typeof content === "function") {
+        this.#ends.set(end, key);
+        set(content);
+      } else if (this.#ends.get(end) === key) {
+        this.#ends.delete(end);
+        set(undefined);
+      }
+    }
+    if (beside) ui.setWidget(key, /** @type {any} */ (content), { placement });
+    else ui.setWidget(key, undefined);
   }
 
   /**

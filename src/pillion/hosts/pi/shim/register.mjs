@@ -60,7 +60,8 @@ export function register(session, worker) {
     },
     channels: (channel) =>
       pi.events.on(channel, (data) => session.over || void tell("deliver", { channel, data })),
-    messageTypes: (type) => pi.registerMessageRenderer(type, painter.messages()),
+    messageTypes: (type) => pi.registerMessageRenderer(type, painter.custom("message")),
+    entryTypes: (type) => pi.registerEntryRenderer(type, painter.custom("entry")),
   };
 
   const registered = new Set();

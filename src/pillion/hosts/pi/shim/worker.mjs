@@ -25,6 +25,7 @@ export class Stalled extends Error {}
  * @property {Record<string, string>} shortcuts
  * @property {string[]} channels
  * @property {string[]} messageTypes
+ * @property {string[]} entryTypes
  * @property {Record<string, {default: boolean | string | null, description: string}>} flags
  */
 
