@@ -7,6 +7,7 @@ from collections.abc import (
     Awaitable,
     Callable,
     Collection,
+    Coroutine,
     Iterable,
     Mapping,
     Sequence,
@@ -121,8 +122,8 @@ class Tx(Protocol):
         change twice, and none of the changes may depend on another.
         """
 
-    async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
-        """Await what only reads from this `Tx`, side by side if that saves time."""
+    async def gather(self, readers: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+        """Await these side by side, if that saves time. They only read, and raise nothing."""
 
     def emit(self, event: Event) -> None:
         """Publish this once the transaction is durable, and never if it is not."""

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import logging
 import secrets
 import typing
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import from_json, to_json
+
 from pillion import postgres
+from pillion.hub.postgres import locks
 from pillion.hub.store import Event, Missed, Tx
 
 if TYPE_CHECKING:
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("pillion.hub")
 
 NAME = "pillion_hub"
-NODE_LOCKS = 0x50480002
 PIECE = 7900  # a payload must be under 8,000 bytes
 PING_SECONDS = 2
 RETRY_SECONDS = 0.25
@@ -48,11 +49,9 @@ class Channel:
         If the answer to the commit is lost, this node still hears of them as the others do.
         """
         number = self._count = self._count + 1
-        text = json.dumps(
-            [(type(event).__name__, *event) for event in events], separators=(",", ":")
-        )
+        listed = to_json([(type(event).__name__, *event) for event in events], ensure_ascii=True)
         # To share the commit's round trip it must be a literal, which a `$` could end.
-        text = text.replace("$", r"\u0024")
+        text = listed.decode().replace("$", r"\u0024")
         # The count also keeps equal pieces apart, which PostgreSQL would fold into one.
         starts = range(0, len(text), PIECE)
         payloads = [
@@ -108,7 +107,7 @@ class Channel:
         try:
             self._pieces, node = [], 1 + secrets.randbelow(2**31 - 1)
             await connection.add_listener(NAME, self._hear)
-            await connection.execute("SELECT pg_advisory_lock($1, $2)", NODE_LOCKS, node)
+            await connection.execute("SELECT pg_advisory_lock($1, $2)", locks.NODES, node)
         except BaseException:
             connection.terminate()
             raise
@@ -135,7 +134,7 @@ class Channel:
 async def nodes(tx: Tx) -> set[int]:
     rows = await tx.all(
         "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = ?1 AND objsubid = 2",
-        NODE_LOCKS,
+        locks.NODES,
     )
     return {row[0] for row in rows}
 
@@ -153,4 +152,4 @@ async def _until_lost(connection: Connection[Any]) -> None:
 
 def _decode(text: str) -> list[Event]:
     # During an upgrade, a newer node may know kinds that this one does not.
-    return [_KINDS[kind](*fields) for kind, *fields in json.loads(text) if kind in _KINDS]
+    return [_KINDS[kind](*fields) for kind, *fields in from_json(text) if kind in _KINDS]

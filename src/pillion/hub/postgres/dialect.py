@@ -18,6 +18,11 @@ def native(sql: str) -> str:
 
 
 @cached
+def is_query(sql: str) -> bool:
+    return sql.lstrip().startswith("SELECT")
+
+
+@cached
 def returns(sql: str) -> bool:
     return bool(re.search(r"\bRETURNING\b", sql, re.I))
 

@@ -10,15 +10,13 @@ from __future__ import annotations
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pillion.hub.postgres import dialect
+from pillion.hub.postgres.locks import Statements
 from pillion.hub.store import Event, Job, NeedsWrite, Parameters, Row, T
 
-if TYPE_CHECKING:
-    from asyncpg import Connection
-
-Step = Callable[["Connection[Any]"], Awaitable[Any]]
+Step = Callable[[Statements], Awaitable[Any]]
 """What a job asks for, if that is not a statement that others may share."""
 
 _TYPES: dict[str, tuple[str, ...]] = {}  # of each statement's parameters
@@ -65,13 +63,9 @@ class Run:
         await self._send_held()
         await _ask(partial(_write_all, changes=changes))
 
-    async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
+    async def gather(self, readers: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         await self._send_held()
-        outcomes = await _ask(partial(together, coroutines=[*map(_outcome, readers)]))
-        for _, error in outcomes:
-            if error:
-                raise error
-        return [result for result, _ in outcomes]
+        return await _ask(partial(together, coroutines=list(readers)))
 
     def emit(self, event: Event) -> None:
         self.events.append(event)
@@ -101,13 +95,6 @@ def _ask(what: str | Step, parameters: Parameters = ()) -> Generator[Any, list[A
     return (yield what, parameters)
 
 
-async def _outcome(reader: Awaitable[T]) -> tuple[T | None, Exception | None]:
-    try:
-        return await reader, None
-    except Exception as error:
-        return None, error
-
-
 def rounds(batch: Sequence[Work]) -> list[list[int]]:
     """The positions of the jobs that may run side by side. Those that may not keep their order."""
     found: list[list[int]] = []
@@ -126,9 +113,7 @@ def rounds(batch: Sequence[Work]) -> list[list[int]]:
     return found
 
 
-async def together(
-    connection: Connection[Any], coroutines: Sequence[Coroutine[Any, Any, T]]
-) -> list[T]:
+async def together(connection: Statements, coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
     """Run these to their ends. A statement that fails raises here, and not in its job."""
     results: list[Any] = [None] * len(coroutines)  # what each is told next, until it ends
     ready: Sequence[int] = range(len(coroutines))
@@ -152,28 +137,26 @@ async def together(
     return results
 
 
-async def _execute(connection: Connection[Any], sql: str, each: list[Parameters]) -> list[Any]:
+async def _execute(connection: Statements, sql: str, each: list[Parameters]) -> list[Any]:
     """The rows for each set of parameters."""
-    query = sql.lstrip().startswith("SELECT")
+    query = dialect.is_query(sql)
     if len(each) == 1 or (query and not each[0]):
-        return [await connection.fetch(dialect.native(sql), *one) for one in each]
+        return [await connection.fetch(sql, one) for one in each]
     if query:
         sql = await _over_arrays(connection, sql)
-        rows = await connection.fetch(dialect.native(sql), *zip(*each, strict=True))
+        rows = await connection.fetch(sql, [*zip(*each, strict=True)])
     else:  # one by one, since two of them may change the same row
         if dialect.returns(sql):
             sql = dialect.numbered(sql, len(each[0]))
             each = [(*parameters, number) for number, parameters in enumerate(each, 1)]
-        rows = await connection.fetchmany(dialect.native(sql), each)
+        rows = await connection.fetch_each(sql, each)
     answers: list[list[Row]] = [[] for _ in each]
     for row in rows:
         answers[row[-1] - 1].append(row)
     return answers
 
 
-async def _write_all(
-    connection: Connection[Any], changes: Mapping[str, Sequence[Parameters]]
-) -> None:
+async def _write_all(connection: Statements, changes: Mapping[str, Sequence[Parameters]]) -> None:
     statements, arrays = [], list[Sequence[Any]]()
     for sql, each in changes.items():
         if each and sql.startswith("INSERT"):
@@ -183,11 +166,10 @@ async def _write_all(
             statements.append(await _over_arrays(connection, sql))
             arrays += zip(*each, strict=True)
     if statements:
-        await connection.fetch(dialect.native(dialect.joined(tuple(statements))), *arrays)
+        await connection.fetch(dialect.joined(tuple(statements)), arrays)
 
 
-async def _over_arrays(connection: Connection[Any], sql: str) -> str:
+async def _over_arrays(connection: Statements, sql: str) -> str:
     if sql not in _TYPES:
-        prepared = await connection.prepare(dialect.native(sql))
-        _TYPES[sql] = tuple(each.name for each in prepared.get_parameters())
+        _TYPES[sql] = await connection.parameter_types(sql)
     return dialect.over_arrays(sql, _TYPES[sql])

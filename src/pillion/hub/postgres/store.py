@@ -1,20 +1,15 @@
-"""Transactions: a node reads on one connection and writes on another, a batch at a time.
-
-A batch of writes begins by locking its scopes, and holds them until its commit is visible.
-That is what makes a room's messages appear in order, whichever nodes store them.
-"""
+"""Transactions: a node reads on one connection and writes on another, a batch at a time."""
 
 from __future__ import annotations
 
 import contextlib
-import zlib
 from collections.abc import AsyncIterator, Awaitable
 from typing import TYPE_CHECKING, Any
 
 from pillion import postgres
 from pillion.errors import Failure, UsageError
 from pillion.hub.batches import Batches, Faults
-from pillion.hub.postgres import channel
+from pillion.hub.postgres import channel, locks
 from pillion.hub.postgres.lockstep import Run, Work, rounds, together
 from pillion.hub.schema import migrate
 from pillion.hub.store import CHUNK, Chunk, Job, NeedsWrite, Scope, T, refuse_occupied
@@ -23,7 +18,6 @@ if TYPE_CHECKING:
     from asyncpg import Connection
 
 SCHEMA = "pillion_hub"
-STORE_LOCK, SCOPE_LOCKS = 0x50480000, 0x50480001
 ANSWER_SECONDS = 10
 
 _LIMITS = {
@@ -38,9 +32,6 @@ _PLANS = {
     **{f"enable_{way}": "off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")},
 }
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-# A snapshot for the whole transaction would date from before its locks were granted.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_ALONE = f"{_BEGIN}; SELECT pg_advisory_xact_lock({STORE_LOCK}, 0)"
 _ONE_JOBS_FAULT = ("21", "22", "23", "42", "54")  # classes of SQLSTATE
 
 
@@ -62,7 +53,7 @@ class _Session:
 
     def add(self, job: Job[T], scope: Scope) -> Awaitable[T]:
         names = [scope] if isinstance(scope, str) else scope
-        return self._batches.add(Work(job, None if names is None else frozenset(names)))
+        return self._batches.add(Work(job, frozenset(names) if names else None))
 
     async def close(self) -> None:
         await self._batches.finish()
@@ -116,32 +107,23 @@ class _Session:
     async def _attempt(
         self, connection: Connection[Any], batch: list[Work], runs: list[Run]
     ) -> None:
-        await connection.execute(_locking(batch) if self._writes else _SNAPSHOT)
         if not self._writes:
-            await together(connection, [run.main() for run in runs])
+            await connection.execute(_SNAPSHOT)
+            await together(locks.Statements(connection), [run.main() for run in runs])
             return
+        alone = any(work.scope is None for work in batch)
+        await connection.execute(locks.BEGIN_ALONE if alone else locks.BEGIN)
+        scopes = () if alone else (name for work in batch for name in work.scope or ())
+        statements = locks.Statements(connection, scopes)
         for positions in rounds(batch):
             these = [runs[position] for position in positions]
-            await together(connection, [run.main() for run in these])
+            await together(statements, [run.main() for run in these])
             if any(run.wrote and run.raised for run in these):
                 raise _Spoiled
 
     def _unavailable(self, error: Exception) -> Failure:
         verb = "write to" if self._writes else "read"
         return self._faults(f"The Hub cannot {verb} its database: {postgres.cause(error)}.")
-
-
-def _locking(batch: list[Work]) -> str:
-    """Every node takes locks in the same order, so none can deadlock."""
-    if any(work.scope is None for work in batch):
-        return _ALONE
-    names = {name for work in batch for name in work.scope or ()}
-    keys = sorted({zlib.crc32(name.encode(errors="replace")) >> 1 for name in names})
-    array = "{" + ",".join(map(str, keys)) + "}"
-    return (
-        f"{_BEGIN}; SELECT pg_advisory_xact_lock({SCOPE_LOCKS}, unnest('{array}'::int[])) "
-        f"FROM pg_advisory_xact_lock_shared({STORE_LOCK}, 0)"
-    )
 
 
 def _is_one_jobs_fault(error: Exception) -> bool:
@@ -185,7 +167,7 @@ class PostgresStore:
 
     async def load(self, chunks: AsyncIterator[Chunk]) -> None:
         async with _patiently(self._url) as connection:
-            await connection.execute(_ALONE)
+            await connection.execute(locks.BEGIN_ALONE)
             refuse_occupied(await connection.fetchval("SELECT count(*) FROM accounts"))
             for table in await _tables(connection):
                 await connection.execute(f'DELETE FROM "{table}"')
@@ -202,13 +184,13 @@ class PostgresStore:
 async def open_store(url: str, *, create: bool = True) -> AsyncIterator[PostgresStore]:
     """Open the Hub's schema, creating and migrating it if need be. Nodes may do this at once."""
     async with _patiently(url) as connection:
-        await connection.execute(_ALONE)
+        await connection.execute(locks.BEGIN_ALONE)
         if not await connection.fetchval(postgres.HAS_SCHEMA, SCHEMA):
             if not create:
                 raise UsageError("That PostgreSQL database holds no Hub. Check --db.")
             await connection.execute(f"CREATE SCHEMA {SCHEMA}")
         run = Run(lambda tx: migrate(tx, "The database"), writable=True)
-        await together(connection, [run.main()])
+        await together(locks.Statements(connection), [run.main()])
         if run.raised:
             raise run.outcome
         await connection.execute("COMMIT")
