@@ -5,20 +5,18 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import json
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from datetime import datetime
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from pillion.cli import printable, say
+from pillion.cli import room_output as output
 from pillion.errors import Failure, UsageError
 
 if TYPE_CHECKING:
-    from pillion.rooms import Client, Conversation, Message, Recipient
-    from pillion.rooms.protocol import Shape
+    from pillion.rooms import Client, Conversation
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
@@ -36,28 +34,6 @@ def room(hub: str | None, conversation: str) -> None:
     """Sign in, create and join rooms, send and tail."""
 
 
-@contextlib.contextmanager
-def _plainly() -> Iterator[None]:
-    """Turn a `Failure` into a sentence and a next step for someone at a shell."""
-    try:
-        yield
-    except Failure as error:
-        step = error.recovery or ""
-        if error.code == "not_logged_in" and "TANDRY_" not in step:
-            step = "Run `pillion room login`, or set TANDRY_TOKEN."
-        elif error.code == "not_in_room":
-            step = "Run `pillion room join CODE`."
-        elif error.code == "already_in_room":
-            step = "Run `pillion room leave`, or name another --conversation."
-        elif error.code == "no_such_member":
-            step = "See `pillion room members`."
-        elif error.retry_after:
-            step = f"Try again in {error.retry_after:g} s."
-        elif id := error.details.get("id"):
-            step = f"Run it again with `--id {id}`, and it will not arrive twice."
-        raise UsageError(f"{error.message} {step}") from None
-
-
 def command(body: Callable[..., Awaitable[None]]) -> click.Command:
     """A subcommand from a coroutine function that takes the client and the conversation."""
 
@@ -72,7 +48,7 @@ def command(body: Callable[..., Awaitable[None]]) -> click.Command:
                 me = client.conversation(f"pillion-room-{shared['conversation']}")
                 await body(client, me, **arguments)
 
-        with _plainly():
+        with output.plainly():
             asyncio.run(main())
 
     return room.command()(run)
@@ -84,31 +60,31 @@ async def login(client: Client, me: Conversation) -> None:
     account = await client.account()
     if account is None:
         pending = await client.start_login()
-        _show(f"Open {pending.url} and have the code {pending.user_code} approved.")
+        output.line(f"Open {pending.url} and have the code {pending.user_code} approved.")
         account = await client.finish_login(pending)
-    _show(f"Logged in to {client.hub} as {account.handle or account.id}.")
+    output.line(f"Logged in to {client.hub} as {account.handle or account.id}.")
 
 
 @command
 async def logout(client: Client, me: Conversation) -> None:
     """Revoke this machine's token, and delete it."""
     if client.is_local:
-        _show("The local Hub has no login to end.")
+        output.line("The local Hub has no login to end.")
     elif await client.logout():
-        _show("Logged out.")
+        output.line("Logged out.")
     else:
-        _show("The token is deleted here, but the Hub could not be reached to revoke it.")
+        output.line("The token is deleted here, but the Hub could not be reached to revoke it.")
 
 
 @command
 async def status(client: Client, me: Conversation) -> None:
     """Show the account, this member, and the account's rooms."""
     found = await client.status()
-    _show(f"{found.account.handle or found.account.id} on {client.hub}")
+    output.line(f"{found.account.handle or found.account.id} on {client.hub}")
     for each in found.rooms:
         joined = me.membership
         mine = f"  (here as {joined.member})" if joined and joined.room == each.id else ""
-        _show(f"{each.code or '':9}  {each.name}{mine}")
+        output.line(f"{each.code or '':9}  {each.name}{mine}")
 
 
 @command
@@ -116,7 +92,7 @@ async def status(client: Client, me: Conversation) -> None:
 @click.argument("description", default="")
 async def new(client: Client, me: Conversation, name: str, description: str) -> None:
     """Create a room, and print only its code. This does not join it."""
-    _show(str((await client.new_room(name, description)).code))
+    output.line(str((await client.new_room(name, description)).code))
 
 
 @command
@@ -129,7 +105,7 @@ async def join(client: Client, me: Conversation, code: str, **options: Any) -> N
     joined = await me.join(code, max_bytes=0, **options)
     if joined.outcome == "reused":
         say("It had joined already, and is unchanged. For a second member, use --conversation.")
-    _show(joined.member)
+    output.line(joined.member)
 
 
 @command
@@ -144,11 +120,12 @@ async def members(client: Client, me: Conversation, as_json: bool) -> None:
     """List the room's members."""
     for member in await me.members():
         if as_json:
-            _show_json(member)
+            output.as_json(member)
             continue
         where = "@".join(filter(None, [member.workspace.repo, member.workspace.branch]))
-        _show(f"{member.address}{' (you)' * member.me}  {_reach(member)}  {member.host}  {where}")
-        _quote(member.intro)
+        who = member.address + " (you)" * member.me
+        output.line(f"{who}  {output.reach(member)}  {member.host}  {where}")
+        output.quote(member.intro)
 
 
 @command
@@ -182,9 +159,9 @@ async def send(
         body = sys.stdin.buffer.read(REQUEST_BYTES + 1).decode("utf-8-sig", "replace")
     sent = await me.send(addresses, body, files=map(file_ref, files), **options)
     for recipient in sent.recipients:
-        say(_line(f"{recipient.address}: {_reach(recipient)}"))
+        say(output.one_line(f"{recipient.address}: {output.reach(recipient)}"))
     if wait is None:
-        _show(sent.id)
+        output.line(sent.id)
     elif reply := await me.wait_for_reply(sent, wait):
         click.echo(printable(reply.body))
     else:
@@ -197,7 +174,7 @@ async def send(
 @as_json
 async def tail(client: Client, me: Conversation, count: int, follow: bool, as_json: bool) -> None:
     """Print the room's latest messages, then each new one. What is printed counts as read."""
-    show = _show_json if as_json else _show_message
+    show = output.as_json if as_json else output.message
     page = await me.history()
     recent, last = page.messages, page.messages[-1].seq if page.messages else 0
     while len(recent) < count and page.next_before:
@@ -209,7 +186,7 @@ async def tail(client: Client, me: Conversation, count: int, follow: bool, as_js
     # The read position is one number, so it cannot pass unread mail that was not printed.
     inbox = await me.inbox(max_bytes=0)
     for lost in inbox.expired:
-        say(_line(f"{lost.id} expired before {', '.join(lost.to)} read it."))
+        say(output.one_line(f"{lost.id} expired before {', '.join(lost.to)} read it."))
     reading = not inbox.messages or inbox.messages[0].seq >= first
     if reading:
         await me.acknowledge(last)
@@ -234,7 +211,7 @@ async def search(client: Client, me: Conversation, words: tuple[str, ...], as_js
     while not page.messages and page.next_before:
         page = await me.search(" ".join(words), page.next_before)
     for message in page.messages:
-        (_show_json if as_json else _show_message)(message)
+        (output.as_json if as_json else output.message)(message)
     if page.next_before:
         say("There may be older ones.")
     elif not page.messages:
@@ -259,44 +236,3 @@ def stop_hub() -> None:
     from pillion.rooms.local import LocalHub
 
     say("Stopped." if LocalHub().stop() else "The local Hub is not running.")
-
-
-def _reach(member: Recipient) -> str:
-    if member.state == "online":
-        return "online, busy" if member.busy else "online"
-    return f"offline ({member.reason})" if member.reason else "offline"
-
-
-def _show_message(message: Message) -> None:
-    to = "@room" if message.to_room else ", ".join(message.to)
-    notes = [
-        f"{datetime.fromtimestamp(message.created_at / 1000):%Y-%m-%d %H:%M:%S}",
-        f"{message.sender} -> {to}" if to else message.sender,
-        "joined" if message.kind == "intro" else "",
-        "private" if message.visibility == "dm" else "",
-        f"re {message.reply_to}" if message.reply_to else "",
-        "deleted" if message.deleted_at else "",
-        message.id,
-    ]
-    _show("  ".join(filter(None, notes)))
-    _quote(message.body)
-    for file in message.files:
-        _show(f"  file: {file.location}")
-
-
-def _quote(text: str) -> None:
-    """Each line is marked, so that a member's text cannot pass for one of our own lines."""
-    for line in text.splitlines():
-        _show(f"  | {line.expandtabs(4)}")
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")
-
-
-def _show(line: str) -> None:
-    click.echo(_line(line))
-
-
-def _show_json(shape: Shape) -> None:
-    click.echo(json.dumps(shape.model_dump(by_alias=True, exclude_none=True)))

@@ -1,12 +1,13 @@
 """A client for rooms, in which conversations message and wake each other. Start at `Client`."""
 
-from pillion.rooms.account import Membership
 from pillion.rooms.client import Client
 from pillion.rooms.conversation import Conversation
 from pillion.rooms.link import Cleared, Connected, Dropped, Ended, Frame, Link, MailExpired
+from pillion.rooms.membership import Membership
 from pillion.rooms.protocol import (
     EVERYONE,
     Account,
+    Expired,
     FileRef,
     Inbox,
     Joined,
@@ -20,6 +21,8 @@ from pillion.rooms.protocol import (
     Status,
     Unread,
     Workspace,
+    failure,
+    slug,
 )
 from pillion.rooms.view import RoomView
 from pillion.rooms.workspace import file_ref, workspace_of
@@ -33,6 +36,7 @@ __all__ = [
     "Conversation",
     "Dropped",
     "Ended",
+    "Expired",
     "FileRef",
     "Frame",
     "Inbox",
@@ -51,6 +55,8 @@ __all__ = [
     "Status",
     "Unread",
     "Workspace",
+    "failure",
     "file_ref",
+    "slug",
     "workspace_of",
 ]

@@ -1,4 +1,4 @@
-"""One conversation's membership of a room, and its mail."""
+"""What a conversation can do: join a room, send to it, and read its own mail."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
 from pillion.errors import Failure, UsageError
-from pillion.rooms.account import Membership, Saved
 from pillion.rooms.link import Link
+from pillion.rooms.membership import Marker, Membership
 from pillion.rooms.privacy import goes_as_dm
 from pillion.rooms.protocol import (
     CONVERSATION,
@@ -35,6 +33,7 @@ from pillion.rooms.protocol import (
     new_id,
     plain_code,
 )
+from pillion.rooms.saved import Saved
 from pillion.rooms.transport import Headers, Transport, parse
 from pillion.rooms.view import RoomView
 from pillion.rooms.wake import summarize
@@ -53,18 +52,14 @@ class Conversation(RoomView):
         if not re.fullmatch(CONVERSATION, self.id):
             raise UsageError("A conversation's id is 1 to 200 ASCII characters, with no spaces.")
         self._transport = transport
-        self._saved = Saved(transport.home, transport.hub, "joined", host, id) if id else None
-        self._membership: Membership | None = None
-        self._stay = 0
+        saved = Saved(transport.home, transport.hub, "joined", host, id) if id else None
+        self._marker = Marker(host, self.id, saved)
         self._unconfirmed: dict[bytes, str] = {}
 
     @property
     def membership(self) -> Membership | None:
         """The room that this conversation has joined. This reads one file, and opens nothing."""
-        if self._membership is None and self._saved and (entry := self._saved.read()):
-            with contextlib.suppress(ValidationError):  # joining again mends a damaged file
-                self._membership = Membership.model_validate(entry)
-        return self._membership
+        return self._marker.read()
 
     async def join(
         self,
@@ -95,10 +90,10 @@ class Conversation(RoomView):
             "workspace": (workspace or workspace_of()).model_dump(),
             "maxBytes": max_bytes,
         }
-        joined = parse(Joined, await self._transport.call("join", fields, self._identity()))
+        joined = parse(Joined, await self._transport.call("join", fields, self._marker.identity))
         room, history = joined.room, joined.history
-        self._stay += joined.outcome != "reused"
-        self._remember(
+        self._marker.stay += joined.outcome != "reused"
+        self._marker.write(
             Membership(
                 room=room.id, room_name=room.name, code=plain_code(code), member=joined.member
             )
@@ -108,27 +103,27 @@ class Conversation(RoomView):
 
     async def leave(self) -> None:
         """Leave the room, abandoning unread mail. Having been removed already is no error."""
-        self._headers()
-        stay = self._stay
+        self._marker.require()
+        stay = self._marker.stay
         try:
             await self._call("leave")
         except Failure as error:
             if error.code != "not_in_room":
                 raise
-        self._forget(stay)
+        self._marker.forget(stay)
 
     async def rename(self, name: str, *, member: str | None = None) -> str:
         """Rename this member, or another of its account, and return the new address."""
         address = await super().rename(name, member=member)
         if (current := self.membership) and member in (None, current.member):
-            self._remember(current.model_copy(update={"member": address}))
+            self._marker.write(current.model_copy(update={"member": address}))
         return address
 
     def refresh(self, room: Room) -> None:
         """Save the room's new name and code, as `update_room` or `status` gave them."""
         if (current := self.membership) and current.room == room.id:
             code = plain_code(room.code or current.code)
-            self._remember(current.model_copy(update={"room_name": room.name, "code": code}))
+            self._marker.write(current.model_copy(update={"room_name": room.name, "code": code}))
 
     async def send(
         self,
@@ -156,7 +151,7 @@ class Conversation(RoomView):
             files: References, from `file_ref`. Each takes one of the eight pairs of `meta`.
             id: The message's id, for a caller whose own retries outlive this object.
         """
-        headers, me = self._headers(), self._joined().member
+        headers, me = self._headers(), self._marker.require().member
         addresses = [_in_full(each, me) for each in ([to] if isinstance(to, str) else to)]
         if not body:
             raise failure("invalid_input", "The message is empty. Nothing was sent.")
@@ -249,43 +244,25 @@ class Conversation(RoomView):
 
     def link(self, *, wakeable: bool, busy: bool = False, reason: str | None = None) -> Link:
         """The live connection that tells of mail. See `Link`. Others see `reason` as it is."""
-        return Link(self, wakeable=wakeable, busy=busy, reason=reason)
-
-    def _identity(self) -> Headers:
-        return {"Tandry-Host": self.host, "Tandry-Conversation": self.id}
-
-    def _joined(self) -> Membership:
-        if self.membership is None:
-            raise failure("not_in_room", "This conversation has not joined a room.")
-        return self.membership
+        link = Link(self, self._transport, self._marker)
+        link.set_state(wakeable=wakeable, busy=busy, reason=reason)
+        return link
 
     def _headers(self) -> Headers:
-        return {**self._identity(), "Tandry-Room": self._joined().room}
+        return self._marker.headers()
 
     async def _call(self, name: str, /, **fields: Any) -> dict[str, Any]:
-        stay = self._stay
+        stay = self._marker.stay
         try:
             return await super()._call(name, **fields)
         except Failure as error:
             if error.code == "not_in_room":
-                self._forget(stay)
+                self._marker.forget(stay)
             raise
 
     async def _address(self) -> str | None:
         # Asked afresh, since the owner can rename a member from elsewhere.
         return next((member.address for member in await self.members() if member.me), None)
-
-    def _forget(self, stay: int) -> None:
-        """End this stay, and not a later one, here or in another process: news can come late."""
-        if (ended := self._membership) and stay == self._stay:
-            self._membership = None
-            if self._saved and (self._saved.read() or {}).get("room") == ended.room:
-                self._saved.write(None)
-
-    def _remember(self, membership: Membership) -> None:
-        if self._saved:
-            self._saved.write(membership.model_dump(by_alias=True))
-        self._membership = membership
 
 
 def _in_full(address: str, me: str) -> str:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from aiohttp import ClientWebSocketResponse
 
     from pillion.rooms.conversation import Conversation
+    from pillion.rooms.membership import Marker
+    from pillion.rooms.transport import Transport
 
 PING_SECONDS = 30.0
 PONG_SECONDS = 10.0
@@ -84,18 +86,15 @@ class Link:
     only the latest is kept.
     """
 
-    def __init__(
-        self, conversation: Conversation, *, wakeable: bool, busy: bool, reason: str | None
-    ) -> None:
+    def __init__(self, conversation: Conversation, transport: Transport, marker: Marker) -> None:
         self.connected = False
         self.ended: Ended | None = None
-        self._conversation = conversation
+        self._conversation, self._transport, self._marker = conversation, transport, marker
         self._frames: deque[Frame] = deque()
         self._arrived = asyncio.Event()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._state: dict[str, Any] = {}
-        self.set_state(wakeable=wakeable, busy=busy, reason=reason)
 
     def set_state(self, *, wakeable: bool, busy: bool = False, reason: str | None = None) -> None:
         """Say whether mail can wake this conversation, and if not why. It is sent if it is news."""
@@ -143,9 +142,9 @@ class Link:
         self._arrived.set()
 
     async def _run(self) -> None:
-        conversation, pauses = self._conversation, delays()
+        pauses = delays()
         while True:
-            stay = conversation._stay
+            stay = self._marker.stay
             try:
                 if await self._would_displace():
                     end, reason = None, "Another process, which can be woken, holds the link."
@@ -158,7 +157,7 @@ class Link:
                     end = None
             if end:
                 if end.cause in ("continued", "removed"):
-                    conversation._forget(stay)
+                    self._marker.forget(stay)
                 self.ended = end
                 return self._put(end)
             self._put(Dropped(reason))
@@ -166,16 +165,15 @@ class Link:
 
     async def _would_displace(self) -> bool:
         """Pillion's Hub keeps the wakeable link. On another, we must not open a second."""
-        conversation = self._conversation
-        conversation._headers()  # outside a room, fail with no request
-        if self._state["wakeable"] or await conversation._transport.has_additions():
+        self._marker.require()  # outside a room, fail with no request
+        if self._state["wakeable"] or await self._transport.has_additions():
             return False
-        return any(each.me and each.state == "online" for each in await conversation.members())
+        members = await self._conversation.members()
+        return any(each.me and each.state == "online" for each in members)
 
     async def _hold(self) -> int | None:
         """Keep one connection until it closes, and return its close code."""
-        conversation = self._conversation
-        async with await conversation._transport.connect("link", conversation._headers()) as socket:
+        async with await self._transport.connect("link", self._marker.headers()) as socket:
             reporting = asyncio.create_task(self._report(socket))
             self.connected = True
             self._put(Connected())

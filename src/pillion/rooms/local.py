@@ -11,7 +11,6 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import pydantic
 
 import pillion
+from pillion import background
 from pillion.home import home
 from pillion.rooms.protocol import failure
 
@@ -29,16 +29,6 @@ START_SECONDS = 30
 
 # A shell may hold these for a team's Hub. Here they would let other people sign in.
 _TEAM_ONLY = ("PILLION_HUB_OIDC_", "PILLION_HUB_URL")
-
-# This go-between exits once the Hub serves, so that the Hub is in nobody's process tree or group.
-_DETACH = """
-import subprocess, sys
-hub = subprocess.Popen(
-    sys.argv[1:], stdout=subprocess.PIPE, start_new_session=True,
-    creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
-)
-sys.exit(not hub.stdout.readline())
-"""
 
 
 class _Running(NamedTuple):
@@ -110,7 +100,7 @@ class LocalHub:
         else:
             if running:
                 return running
-            cause = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+            cause = background.last_line(log)
         refusal = failure(
             "unavailable",
             f"The local Hub did not start: {cause.rstrip('.')}.",
@@ -120,21 +110,13 @@ class LocalHub:
         raise refusal
 
     def _spawn(self, log: Path) -> _Running | None:
-        hub = [sys.executable, "-P", "-m", "pillion.hub", str(self.directory), os.urandom(8).hex()]
+        hub = ["pillion.hub", str(self.directory), os.urandom(8).hex()]
         # In an extension's own environment, the interpreter alone may not find our libraries.
         roots = [str(Path(str(module.__file__)).parents[1]) for module in (pillion, pydantic)]
         env = {name: value for name, value in os.environ.items() if not name.startswith(_TEAM_ONLY)}
-        with log.open("wb") as errors:
-            subprocess.run(
-                [sys.executable, "-I", "-S", "-c", _DETACH, *hub],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                cwd=self.directory,
-                env={**env, "PYTHONPATH": os.pathsep.join(roots)},
-                timeout=START_SECONDS,
-                check=False,
-            )
+        env["PYTHONPATH"] = os.pathsep.join(roots)
+        log.unlink(missing_ok=True)
+        background.start(hub, cwd=self.directory, env=env, log=log).wait(START_SECONDS)
         return self._find()
 
 

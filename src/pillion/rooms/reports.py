@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from pillion.errors import Failure
 from pillion.presentation.text import byte_size, clean, clip
 from pillion.rooms.framing import RESULT_BYTES, Frames, listed, time_text
 from pillion.rooms.protocol import (
+    ADDRESS,
     Expired,
     Joined,
     Login,
@@ -99,6 +102,14 @@ def _fates(frames: Frames, recipients: Sequence[Recipient], wake: bool) -> list[
         if each.state == "offline" and each.reason and (explained := explained + 1) <= 5:
             lines.append(frames.element(clip(each.reason, 250), {"about": "its reason"}))
     return lines
+
+
+def choices(error: Failure) -> str:
+    """The addresses to pick from, which come with the refusal of an unknown one."""
+    if not isinstance(known := error.details.get("members"), list):
+        return ""
+    given = [str(each.get("address")) for each in known if isinstance(each, dict)]
+    return f" Members: {listed([each for each in given if re.fullmatch(ADDRESS, each)], 50)}"
 
 
 def expired(mail: Sequence[Expired]) -> str | None:

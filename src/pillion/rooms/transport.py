@@ -17,9 +17,9 @@ from pydantic import ValidationError
 
 from pillion.errors import Failure, UsageError
 from pillion.presentation.text import clean, clip
-from pillion.rooms.account import Saved, state_directory
 from pillion.rooms.local import LocalHub
 from pillion.rooms.protocol import ERRORS, REQUEST_BYTES, VERSION, Shape, failure
+from pillion.rooms.saved import Saved, state_directory
 
 if TYPE_CHECKING:
     import aiohttp

@@ -12,9 +12,8 @@ from pillion.bundled.rooms import tools
 from pillion.bundled.rooms.listener import note
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.status import describe
-from pillion.rooms import Joined, reports, workspace_of
+from pillion.rooms import Joined, failure, reports, slug, workspace_of
 from pillion.rooms.framing import Frames, for_people
-from pillion.rooms.protocol import failure, slug
 
 Command = Callable[[str, Context], Awaitable[str]]
 

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from pillion import Context, Failure
 from pillion.messages import ToolResultMessage
 from pillion.presentation import MARKER, byte_size
-from pillion.rooms import Conversation, Inbox, Joined, Message, reports
+from pillion.rooms import Conversation, Expired, Inbox, Joined, Message, reports
 from pillion.rooms.framing import RESULT_BYTES, Frames, Part, elements, visible
-from pillion.rooms.protocol import Expired
 from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
 CARRIERS = ("tandry_inbox", "tandry_send")

@@ -16,7 +16,6 @@ from pillion.bundled.rooms.mailbox import Mailbox
 from pillion.bundled.rooms.tasks import Tasks, at_most
 from pillion.bundled.rooms.waker import Waker
 from pillion.rooms import Client, Ended, Joined, Login, workspace_of
-from pillion.rooms.protocol import PUSH_HOSTS
 from pillion.rooms.wake import WakeMachine
 
 log = logging.getLogger("pillion")
@@ -29,7 +28,9 @@ class Seat:
 
     def __init__(self, ctx: Context, client: Client, id: str, budget: int) -> None:
         self.ctx, self.client = ctx, client
-        host = ctx.host if ctx.host in PUSH_HOSTS else "pi"
+        host = (
+            ctx.host if ctx.host in ("claude", "codex") else "pi"
+        )  # the Hub knows no others
         self.conversation = client.conversation(id, host=host)
         self.machine = WakeMachine(budget)
         self.listener = Listener(ctx, self.conversation, self.machine, self.changed)

@@ -9,9 +9,8 @@ from pydantic import Field
 from pillion import Context, Failure
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.status import describe
-from pillion.rooms import Message, Sent, file_ref, reports
-from pillion.rooms.framing import RESULT_BYTES, Frames, listed, visible
-from pillion.rooms.protocol import ADDRESS, failure
+from pillion.rooms import Message, Sent, failure, file_ref, reports
+from pillion.rooms.framing import RESULT_BYTES, Frames, visible
 
 LONGEST_WAIT = 3600
 _AS = "Take over this existing member, only if the owner asks."
@@ -198,11 +197,8 @@ def _nested(ctx: Context) -> bool:
 
 
 def _with_members(error: Failure) -> Failure:
-    """An unknown address comes with the list to pick from."""
-    if isinstance(known := error.details.get("members"), list):
-        given = [str(each.get("address")) for each in known if isinstance(each, dict)]
-        addresses = [each for each in given if re.fullmatch(ADDRESS, each)]
-        error.recovery, error.details = f"{error.recovery} Members: {listed(addresses, 50)}", {}
+    if choices := reports.choices(error):
+        error.recovery, error.details = f"{error.recovery}{choices}", {}
     return error
 
 

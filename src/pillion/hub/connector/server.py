@@ -16,7 +16,8 @@ from pillion import __version__
 from pillion.errors import Failure
 from pillion.hub.call import Json
 from pillion.hub.connector.tools import READING, TOOLS, Caller
-from pillion.rooms.framing import listed, visible
+from pillion.rooms import reports
+from pillion.rooms.framing import visible
 from pillion.rooms.protocol import failure
 
 if TYPE_CHECKING:
@@ -102,9 +103,7 @@ def _result(text: str, data: Json, is_error: bool = False) -> types.CallToolResu
 
 
 def _refusal(error: Failure) -> types.CallToolResult:
-    text = f"{error.code}: {error.message} {error.recovery}"
-    if members := error.details.get("members"):
-        text += f" Members: {listed([each['address'] for each in members], 50)}"
+    text = f"{error.code}: {error.message} {error.recovery}{reports.choices(error)}"
     if error.retry_after:
         text += f" It is allowed again in {error.retry_after:g} s."
     return _result(text, {"error": error.code}, is_error=True)

@@ -15,18 +15,9 @@ from urllib.parse import quote
 from pillion import private
 from pillion.errors import UsageError
 from pillion.home import read_json
-from pillion.rooms.protocol import Address, RoomId, Shape, failure
+from pillion.rooms.protocol import failure
 
 FORMAT = 1
-
-
-class Membership(Shape):
-    """A conversation's place in a room, as it was last told."""
-
-    room: RoomId
-    room_name: str
-    code: str
-    member: Address
 
 
 def state_directory() -> Path:

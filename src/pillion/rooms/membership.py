@@ -1,0 +1,57 @@
+"""Which room a conversation is in, as far as this machine knows."""
+
+from __future__ import annotations
+
+import contextlib
+
+from pydantic import ValidationError
+
+from pillion.rooms.protocol import Address, RoomId, Shape, failure
+from pillion.rooms.saved import Saved
+from pillion.rooms.transport import Headers
+
+
+class Membership(Shape):
+    """A conversation's place in a room, as it was last told."""
+
+    room: RoomId
+    room_name: str
+    code: str
+    member: Address
+
+
+class Marker:
+    """Keeps one conversation's membership, in a file too if it has one."""
+
+    def __init__(self, host: str, id: str, saved: Saved | None) -> None:
+        self.identity: Headers = {"Tandry-Host": host, "Tandry-Conversation": id}
+        self.stay = 0
+        """It rises with each join that begins a new membership."""
+        self._saved = saved
+        self._known: Membership | None = None
+
+    def read(self) -> Membership | None:
+        if self._known is None and self._saved and (entry := self._saved.read()):
+            with contextlib.suppress(ValidationError):  # joining again mends a damaged file
+                self._known = Membership.model_validate(entry)
+        return self._known
+
+    def require(self) -> Membership:
+        if (membership := self.read()) is None:
+            raise failure("not_in_room", "This conversation has not joined a room.")
+        return membership
+
+    def headers(self) -> Headers:
+        return {**self.identity, "Tandry-Room": self.require().room}
+
+    def write(self, membership: Membership) -> None:
+        if self._saved:
+            self._saved.write(membership.model_dump(by_alias=True))
+        self._known = membership
+
+    def forget(self, stay: int) -> None:
+        """End this stay, and not a later one, here or in another process: news can come late."""
+        if (ended := self._known) and stay == self.stay:
+            self._known = None
+            if self._saved and (self._saved.read() or {}).get("room") == ended.room:
+                self._saved.write(None)
