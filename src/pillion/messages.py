@@ -9,7 +9,7 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, TypeAdapter
 from pydantic.alias_generators import to_camel
@@ -87,7 +87,7 @@ class Usage(Wire):
     cache_read: int = 0
     cache_write: int = 0
     total_tokens: int = 0
-    cost: Cost = Field(default_factory=lambda: Cost())
+    cost: Cost = Field(default_factory=lambda: cast(Cost, {}), validate_default=True)
 
 
 class BaseMessage(Wire):
@@ -119,7 +119,7 @@ class AssistantMessage(BaseMessage):
     provider: str = ""
     model: str = ""
     response_id: str | None = None
-    usage: Usage = Field(default_factory=lambda: Usage())
+    usage: Usage = Field(default_factory=lambda: cast(Usage, {}), validate_default=True)
     stop_reason: StopReason = "pending"
     error_message: str | None = None
 

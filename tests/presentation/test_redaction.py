@@ -190,3 +190,45 @@ def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
     schema = {"patternProperties": {"(a|aa)+$": {"writeOnly": True}}}
     key = "a" * 80 + "!"
     assert redact({key: "x", "b": "y"}, schema) == {key: MARKER, "b": "y"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"properties": {"password": {"type": "string", "minLength": 8, "writeOnly": True}}},
+        {"volumes": [{"secret": {"secretName": "tls"}}], "imagePullSecrets": [{"name": "hub"}]},
+        {"secrets": [{"name": "DATABASE_URL", "created_at": "2020-01-10T14:59:22Z"}]},
+        {"dependencies": {"cookie": "^0.5.0", "jsonwebtoken": "9.0.2"}},
+        {"scroll_token": "s", "IdempotencyToken": "i", "total_token": 30, "cls_token": "[CLS]"},
+        [{"name": "Accept", "value": "text/html"}, {"name": "has_token", "value": True}],
+    ],
+)
+def test_what_only_describes_a_secret_is_shown(value):
+    assert redact(value) is value
+    assert secrets_in(value) == set()
+
+
+def test_only_the_secret_part_of_a_credential_is_sought_elsewhere():
+    value = {"cookies": [{"name": "sid", "value": "s3cret", "domain": "example.com"}]}
+    assert redact(value) == {"cookies": MARKER}
+    assert secrets_in(value) == {"s3cret"}
+    marked = {"properties": {"cookies": SECRET}}
+    assert secrets_in(value, marked) == {"sid", "s3cret", "example.com"}
+
+
+@pytest.mark.parametrize("rows", [0, 100])
+@pytest.mark.parametrize(
+    ("row", "schema", "known"),
+    [
+        ({"a": [{"token": "s3cret"}]}, None, ()),
+        ({"name": "Authorization", "value": "s3cret"}, None, ()),
+        ({"Name": "/prod/db/password", "Value": "s3cret"}, None, ()),
+        ({"pin": "s3cret"}, {"items": {"$ref": "#/$defs/a"}, "$defs": {"a": pin(SECRET)}}, ()),
+        ({"a": ["\x1b]", "see s3\x1b[1mcret\x07"]}, None, {"s3cret"}),
+        ({"s3cret": 1}, None, {"s3cret"}),
+        ({"a": "cre"}, None, {"cre"}),
+    ],
+)
+def test_a_secret_is_found_after_any_number_of_plain_rows(rows, row, schema, known):
+    value = [*({"name": "n", "value": n} for n in range(rows)), row]
+    assert "cre" not in json.dumps(redact(value, schema, known))

@@ -46,3 +46,9 @@ def test_a_clipped_text_is_the_longest_start_that_fits(text, bound):
     starts = [text[:end] + "…" for end in range(len(text))]
     fitting = [each for each in ["", *starts, text] if len(each.encode()) <= bound]
     assert clip(text, bound) == fitting[-1]
+
+
+def test_utf_8_that_was_misread_as_latin_1_loses_no_words():
+    text = "“one” and “two” ěf".encode().decode("latin-1")
+    assert strip_ansi(text) == text
+    assert clean(text) == "âoneâ and âtwoâ Äf"

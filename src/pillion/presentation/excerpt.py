@@ -6,15 +6,18 @@ Strings lose their terminal escapes, which JSON would otherwise spell out.
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
 from pydantic_core import to_json
 
 from pillion.presentation.blocks import without_image_data
+from pillion.presentation.levels import levels
 from pillion.presentation.text import strip_ansi
 
 _SMALL = 65536
+_C1 = re.compile(b"\xc2[\x9b\x9d]")
 
 
 def excerpt(value: Any, at_least: int, *, indent: int | None = 2) -> str:
@@ -27,7 +30,7 @@ def measured(value: Any, at_least: int, *, images: bool) -> tuple[str, int]:
     compact = to_json(value)
     if not isinstance(value, (dict, list, str)):
         return compact.decode(), len(compact)
-    escapes = b"\\u001b" in compact or b"\xc2\x9b" in compact or b"\xc2\x9d" in compact
+    escapes = b"\\u001b" in compact or (not compact.isascii() and _C1.search(compact))
     if escapes or (not images and b'"mimeType"' in compact):
         value = _Pruner(sys.maxsize, images).copy(value)
         compact = to_json(value)
@@ -74,17 +77,10 @@ class _Pruner:
 
 def _whitespace(value: Any) -> int:
     """The bytes that indenting by two adds to compact JSON."""
-    size = depth = 0
-    level = [value] if value and isinstance(value, (dict, list)) else []
-    while level:
-        size += len(level) * (1 + 2 * depth)  # the line of each closing bracket
-        depth += 1
-        size += sum(map(len, level)) * (1 + 2 * depth)  # the line of each member
-        size += sum([len(each) for each in level if type(each) is dict])  # after each colon
-        level = [
-            member
-            for each in level
-            for member in (each.values() if type(each) is dict else each)
-            if (type(member) is dict or type(member) is list) and member
-        ]
+    size = 0
+    for depth, level in enumerate(levels(value)):
+        filled = sum(map(bool, level.dicts)) + sum(map(bool, level.lists))
+        size += filled * (1 + 2 * depth)  # the line of each closing bracket
+        size += len(level.members) * (3 + 2 * depth)  # the line of each member
+        size += sum(map(len, level.dicts))  # after each colon
     return size

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
+
+NAME_KEYS = ("name", "Name", "key", "Key")
+VALUE_KEYS = ("value", "Value")
 
 _ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "credential", "authorization", "cookie"),
@@ -19,8 +23,18 @@ _SINGULARS = (*_ENDINGS, "token")
 _HARMLESS_TOKENS = {
     *("next", "prev", "previous", "page", "nextpage", "paging", "pagination", "cursor"),
     *("continuation", "continue", "resume", "resumption", "starting", "skip", "sync", "delta"),
-    *("forward", "backward", "max", "per", "first", "stop", "bos", "eos", "pad", "unk"),
+    *("forward", "backward", "after", "before", "start", "end", "scroll", "offset", "marker"),
+    *("idempotency", "change", "max", "per", "first", "stop", "total", "prompt", "completion"),
+    *("bos", "eos", "pad", "unk", "cls", "sep", "mask"),
 }
+# Within a credential, a field that ends in one of these says something about it, and is not it.
+_DESCRIPTIONS = {
+    *("name", "username", "type", "kind", "title", "label", "description", "ref"),
+    *("domain", "path", "region", "scope", "scopes", "status", "version", "symbol", "mode"),
+    *("at", "date", "time", "created", "updated", "expires", "expiry", "expiration", "format"),
+    *("length", "count", "decimals", "required"),
+}
+_VERSION = re.compile(r"[\^~]?\d{1,3}\.\d{1,3}\.\d{1,3}")  # of a package, such as `cookie`
 _NOT_LETTERS = re.compile(r"[^A-Za-z]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -35,7 +49,31 @@ def is_secret_field(name: str, value: Any) -> bool:
     ending = _ending(name[-64:])
     if ending is None or isinstance(value, bool):
         return False
+    if isinstance(value, (dict, list)):
+        return any(part != "" for part in secret_parts(value))
+    if isinstance(value, str):
+        return bool(value) and not _VERSION.fullmatch(value)
     return ending == "singular" if isinstance(value, (int, float)) else bool(value)
+
+
+def secret_parts(credential: Any) -> Iterator[Any]:
+    """The scalars in a credential, but for flags and those that describe it, such as its name."""
+    pending = [credential]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            pending += (item for key, item in value.items() if not _describes(key, item))
+        elif isinstance(value, list):
+            pending += value
+        elif value is not None and not isinstance(value, bool):
+            yield value
+
+
+def name_of(key: str, fields: dict[str, Any]) -> str:
+    """A field's name. Headers and variables often come as `{"name": ..., "value": ...}`."""
+    if key not in VALUE_KEYS:
+        return key
+    return next((name for name in map(fields.get, NAME_KEYS) if isinstance(name, str)), key)
 
 
 def may_become_credential(start: str) -> bool:
@@ -65,6 +103,10 @@ def _ending(name: str) -> str | None:
         if before in _HARMLESS_TOKENS:
             return None
     return "singular"
+
+
+def _describes(key: str, value: Any) -> bool:
+    return not isinstance(value, dict) and not _DESCRIPTIONS.isdisjoint(_words(key[-64:])[-1:])
 
 
 def _words(name: str) -> list[str]:

@@ -5,13 +5,22 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
-from itertools import count, repeat
+from itertools import chain, count, repeat
 from typing import Any
 
 from pydantic_core import from_json
 
 from pillion.presentation.blocks import is_image
-from pillion.presentation.names import is_credential, is_secret_field, is_secret_variable
+from pillion.presentation.levels import levels
+from pillion.presentation.names import (
+    NAME_KEYS,
+    VALUE_KEYS,
+    is_credential,
+    is_secret_field,
+    is_secret_variable,
+    name_of,
+    secret_parts,
+)
 from pillion.presentation.scrubbing import MARKER, Scrubber
 from pillion.presentation.shapes import BLANK, Schema, Shape, shape_of
 
@@ -28,8 +37,7 @@ __all__ = [
     "secrets_in",
 ]
 
-_Member = tuple[str, Any, Shape]
-
+_LONG = 64  # from this many members, a quick look at them all may save the walk
 _DROP: Any = object()
 _OPENING = re.compile(r"\s*+[{\[]")
 _QUOTED_PAIR = r"""(?<![\w-])([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
@@ -64,20 +72,21 @@ def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
     """The strings that `redact` hides by name or schema, also in objects sent as JSON strings."""
     found: set[str] = set()
     # Not recursive: strings within strings can nest deeper than a parser's own limit.
-    stack: list[Iterator[_Member]] = [iter([("", value, shape_of(schema))])]
-    while stack:
-        for name, item, shape in stack[-1]:
-            if (shape.secret or (name and is_credential(name))) and is_hidden(name, item, shape):
-                found.update(_strings(item))
-            elif isinstance(item, (dict, list)):
-                stack.append(_members(item, shape))
-                break
-            elif isinstance(item, str) and _OPENING.match(item):
-                stack.append(zip(repeat(""), _readings(item), repeat(shape)))
-                break
-        else:
-            stack.pop()
-    return found - {MARKER, ""}
+    pending = [("", value, shape_of(schema))]
+    while pending:
+        name, item, shape = pending.pop()
+        if (shape.secret or (name and is_credential(name))) and is_hidden(name, item, shape):
+            found.update(_strings(item, shape))
+        elif isinstance(item, dict):
+            for key, member in item.items():
+                name = name_of(key, item) if key in VALUE_KEYS else key
+                pending.append((name, member, BLANK if shape.blank else shape.field(key)))
+        elif isinstance(item, list):
+            shapes = repeat(BLANK) if shape.blank else map(shape.item, count())
+            pending += zip(repeat(""), item, shapes)
+        elif isinstance(item, str) and _OPENING.match(item):
+            pending += zip(repeat(""), _readings(item), repeat(shape))
+    return found - {MARKER, ""} if found else found
 
 
 def environment_secrets() -> set[str]:
@@ -127,14 +136,29 @@ def decode(text: str, *, partial: bool = False) -> Any:
 
 
 def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> Any:
+    if not isinstance(value, (dict, list)):
+        return scrubber.scrub(value) if scrubber and isinstance(value, str) else value
+    if len(value) >= _LONG and not shape.marks_any and not _may_hold_secret(value, scrubber):
+        return value
     if isinstance(value, dict):
         # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
         return _redact_fields(
             value, shape, None if scrubber and is_image(value) else scrubber, omit
         )
-    if isinstance(value, list):
-        return _redact_items(value, shape, scrubber, omit)
-    return scrubber.scrub(value) if scrubber and isinstance(value, str) else value
+    return _redact_items(value, shape, scrubber, omit)
+
+
+def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
+    for level in levels(value):
+        keys = set(chain.from_iterable(level.dicts))
+        names = set(keys)
+        for key in () if keys.isdisjoint(VALUE_KEYS) else keys.intersection(NAME_KEYS):
+            names.update(n for n in map(dict.get, level.dicts, repeat(key)) if isinstance(n, str))
+        if any(map(is_credential, names)):
+            return True
+        if scrubber and scrubber.finds_any([*keys, *level.only(str)]):
+            return True
+    return False
 
 
 def _redact_fields(
@@ -145,7 +169,9 @@ def _redact_fields(
         inner = BLANK if shape.blank else shape.field(key)
         if omit and inner.omitted:
             safe = _DROP
-        elif (inner.secret or is_credential(key)) and is_hidden(key, value, inner):
+        elif (inner.secret or key in VALUE_KEYS or is_credential(key)) and is_hidden(
+            name_of(key, fields), value, inner
+        ):
             safe = value if value == MARKER else MARKER
         elif scrubber or isinstance(value, (dict, list)):
             safe = _redact(value, inner, scrubber, omit)
@@ -195,23 +221,14 @@ def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
     return result
 
 
-def _members(value: dict[str, Any] | list[Any], shape: Shape) -> Iterator[_Member]:
-    if isinstance(value, dict):
-        shapes = repeat(BLANK) if shape.blank else map(shape.field, value)
-        return zip(value, value.values(), shapes, strict=False)
-    return zip(repeat(""), value, repeat(BLANK) if shape.blank else map(shape.item, count()))
-
-
-def _strings(secret: Any) -> Iterator[str]:
+def _strings(secret: Any, shape: Shape) -> Iterator[str]:
+    """What is worth seeking in other text. An author's mark covers every part of a value."""
     if type(secret) in (int, float):
         yield str(secret)
-    pending = [secret]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, str):
-            yield value
-        elif isinstance(value, (dict, list)):
-            pending += value.values() if isinstance(value, dict) else value
+    elif shape.marks_any:
+        yield from (text for level in levels([secret]) for text in level.only(str))
+    else:
+        yield from (part for part in secret_parts(secret) if isinstance(part, str))
 
 
 def _readings(text: str) -> list[Any]:

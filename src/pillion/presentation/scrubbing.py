@@ -25,6 +25,7 @@ class Scrubber:
         }
         self._lengths: dict[str, set[int]] = {}
         if len(self._spellings) > _FEW:
+            self._shortest = min(map(len, self._spellings))
             for spelling in self._spellings:
                 self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
 
@@ -37,6 +38,11 @@ class Scrubber:
         if (plain := strip_ansi(text)) is not text and (safe := self._replace(plain)) is not plain:
             return safe
         return text
+
+    def finds_any(self, texts: list[str]) -> bool:
+        """False only if `scrub` would change none of these. No escape runs past a line's end."""
+        joined = "\n".join(texts)
+        return not self._whole.isdisjoint(texts) or self.scrub(joined) is not joined
 
     def _replace(self, text: str) -> str:
         spans = self._find(text)
@@ -59,7 +65,7 @@ class Scrubber:
                 if spelling in text:
                     spans += _occurrences(spelling, text)
             return spans
-        for start in range(len(text)):
+        for start in range(len(text) - self._shortest + 1):
             for length in self._lengths.get(text[start : start + _SHORTEST], ()):
                 if text[start : start + length] in self._spellings:
                     spans.append((start, start + length))

@@ -26,7 +26,7 @@ class Shape:
         types = [name for schema in schemas for name in _listed(schema.get("type"))]
 
         self.blank = not schemas
-        self.secret = any(s.get("writeOnly") or s.get("format") == "password" for s in schemas)
+        self.secret = any(map(_is_secret, schemas))
         self.omitted = "omit" in hints
         self.streamed = "stream" in hints
         self.summarized = self.streamed or "summarize" in hints
@@ -64,6 +64,23 @@ class Shape:
     def has_secret_field(self) -> bool:
         return any(self.field(key).secret for key in self.properties)
 
+    @cached_property
+    def marks_any(self) -> bool:
+        """Whether this place, or one within it, may be a secret or be omitted."""
+        seen: set[int] = set()
+        pending: list[Any] = list(self._schemas)
+        while pending:
+            if id(each := pending.pop()) in seen or not isinstance(each, (Mapping, list)):
+                continue
+            seen.add(id(each))
+            if isinstance(each, list):
+                pending += each
+            elif _is_secret(each) or each.get(_HINT) == "omit":
+                return True
+            else:
+                pending += [*each.values(), target(each.get("$ref"), self._root)]
+        return False
+
     def _field(self, key: str) -> Shape:
         return self._shape(each for schema in self._schemas for each in _fields(schema, key))
 
@@ -87,6 +104,10 @@ def shape_of(schema: Schema | None) -> Shape:
             _roots.clear()
         shape = _roots[id(schema)] = Shape([schema], schema, {})  # it keeps that id in use
     return shape
+
+
+def _is_secret(schema: Schema) -> bool:
+    return bool(schema.get("writeOnly")) or schema.get("format") == "password"
 
 
 def _branches(schema: Schema, root: Schema) -> list[Schema]:

@@ -10,9 +10,10 @@ ELLIPSIS = "…"
 
 # No body can hold the start of another sequence, so a failed match is never scanned twice.
 # A string sequence that is not terminated loses only its opening, and not the text after it.
+# After a Latin-1 character, 9B and 9D are UTF-8 that was misread, as in a web page's curly quotes.
 _ESCAPE = re.compile(
-    r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]?"
-    r"|(?:\x1b[\]PX^_]|\x9d)[^\x07\x1b\x9c\x9d\n]*+(?:\x07|\x1b\\|\x9c)"
+    r"(?:\x1b\[|\x9b(?<![\x80-\xf4].))[0-?]*+[ -/]*+[@-~]?"
+    r"|(?:\x1b[\]PX^_]|\x9d(?<![\x80-\xf4].))[^\x07\x1b\x9c\x9d\n]*+(?:\x07|\x1b\\|\x9c)"
     r"|\x1b[ -/]*+[0-~]?"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
