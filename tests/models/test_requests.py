@@ -271,3 +271,13 @@ async def test_a_thinking_level_is_said_in_the_providers_words(server, reply, mo
     server.refuse(400, {})
     await reply(resolve(model, base_url=server.url, api_key="k"), thinking_level=level)
     assert {name: server.body.get(name) for name in fields} == fields
+
+
+@pytest.mark.parametrize(("words", "least", "most"), [(1, 30_000, 32_700), (16_000, 4000, 16_000)])
+async def test_a_limit_as_large_as_the_window_leaves_room_for_the_prompt(
+    chat, reply, words, least, most
+):
+    chat.says("Hi")
+    model = chat.model(context_window=32_768, max_tokens=32_768)
+    await reply(model, UserMessage(content="and " * words))
+    assert least < chat.server.body["max_tokens"] < most

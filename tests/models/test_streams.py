@@ -340,3 +340,44 @@ async def test_whole_arguments_are_kept_when_their_block_is_never_closed(apis, r
     ]
     api.server.answer(api.sse(*events))
     assert (await reply(api.model())).tool_calls[0].arguments == {"n": 1}
+
+
+def chunks(chat, *deltas, **end):
+    choices = [*({"delta": delta} for delta in deltas), {"delta": {}, **end}]
+    chat.server.answer(chat.sse(*({"choices": [choice]} for choice in choices)))
+
+
+async def test_a_blank_call_beside_text_is_no_call(chat, reply):
+    blank = {"index": 0, "id": None, "function": {"name": "", "arguments": ""}}
+    chunks(chat, {"content": "Hi", "tool_calls": [blank]}, finish_reason="stop")
+    message = await reply(chat.model())
+    assert (message.stop_reason, message.tool_calls) == ("stop", [])
+
+
+async def test_an_upstreams_own_reason_counts_when_a_gateway_glosses_over_it(chat, reply):
+    call = {"index": 0, "id": "c", "function": {"name": "weather", "arguments": "{}"}}
+    chunks(chat, {"tool_calls": [call]}, finish_reason="tool_calls", native_finish_reason="length")
+    chunks(
+        chat, {"reasoning": "Hm"}, finish_reason="stop", native_finish_reason="MALFORMED_RESPONSE"
+    )
+    assert (await reply(chat.model())).stop_reason == "length"
+    assert is_transient(await reply(chat.model()))
+
+
+async def test_a_signature_that_follows_its_call_goes_back(chat, reply):
+    call = {"index": 0, "id": "c", "function": {"name": "weather", "arguments": "{}"}}
+    details = [{"type": "reasoning.encrypted", "id": "c", "data": "SIG"}]
+    chunks(chat, {"tool_calls": [call]}, {"reasoning_details": details}, finish_reason="tool_calls")
+    await reply(chat.model(), await reply(chat.model()))
+    assert chat.server.body["messages"][0]["reasoning_details"] == details
+
+
+@pytest.mark.parametrize(("withheld", "ids"), [(1, ["rs_1", "msg_1", "fc_0"]), (2, [])])
+async def test_items_are_named_only_beside_their_thinking_which_may_be_encrypted_late(
+    apis, reply, withheld, ids
+):
+    api = apis["responses"]
+    stream = api.stream("Hi", [CALL], thinking="Hm")
+    api.server.answer(stream.replace(b', "encrypted_content": "SIG"', b"", withheld))
+    await reply(api.model(), await reply(api.model()))
+    assert [item["id"] for item in api.server.body["input"] if "id" in item] == ids

@@ -313,6 +313,8 @@ async def test_requests_do_not_queue_for_a_connection(chat, reply):
         ("Throttling error: Too many tokens, please wait", "transient"),
         ("HTTP 429 from groq: Rate limit reached. See https://groq.test/billing", "transient"),
         ("529 Overloaded", "transient"),
+        ("The provider reported an error: upstream SSE stream failed", "transient"),
+        ("The provider stopped the reply: schema_enforcement_failed", "transient"),
         ("Connection error.", "transient"),
         ("HTTP 429 from openai: check your plan and billing details", "lasting"),
         ("HTTP 400 from openai: max_tokens is 500, which is too low", "lasting"),

@@ -13,9 +13,10 @@ from pillion.operations.values import well_formed
 
 OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
 _MAX_NAME = 256
+_TEMPLATE_TOKENS = 512  # What a chat template may add to a prompt.
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Gateways pass on their upstream's own finish reasons.
-_CUT_OFF = {"length", "model_length", "max_tokens"}
+_CUT_OFF = {"length", "model_length", "max_tokens", "max_output_tokens"}
 _FINISHED = {"stop", "tool_calls", "function_call", "end", "eos", "eos_token"}
 _FINISHED |= {"end_turn", "stop_sequence", "tool_use"}
 
@@ -70,7 +71,7 @@ class OpenAICompletions(Http):
             body["store"] = False
         if self.max_tokens:
             usual = "max_completion_tokens" if official else "max_tokens"
-            body[compat.get("maxTokensField", usual)] = self.max_tokens
+            body[compat.get("maxTokensField", usual)] = self._room(prompt, self.max_tokens)
         if prompt.tools or compat.get("requiresToolsWithToolHistory"):
             body["tools"] = [{"type": "function", "function": function(t)} for t in prompt.tools]
         if prompt.force_tool:
@@ -80,6 +81,13 @@ class OpenAICompletions(Http):
         if routing := compat.get("openRouterRouting"):
             body["provider"] = routing
         return body
+
+    def _room(self, prompt: Prompt, wanted: int) -> int:
+        """vLLM and OpenRouter refuse a limit that the prompt leaves no room for."""
+        if wanted <= (least := self.context_window // 8):
+            return wanted
+        size = sum(map(len, prompt.items)) + len(encode([*map(function, prompt.tools)]))
+        return min(wanted, max(self.context_window - size // 3 - _TEMPLATE_TOKENS, least))
 
     def _thinking_fields(self, request: Request) -> Json:
         effort, on = self._effort(request), self._level(request) != "off"
@@ -173,7 +181,7 @@ class _Decoder:
         if delta := choice.get("delta"):
             self._delta(delta)
         if reason := choice.get("finish_reason"):
-            self._finish(str(reason).lower())
+            self._finish(str(reason).lower(), str(choice.get("native_finish_reason")).lower())
 
     def _delta(self, delta: Json) -> None:
         reply = self._reply
@@ -207,6 +215,8 @@ class _Decoder:
     def _call(self, part: Json) -> None:
         reply, called = self._reply, part.get("function") or {}
         index, call_id, name = part.get("index"), part.get("id"), called.get("name")
+        if not (call_id or name or called.get("arguments") or part.get("extra_content")):
+            return  # Some servers send a blank call beside their text.
         known_id, key = self._calls.get(index, (None, None))
         if call_id and known_id and call_id != known_id:
             # Some servers give every call the same index, and others every chunk a new id.
@@ -257,7 +267,8 @@ class _Decoder:
         if isinstance(billed := usage.get("cost"), int | float) and 0 <= billed < 1e9:
             self._reply.message.usage.cost.total = billed
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, reason: str, native: str = "") -> None:
+        """`native` is the upstream's own reason, which OpenRouter's may gloss over."""
         if self._refusal:
             raise ProviderError("The model refused", "".join(self._refusal))
         if self._details:
@@ -266,7 +277,10 @@ class _Decoder:
                 for detail, name, pieces in self._details
             ]
             self._reply.sign("thinking", encode(details).decode())
-        if reason in _CUT_OFF:
+        message = self._reply.message
+        if native.startswith("malformed") and not (message.text.strip() or message.tool_calls):
+            raise ProviderError("The provider returned an error in place of a reply", native)
+        if reason in _CUT_OFF or native in _CUT_OFF:
             self._reply.stop_reason = "length"
         elif reason in _FINISHED:
             # A gateway may add a last chunk of its own, which must not undo "length".

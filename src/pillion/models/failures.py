@@ -33,7 +33,8 @@ _TRANSIENT = (
     rf"{_THROTTLED}|overloaded|at capacity|unavailable|server.?error|internal.?error|api_error"
     r"|provider returned (?:an )?error|resource.?exhausted|insufficient_system_resource"
     r"|(?:connection|network).?(?:error|refused|reset|lost|closed)|fetch failed|socket hang up"
-    r"|ECONN|timed? ?out|stream ended|\b(?:429|50[0234]|529)\b"
+    r"|server.?busy|high demand|slow_down|upstream.{0,20}(?:error|failed)|schema_enforcement_failed"
+    r"|ECONN|timed? ?out|stream ended|\b(?:429|50[0234]|52[0459])\b"
 )
 # Failures on our side. They may quote anything, and asking again does not help.
 LOCAL = "The request was not completed"

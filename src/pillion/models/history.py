@@ -104,10 +104,12 @@ def clean(group: Group, reader: Reader, used_ids: set[str]) -> Turn | None:
                 turn.content.append(block if own else TextContent(text=block.text))
         elif own:
             turn.content.append(block)
-    # Thinking that led to nothing is refused.
-    while turn.content and turn.content[-1].type == "thinking":
-        turn.content.pop()
-    return turn if turn.content else None
+    # Thinking that led to nothing is refused. In Chat Completions it has no place among the blocks,
+    # and the signature that Gemini wants back may come after them all.
+    said = [index for index, block in enumerate(turn.content, 1) if block.type != "thinking"]
+    if said and reader.api != "openai-completions":
+        del turn.content[said[-1] :]
+    return turn if said else None
 
 
 def _visible(content: str | list[Content], reader: Reader) -> list[Content]:

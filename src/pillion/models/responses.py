@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pillion.messages import Content, TextContent, ToolResultMessage
+from pillion.messages import Content, TextContent, ThinkingContent, ToolResultMessage
 from pillion.models.completions import OPENAI, data_url, function, response_format
 from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, reported
@@ -24,13 +24,10 @@ class OpenAIResponses(Http):
     def _items(self, turn: Turn) -> list[Json]:
         if isinstance(turn, Said):
             return [{"role": "user", "content": _parts(turn.content)}]
-        items = [item for block in turn.content if (item := _item(block))]
-        if not any(item["type"] == "reasoning" for item in items):
-            # A call that is named by its item id is refused without the thinking that led to it.
-            for item in items:
-                if item["type"] == "function_call":
-                    item.pop("id", None)
-        return [*items, *map(_result, turn.results)]
+        # An item that is named by its id is refused without the thinking that led to it.
+        thoughts = [_thought(block) for block in turn.content if block.type == "thinking"]
+        items = [_item(block, thoughts) for block in turn.content]
+        return [*filter(None, items), *map(_result, turn.results)]
 
     def _body(self, prompt: Prompt) -> Json:
         body: Json = {"store": False}
@@ -71,28 +68,33 @@ def _parts(content: list[Content]) -> list[Json]:
     ]
 
 
-def _item(block: Block) -> Json | None:
+def _item(block: Block, thoughts: list[Json | None]) -> Json | None:
     if block.type == "text":
-        return _message(block)
+        return _message(block, named=all(thoughts))
     if block.type == "thinking":
-        item = _signature(block.thinking_signature)
-        # A bare id points at something that the provider was told not to store.
-        return item if item.get("encrypted_content") or item.get("content") else None
+        return _thought(block)
     item = {
         "type": "function_call",
         "call_id": block.id,
         "name": block.name,
         "arguments": encode(block.arguments).decode(),
+        "status": "completed",  # As it was given. Otherwise the thinking after it may be dropped.
     }
-    if (block.thought_signature or "").startswith("fc_"):
+    if any(thoughts) and (block.thought_signature or "").startswith("fc_"):
         item["id"] = block.thought_signature
     return item
 
 
-def _message(block: TextContent) -> Json:
+def _thought(block: ThinkingContent) -> Json | None:
+    item = _signature(block.thinking_signature)
+    # A bare id points at something that the provider was told not to store.
+    return item if item.get("encrypted_content") or item.get("content") else None
+
+
+def _message(block: TextContent, *, named: bool) -> Json:
     item: Json = {"type": "message", "role": "assistant", "content": block.text}
     signature = _signature(block.text_signature)
-    if signature.get("id"):
+    if named and signature.get("id"):
         content = [{"type": "output_text", "text": block.text, "annotations": []}]
         item |= {"id": signature["id"], "status": "completed", "content": content}
     if signature.get("phase"):
@@ -103,6 +105,10 @@ def _message(block: TextContent) -> Json:
 def _signature(text: str | None) -> Json:
     """As in Pi, a signature is JSON: a whole reasoning item, or a message's id and phase."""
     return decode(text.encode()) if text and text.startswith("{") else {}
+
+
+def _whole(item: Json) -> str:
+    return encode({name: value for name, value in item.items() if value is not None}).decode()
 
 
 def _result(result: ToolResultMessage) -> Json:
@@ -118,6 +124,7 @@ class _Decoder:
         self._reply = reply
         self._limit = limit
         self._cut_off = False
+        self._thoughts: dict[object, Block | None] = {}  # By the item's id.
 
     def feed(self, event: Json) -> bool:
         reply = self._reply
@@ -171,7 +178,9 @@ class _Decoder:
         elif item["type"] == "reasoning":
             parts = item.get("summary") or item.get("content") or []
             reply.complete(key, "\n\n".join(part["text"] for part in parts))
-            reply.sign(key, encode({k: v for k, v in item.items() if v is not None}).decode())
+            reply.sign(key, _whole(item))
+            if not item.get("encrypted_content"):
+                self._thoughts[item.get("id")] = reply.block(key)
         else:
             reply.complete(key, item.get("arguments") or "")
             reply.sign(key, item.get("id") or "")
@@ -196,6 +205,8 @@ class _Decoder:
         for index, item in enumerate(response.get("output") or ()):
             if silent or reply.block(index):
                 self._end(index, item)
+            elif isinstance(block := self._thoughts.get(item.get("id")), ThinkingContent):
+                block.thinking_signature = _whole(item)  # Azure encrypts it only now.
         if outcome == "completed" and response.get("status") != "incomplete":
             # llama.cpp calls a reply complete even when the limit has cut it.
             spent = self._limit and reply.message.usage.output == max(self._limit, LEAST_TOKENS)
