@@ -42,6 +42,7 @@ def llama(tmp_path_factory):
     log = tmp_path_factory.mktemp("llama") / "server.log"
     options = "--host 127.0.0.1 --port 0 --threads 1 --parallel 1 --ctx-size 1024 --temp 0"
     command = [llama_server(), "--model", weights(), *options.split()]
+    command += ["--chat-template-file", Path(__file__).with_name("tools.jinja")]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
             while not (ready := re.search(r"listening on (http://\S+)\n", log.read_text())):

@@ -1,6 +1,5 @@
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel
@@ -61,14 +60,30 @@ async def test_a_conversation_continues_from_any_api(model, author):
     assert reply.usage.cache_read
 
 
-async def test_tools_and_their_results_are_accepted(model):
-    tool = SimpleNamespace(name="atlas", description="", parameters=Capital.model_json_schema())
-    calls = [ToolCallContent(id=i, name="atlas", arguments={"city": "?"}) for i in "ab"]
-    result = ToolResultMessage(
-        tool_call_id="a", tool_name="atlas", content=[TextContent(text="Paris")]
-    )
-    deltas = await stream(model, QUESTION, AssistantMessage(content=calls), result, tools=[tool])
-    assert deltas[-1].partial.error_message is None
+async def test_an_agent_runs_the_call_that_the_model_makes(model):
+    def atlas(city: str) -> str:
+        """Look up a city."""
+        return f"{city} is a city."
+
+    examples = []  # so small a model calls a tool only by imitation
+    for city in ("Rome", "Oslo"):
+        asked = ToolCallContent(id=city, name="atlas", arguments={"city": city})
+        found = [TextContent(text=atlas(city))]
+        examples += [
+            UserMessage(content=f"Look up {city}."),
+            AssistantMessage(content=[asked], stop_reason="toolUse"),
+            ToolResultMessage(tool_call_id=city, tool_name="atlas", content=found),
+        ]
+
+    def two_turns(turn):
+        return "end" if len(turn.new_messages) > 3 else None
+
+    agent = pillion.Agent(model, tools=[atlas], messages=examples, finish_turn=two_turns)
+    reply = await agent.run("Look up Paris.")
+    assert len(agent.messages) > len(examples) + 2, reply.error_message or reply.text
+    _, call, result, after, *_ = agent.messages[len(examples) :]
+    assert (call.stop_reason, call.tool_calls[0].arguments) == ("toolUse", {"city": "Paris"})
+    assert (result.text, after.error_message) == ("Paris is a city.", None)
 
 
 async def test_the_token_limit_is_the_stop_reason(model):
