@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, SecretStr, create_model
+from pydantic import BaseModel, Field, JsonValue, PlainSerializer, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from pillion import Extension, Failure, Omit
@@ -166,6 +167,27 @@ async def test_an_instance_with_a_field_of_the_wrong_type_is_refused(hint):
         await returned(hint, [Count(1), Count("s3cret")])
     assert raised.value.details["issues"][0]["path"] == [1, "total"]
     assert "s3cret" not in str(raised.value.details)
+
+
+class Loose(BaseModel, extra="allow"):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("hint", "wrap"),
+    [
+        (list, list),
+        (tuple, tuple),
+        (dict, lambda value: {"a": value}),
+        (Loose, lambda value: Loose(a=value)),
+        (Boxed, Boxed),
+        (JsonValue, list),
+        (Annotated[int, PlainSerializer(lambda n: json.loads("[" * n + "]" * n))], lambda _: 191),
+    ],
+)
+async def test_whatever_type_can_nest_too_deep_is_searched_for_that(hint, wrap):
+    with pytest.raises(Failure, match="nested more than 190"):
+        await returned(hint, wrap(json.loads("[" * 191 + "]" * 191)))
 
 
 async def test_an_iterator_deep_inside_is_never_silently_emptied():

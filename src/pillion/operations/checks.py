@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 
-from pydantic_core import from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from pillion.errors import Failure
 from pillion.operations.descriptor import Descriptor, Json
-from pillion.operations.extent import MAX_DEPTH, check_count, too_deep
+from pillion.operations.extent import check_count
 from pillion.operations.invocation import Invocation, Operation
-from pillion.operations.outputs import invalid_output
+from pillion.operations.outputs import check_depth, invalid_output
 from pillion.operations.values import NotJson, encode, well_formed
+
+_PLAIN = (str, bool, type(None))
 
 
 def read_input(descriptor: Descriptor, value: object) -> Json:
@@ -25,10 +28,23 @@ def take_input(descriptor: Descriptor, value: object, parsed: bool = False) -> t
     if parsed and type(value) is dict and (text := to_json(value)).find(b"Infinity") < 0:
         check_size("request", len(text), descriptor.max_request_bytes)
         return value, text
+    if type(value) is dict and _is_flat(value):
+        with contextlib.suppress(PydanticSerializationError):  # half of a surrogate pair
+            check_size("request", len(text := to_json(value)), descriptor.max_request_bytes)
+            return dict(value), text
     value = read_json(descriptor, text := input_json(value))
     if not isinstance(value, dict):
         raise Failure("invalid-input", "The input must be an object of named arguments.")
     return value, text
+
+
+def _is_flat(value: dict[object, object]) -> bool:
+    """Whether it is JSON as it stands, so that a long text in it need not be searched or copied."""
+    return len(value) <= 1000 and all(
+        type(key) is str
+        and (type(item) in _PLAIN or (type(item) is int and item.bit_length() < 64))
+        for key, item in value.items()
+    )
 
 
 def read_json(descriptor: Descriptor, data: bytes) -> object:
@@ -76,7 +92,7 @@ def check_output(operation: Operation, output: object, call: Invocation) -> byte
         data = operation.signature.dump(output, call.secrets)
         if call.text is not None:
             data = _with_text(data, call.text)
-        check_response(operation.descriptor, data)
+        check_size("response", len(data), operation.descriptor.max_response_bytes)
     except Failure as failure:
         raise after_effect(operation.descriptor, failure) from None
     except Exception as error:  # from the author's own validator or serializer
@@ -86,8 +102,7 @@ def check_output(operation: Operation, output: object, call: Invocation) -> byte
 
 def check_response(descriptor: Descriptor, data: bytes) -> None:
     check_size("response", len(data), descriptor.max_response_bytes)
-    if too_deep(data):
-        raise invalid_output(f"is nested more than {MAX_DEPTH} deep")
+    check_depth(data)
 
 
 def _with_text(data: bytes, text: str) -> bytes:

@@ -35,7 +35,7 @@ def check_count(data: bytes) -> None:
 
 
 def too_deep(data: bytes, limit: int = MAX_DEPTH) -> bool:
-    if len(data) <= 2 * limit or _few_containers(data, limit):
+    if len(data) <= 2 * limit or data.startswith(b'"') or _few_containers(data, limit):
         return False
     steps = memoryview(_outline(data).translate(_STEPS, b",")).cast("b")
     return max(itertools.accumulate(steps), default=0) > limit

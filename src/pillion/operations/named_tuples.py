@@ -8,30 +8,21 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
-from pillion.operations.adapters import rewritten
 from pillion.operations.descriptor import Json
 
 _CONTAINERS, _SCALARS = (dict, list, tuple), {str, int, float, bool, type(None)}
 
 
-def as_objects(schema: Any) -> tuple[Any, bool]:
-    """A core schema that writes named tuples as objects, and whether it declares any."""
-    declared = []
-
-    def change(node: Json) -> Json:
-        if node["type"] == "dict" and "keys_schema" in node:
-            if node["keys_schema"]["type"] in ("any", "named-tuple", "definition-ref"):
-                del node["keys_schema"]  # a key stays a string, whatever it is made from
-        elif node["type"] == "any":
-            node.setdefault(
-                "serialization", core_schema.plain_serializer_function_ser_schema(_named)
-            )
-        elif node["type"] == "named-tuple":
-            declared.append(node)
-            node.setdefault("serialization", _writer(node))
-        return node
-
-    return rewritten(schema, change), bool(declared)
+def as_objects(node: Json) -> Json:
+    """One node of a core schema, changed so that it writes named tuples as objects."""
+    if node["type"] == "dict" and "keys_schema" in node:
+        if node["keys_schema"]["type"] in ("any", "named-tuple", "definition-ref"):
+            del node["keys_schema"]  # a key stays a string, whatever it is made from
+    elif node["type"] == "any":
+        node.setdefault("serialization", core_schema.plain_serializer_function_ser_schema(_named))
+    elif node["type"] == "named-tuple":
+        node.setdefault("serialization", _writer(node))
+    return node
 
 
 def _writer(node: Json) -> core_schema.SerSchema:

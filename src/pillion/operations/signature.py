@@ -223,6 +223,7 @@ class Signature:
         hint = self._returns
         if self.worded:
             hint = (*typing.get_args(hint), Any)[0]
+            hint = str | None if hint is types.NoneType else hint  # its text is then the output
         try:
             return output_of(hint, self._namespace)
         except Exception as error:

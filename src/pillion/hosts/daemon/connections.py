@@ -51,20 +51,22 @@ class Peer:
         return self.stop
 
 
-class Reply(web.StreamResponse):
-    """A whole response in one write. aiohttp's own costs as much as the whole pipeline."""
+class Reply:
+    """A whole response in one write. aiohttp's own costs as much as the whole pipeline, and its
+    server asks no more of a response than this."""
+
+    __slots__ = ("_head", "_parts", "keep_alive", "size")
 
     def __init__(self, *parts: bytes, status: int = 200, headers: str = _JSON) -> None:
-        super().__init__(status=status)
         self._parts, self._head, self.size = parts, _head(status, headers), sum(map(len, parts))
 
     async def prepare(self, request: web.BaseRequest) -> None:
         if small := self.size < SMALL_REPLY:
             await one_pass()
-        self._keep_alive = request.keep_alive and request.version == HttpVersion11
+        self.keep_alive = request.keep_alive and request.version == HttpVersion11
         if (transport := request.transport) is None or transport.is_closing():
             raise ConnectionResetError
-        head = self._head % (self.size, b"" if self._keep_alive else b"Connection: close\r\n")
+        head = self._head % (self.size, b"" if self.keep_alive else b"Connection: close\r\n")
         parts = (head,) if request.method == "HEAD" else (head, *self._parts)
         if small:
             transport.write(b"".join(parts))
@@ -77,6 +79,9 @@ class Reply(web.StreamResponse):
         self._parts = ()
 
 
+Response = Reply | web.StreamResponse
+
+
 @functools.cache
 def _head(status: int, headers: str) -> bytes:
     headers += "WWW-Authenticate: Bearer\r\n" if status == 401 else ""
@@ -85,7 +90,7 @@ def _head(status: int, headers: str) -> bytes:
 
 
 class Connections(web.Server):
-    def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
+    def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[Any]]) -> None:
         super().__init__(handler, access_log=None, logger=_silent, auto_decompress=False)
         self.peers: dict[object, Peer] = {}
         self._uploading = 0

@@ -17,7 +17,7 @@ from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.hosts.daemon import requests
 from pillion.hosts.daemon.access import Access, Grant
-from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer, Reply
+from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer, Reply, Response
 from pillion.hosts.daemon.daemon import Daemon
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.hosts.daemon.streams import Outbox, Push, event, stream
@@ -67,7 +67,7 @@ class Server:
             self._connections.pre_shutdown()
             await self._connections.shutdown(1)
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def _handle(self, request: web.BaseRequest) -> Response:
         peer = self._connections.peers.get(request.protocol)
         if peer is None:  # it went before we came to it
             return web.Response(status=400)
@@ -86,7 +86,7 @@ class Server:
         peer.stop, peer.due = None, time.monotonic() + KEEP_ALIVE + size / SLOWEST
         return response
 
-    async def _route(self, request: web.BaseRequest, peer: Peer) -> web.StreamResponse:
+    async def _route(self, request: web.BaseRequest, peer: Peer) -> Response:
         headers, path = request.headers, request.rel_url.raw_path
         scheme, _, token = headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
@@ -125,7 +125,7 @@ class Server:
             return _failed(failure, call)
         return _answer(b'{"output":', output, call)
 
-    async def _get(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+    async def _get(self, request: web.BaseRequest, path: str) -> Response:
         if path == "/push":
             return await self._push.serve(request)
         if path == "/vehicle/manifest":
@@ -139,7 +139,7 @@ class Server:
 
     async def _post(
         self, route: str, fields: Json, peer: Peer, caller: str, grant: Grant
-    ) -> web.StreamResponse:
+    ) -> Response:
         daemon, jobs = self._daemon, self._daemon.registry.jobs
         daemon.touch()
         match route:
@@ -159,9 +159,7 @@ class Server:
                 daemon.cancel(caller, fields["operation_id"], fields.get("caller_session_id"))
         return web.Response(status=204)
 
-    async def _submit(
-        self, fields: Json, peer: Peer, caller: str, grant: Grant
-    ) -> web.StreamResponse:
+    async def _submit(self, fields: Json, peer: Peer, caller: str, grant: Grant) -> Response:
         notify, asked = fields.pop("notify_mode", None), fields.pop("wake_budget", None)
         budget = asked and (asked["max_count"], asked["max_bytes"])
         call = _invocation(fields, fields.pop("max_lifetime_ms", None), caller, grant)
@@ -194,16 +192,16 @@ def _invocation(fields: Json, milliseconds: float | None, caller: str, grant: Gr
     return call
 
 
-def _failed(failure: Failure, call: Invocation) -> web.StreamResponse:
+def _failed(failure: Failure, call: Invocation) -> Response:
     return _answer(b'{"error":', to_json(describe(failure, call)), call, STATUS[failure.category])
 
 
-def _answer(head: bytes, data: bytes, call: Invocation, status: int = 200) -> web.StreamResponse:
+def _answer(head: bytes, data: bytes, call: Invocation, status: int = 200) -> Response:
     secrets = marks.secrets_in(data, call)
     listed = b',"secrets":%b' % to_json(secrets) if secrets else b""
     tail = b',"operationId":%b%b}' % (to_json(call.operation_id), listed)
     return Reply(head, data, tail, status=status)
 
 
-def _reply(data: object, status: int = 200) -> web.StreamResponse:
+def _reply(data: object, status: int = 200) -> Response:
     return Reply(to_json(data, inf_nan_mode="null"), status=status)

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic_core import to_json
 
-from pillion.hosts.daemon.connections import PATIENCE, SLOWEST, Peer, Reply
+from pillion.hosts.daemon.connections import PATIENCE, SLOWEST, Peer, Reply, Response
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.operations import marks, wire
 from pillion.operations.invocation import Invocation
@@ -95,7 +95,7 @@ def _wake(sleeper: asyncio.Future[None]) -> None:
 
 async def stream(
     request: web.BaseRequest, peer: Peer, outbox: Outbox, last: Awaitable[bytes]
-) -> web.StreamResponse:
+) -> Response:
     """Send what comes to `outbox`, then `last`. A short call's whole stream is one write."""
     pouring: list[asyncio.Task[web.StreamResponse]] = []
     timer = asyncio.get_running_loop().call_later(
