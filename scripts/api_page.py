@@ -18,11 +18,15 @@ MODULES = {
     "pillion.models": "[Models](models.md)",
     "pillion.operations.remote": "[Daemons](daemon.md)",
     "pillion.rooms": "[Scripts and the client](rooms-client.md)",
+    **dict.fromkeys(
+        ["pillion.rooms.framing", "pillion.rooms.reports", "pillion.rooms.wake"],
+        "[For another host](rooms-client.md#for-another-host)",
+    ),
     "pillion.sessions": "[Sessions](sessions.md)",
     "pillion.testing": "[Testing](testing.md)",
 }
 REACHED_THROUGH = {"Context": "pillion.extension.ui.UI"}  # as `ctx.ui`
-GIVEN = {"Context", "UI", "Conversation", "Link", "RoomView", "Session", "Driver", "Run"}
+GIVEN = re.compile("Context|UI|MountInfo|Conversation|Link|RoomView|Session|Driver|Run")
 FOR_HOSTS = re.compile(r"(_|model_).*|(from|to)_wire|apply|take(_fault)?|returns|editable|watchers")
 
 
@@ -57,7 +61,7 @@ def line(name, thing):
 def section(name, thing):
     """A class: its plain fields on one line, then each member that has more to say."""
     built = "__init__" in thing.members and thing["__init__"].lineno  # a dataclass's has no line
-    title = name + parameters(thing["__init__"]) if built and name not in GIVEN else name
+    title = name + parameters(thing["__init__"]) if built and not GIVEN.fullmatch(name) else name
     fields, members = [], []
     inherited = thing.inherited_members if name == "Context" else {}  # its base is no public name
     for key, member in (thing.members | inherited).items():
@@ -72,14 +76,14 @@ def section(name, thing):
 
 
 def public(module):
-    """What a package offers, or the classes that a module defines."""
+    """What a package offers, or the classes and functions that a module defines."""
     if module.is_init_module:
         named = {name: module[name] for name in importlib.import_module(module.path).__all__}
         return {name: it.final_target if it.is_alias else it for name, it in named.items()}
     return {
         name: it
         for name, it in module.members.items()
-        if not it.is_alias and it.is_class and not name.startswith("_")
+        if not it.is_alias and (it.is_class or it.is_function) and not name.startswith("_")
     }
 
 

@@ -11,9 +11,12 @@ from .events import ToolCall as ToolCall
 from .extension.api import Extension as Extension
 from .extension.context import Context as Context
 from .extension.host import ToolInfo as ToolInfo
+from .extension.mounts.info import MountInfo as MountInfo
+from .extension.mounts.info import OperationInfo as OperationInfo
 from .extension.tool import Result as Result
 from .extension.tool import Row as Row
 from .messages import ToolResult as ToolResult
+from .operations.descriptor import Effect as Effect
 from .operations.values import Image as Image
 from .operations.values import Omit as Omit
 from .operations.values import Reveal as Reveal
