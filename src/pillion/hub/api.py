@@ -17,7 +17,7 @@ from pillion.errors import Failure
 from pillion.hub import inputs
 from pillion.hub.call import Claims, Json, digest
 from pillion.hub.express import Express
-from pillion.hub.links import Admission, Links, Socket
+from pillion.hub.links import Links
 from pillion.hub.operations import (
     ADDED_OPERATIONS,
     OPERATIONS,
@@ -26,6 +26,7 @@ from pillion.hub.operations import (
     is_room,
 )
 from pillion.hub.settings import Settings
+from pillion.hub.sockets import Admission, Socket
 from pillion.hub.store import Store, Tx
 from pillion.rooms import protocol
 from pillion.rooms.protocol import ERRORS, failure
@@ -33,7 +34,6 @@ from pillion.rooms.protocol import ERRORS, failure
 log = logging.getLogger(__package__)
 
 Headers = Mapping[str, str]
-
 
 _HOSTS = protocol.PUSH_HOSTS | protocol.PULL_HOSTS
 _HEADERS = {"Cache-Control": "no-store", "Content-Type": "application/json"}
@@ -44,12 +44,8 @@ class Api:
     def __init__(
         self, store: Store, settings: Settings, operations: Operations, links: Links
     ) -> None:
-        self._store, self._settings, self._operations, self._links = (
-            store,
-            settings,
-            operations,
-            links,
-        )
+        self._store, self._settings = store, settings
+        self._operations, self._links = operations, links
         self._names = {"send", *OPERATIONS, *(ADDED_OPERATIONS if settings.additions else ())}
 
     def routes(self) -> list[web.RouteDef]:
@@ -105,7 +101,8 @@ class Api:
             conversation = (claims.host, claims.conversation)
             return Admission(device["device"], viewer.account, viewer.room, viewer.me, conversation)
 
-        socket = Socket(ws, watching, await self._store.read(admit), admit)
+        who = await self._store.read(admit)
+        socket = Socket(ws, self._store, self._settings.additions, watching, who, admit)
         if not ws.can_prepare(request):
             raise failure("invalid_input", "The link needs a WebSocket upgrade.")
         try:

@@ -21,7 +21,7 @@ Answer = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
 HEAD_BYTES = 4096
 HEADERS = 64
 FIRST_SECONDS = 60
-IDLE_SECONDS = 3600  # as aiohttp has it: longer than any proxy keeps a connection
+IDLE_SECONDS = 3600  # longer than any proxy keeps a connection
 
 _PLAIN = re.compile(
     rb"POST /v1/([a-z_]+) HTTP/1\.1\r\n((?:[A-Za-z0-9-]+: [!-~][ -~]*(?<! )\r\n)+)\r\n"

@@ -24,6 +24,7 @@ from pillion.hub import accounts, connector, presence, retention, throttle, tran
 from pillion.hub.api import Api
 from pillion.hub.call import TOKEN_LIFE, Json
 from pillion.hub.database import Db, open_store, sole_server
+from pillion.hub.express import IDLE_SECONDS
 from pillion.hub.links import Links
 from pillion.hub.operations import Operations
 from pillion.hub.presence import Presence
@@ -49,7 +50,7 @@ class Hub:
     def __init__(self, store: Store, settings: Settings, url: str) -> None:
         self.store, self.settings, self.url = store, settings, url
         self._presence = Presence(settings)
-        self._links = Links(store, settings, self._presence)
+        self._links = Links(store, self._presence)
         self._operations = Operations(store, settings, self._presence)
         self._api = Api(store, settings, self._operations, self._links)
         self._sweep_now = asyncio.Event()
@@ -141,7 +142,11 @@ class Hub:
     @contextlib.asynccontextmanager
     async def _serving(self, app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
         runner = web.AppRunner(
-            app, access_log=None, logger=_http_log, shutdown_timeout=FINISH_SECONDS
+            app,
+            access_log=None,
+            logger=_http_log,
+            shutdown_timeout=FINISH_SECONDS,
+            keepalive_timeout=IDLE_SECONDS,
         )
         await runner.setup()
         assert runner.server
