@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pillion.hub import backlog, history, inputs
 from pillion.hub.call import Call, Json, Viewer
-from pillion.hub.store import Changed, Mail, Row, Tx
+from pillion.hub.store import Changed, Mail, Read, Row, Tx
 from pillion.rooms.protocol import INBOX_PAGE, PULL_HOSTS, failure, fitting
 
 EXPIRED_LISTED = 50
@@ -61,7 +61,7 @@ async def _advance(tx: Tx, me: Row, seq: int) -> int:
     sql = "UPDATE members SET earlier_read_seq = read_seq, read_seq = ?2 WHERE id = ?1"
     await tx.write(sql, me["id"], seq)
     await backlog.trim(tx, me["id"], seq)
-    tx.emit(Changed(me["room"]))
+    tx.emit(Read(me["room"], me["id"], me["read_seq"], seq))
     return seq
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from pillion.hub.settings import Settings
-from pillion.hub.store import Changed, Parameters, Replaced, Row, Store, Tx
+from pillion.hub.store import Linked, Parameters, Replaced, Row, Store, Tx
 from pillion.rooms.protocol import PULL_HOSTS
 
 SAVED_AT_ONCE = 256
@@ -113,13 +113,13 @@ async def record(tx: Tx, link: Link, node: int, last_node: int | None, insist: b
         "INSERT INTO links VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
         *(link.member, int(link.firm), link.id, link.room, node, json.dumps(link.state)),
     )
-    tx.emit(Changed(link.room))
+    tx.emit(Linked(link.room))
     return bool(spared)
 
 
 async def forget(tx: Tx, link: Link) -> None:
     await tx.write("DELETE FROM links WHERE member = ?1 AND id = ?2", link.member, link.id)
-    tx.emit(Changed(link.room))
+    tx.emit(Linked(link.room))
 
 
 async def forget_absent_nodes(store: Store) -> None:
@@ -137,7 +137,7 @@ async def forget_absent_nodes(store: Store) -> None:
         for node in await absent(tx):
             rows = await tx.write("DELETE FROM links WHERE node = ?1 RETURNING room", node)
             for room in {row[0] for row in rows}:
-                tx.emit(Changed(room))
+                tx.emit(Linked(room))
 
     if await store.read(absent):
         await store.write(forget_links)

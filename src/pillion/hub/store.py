@@ -50,8 +50,23 @@ class Posted(NamedTuple):
     readers: Sequence[str] | None
 
 
+class Read(NamedTuple):
+    """A member has read its mail with a seq in this range."""
+
+    room: str
+    member: str
+    after: int
+    up_to: int
+
+
+class Linked(NamedTuple):
+    """The presence of one of a room's members has changed."""
+
+    room: str
+
+
 class Changed(NamedTuple):
-    """Something else about a room: its details, members, presence, receipts or a deletion."""
+    """Something else about a room: its details, its members or a deleted message."""
 
     room: str
 
@@ -89,7 +104,8 @@ class Missed(NamedTuple):
     """This node was out of touch with the database, so any of the above may have happened."""
 
 
-Event = Mail | Expiry | Posted | Changed | Gone | Replaced | Deleted | Gained | Revoked | Missed
+_OfRooms = Posted | Read | Linked | Changed | Gone | Deleted
+Event = _OfRooms | Mail | Expiry | Replaced | Gained | Revoked | Missed
 """News for whichever process holds the sockets. It is plain data, so that it can travel."""
 
 
