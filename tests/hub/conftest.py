@@ -113,6 +113,24 @@ def eventually():
 
 
 @pytest.fixture
+async def wait(stack):
+    """Stops the loop's clock. `await wait(seconds)` moves it on, and runs the timers then due."""
+    loop = asyncio.get_running_loop()
+    at = loop.time()
+
+    async def wait(seconds):
+        nonlocal at
+        due = asyncio.Event()
+        loop.call_later(seconds, due.set)
+        at += seconds + 0.001
+        await due.wait()
+
+    loop.time = lambda: at
+    yield wait
+    del loop.time
+
+
+@pytest.fixture
 def command(stack, db):
     """`await command(*arguments, **variables)` starts `pillion hub` on the test's database."""
 

@@ -1,11 +1,8 @@
 """What the Hub does beyond protocol 1."""
 
-import asyncio
 import random
 
 import pytest
-
-from pillion.hub import history
 
 
 @pytest.mark.parametrize(("backend", "additions"), [("sqlite", False)])
@@ -78,6 +75,12 @@ async def test_leaving_and_joining_does_not_refill_the_bucket(start):
     assert await (await w.bob.join(w.room, "b")).cannot_send([]) == "rate_limited"
 
 
+async def test_a_send_that_no_allowance_could_pay_for_is_not_told_to_wait(start):
+    w = await start(send_bucket_size=1)
+    assert await w.a.cannot_send("@room") == "limit_reached"
+    assert await w.a.send([w.b])
+
+
 async def test_a_member_sees_receipts_for_its_own_messages(w):
     sent = await w.a.send([w.b, w.c])
     await w.b.send([], replyTo=sent["id"])
@@ -95,17 +98,6 @@ async def test_search_finds_all_the_words_among_what_history_shows(w):
     assert await w.c.bodies("search", query="index straße") == ["The STRASSE index is 100% done"]
     assert await w.c.observer.bodies("search", query="private") == []
     assert len(await w.c.bodies("search", query="%")) == 1
-
-
-async def test_a_search_reads_a_bounded_stretch_and_says_where_to_go_on(start, monkeypatch):
-    monkeypatch.setattr(history, "SEARCH_MESSAGES", 100)
-    w = await start(send_bucket_size=200)
-    for body, count in (("needle", 35), ("hay", 105)):
-        await asyncio.gather(*(w.a.send([], body) for _ in range(count)))
-    pages = [await w.a("search", query="needle")]
-    while before := pages[-1]["nextBefore"]:
-        pages.append(await w.a("search", query="needle", before=before))
-    assert [len(page["messages"]) for page in pages] == [0, 30, 5]
 
 
 async def test_a_thread_has_only_the_replies_that_its_reader_may_see(w):
@@ -138,17 +130,6 @@ async def test_revoking_a_device_closes_its_link(w):
     assert (await w.a.sees(w.b))["state"] == "offline"
 
 
-@pytest.mark.parametrize("backend", ["sqlite"])
-async def test_a_link_that_stops_answering_goes_offline(start, eventually):
-    w = await start(link_ping_seconds=0.5)
-    await w.b.link(wakeable=True)  # nothing reads it from here on, so no ping is answered
-
-    async def offline():
-        return (await w.a.sees(w.b))["state"] == "offline"
-
-    await eventually(offline)
-
-
 async def test_a_banned_account_is_removed_and_stays_out_until_let_back(w, strict):
     link = await w.b.link()
     assert await w.c.refused("ban", handle="bob") == "forbidden"
@@ -166,10 +147,11 @@ async def test_guessing_codes_is_throttled_for_an_hour(start, strict):
     for _ in range(3):
         with pytest.raises(strict.Refused, match="no_such_room"):
             await w.bob.join(w.room | {"code": "AAAA-AAAA"})
+    await w.sql("UPDATE attempts SET ends_at = ends_at - ?1", 59 * 60_000)
     with pytest.raises(strict.Refused, match="rate_limited"):
         await w.bob.join(w.room)
     assert await w.cyd.join(w.room)
-    await w.sql("UPDATE attempts SET ends_at = ends_at - 3600000")
+    await w.sql("UPDATE attempts SET ends_at = ends_at - 60000")
     assert await w.bob.join(w.room)
 
 

@@ -150,6 +150,22 @@ async def test_a_reader_that_acknowledges_as_it_goes_skips_nothing(w, other):
     assert sorted(seen) == sorted(itertools.chain(*await sending))
 
 
+async def test_a_write_that_waited_for_a_room_sees_what_it_waited_for(w, node):
+    """Its first query travels with its locks, and still must not read before it has them."""
+
+    async def add_one(tx):
+        [[seq]] = await tx.all("SELECT seq FROM rooms")
+        await tx.all("SELECT pg_sleep(0.005)")
+        await tx.write("UPDATE rooms SET seq = ?1", seq + 1)
+
+    async def add_ten(hub):
+        for _ in range(10):
+            await hub.store.write(add_one, w.room["id"])
+
+    await asyncio.gather(add_ten(w.hub), add_ten(await node()))
+    assert (await w.a.send([]))["seq"] == 24
+
+
 async def test_more_news_than_one_notification_holds_crosses_whole(w, node):
     events, heard = [store.Changed("the $$same' room")] * 3000, asyncio.Queue()
 

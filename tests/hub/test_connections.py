@@ -122,9 +122,25 @@ async def test_a_header_may_have_8_kb(w, connect):
         assert (await raw.answer())[0] == status
 
 
-async def test_a_connection_that_never_asks_is_closed(w, connect, monkeypatch):
-    monkeypatch.setattr(express, "FIRST_SECONDS", 0.01)
-    assert await (await connect(w.hub.url)).reader.read() == b""
+async def test_a_new_connection_has_a_minute_to_ask(w, connect, wait):
+    prompt, silent = [await connect(w.hub.url) for _ in range(2)]
+    await w.a("members")  # by which time the Hub has accepted both
+    await wait(59)
+    prompt.write(post(w.a, "members"))
+    assert (await prompt.answer())[0] == 200
+    await wait(2)
+    assert await silent.reader.read() == b""
+
+
+@pytest.mark.parametrize("path", ["members", "members?through-aiohttp"])
+async def test_a_connection_that_has_asked_may_be_silent_for_an_hour(w, connect, wait, path):
+    raw = await connect(w.hub.url)
+    for silence in ((60, 3539), (3600, 3600)):
+        raw.write(post(w.a, path))
+        assert (await raw.answer())[0] == 200
+        for seconds in silence:
+            await wait(seconds)
+    assert await raw.reader.read() == b""
 
 
 async def test_a_hub_that_stops_answers_what_it_has_begun_and_hangs_up(db, connect, strict):

@@ -57,6 +57,52 @@ async def test_a_frame_may_have_64_kib_and_a_reason_200_characters(w):
     assert await link.next() in (1009, 1006)  # the rest of the frame may reset the connection
 
 
+async def test_a_silent_link_is_pinged_after_20_s_and_has_10_more_to_answer(w, wait):
+    await w.b.link(wakeable=True)  # nothing reads it from here on, so no ping is answered
+    answering = await w.c.link(wakeable=True)
+    for seconds, state in ((19, "online"), (2, "online"), (9, "online"), (3, "offline")):
+        await wait(seconds)
+        assert await answering.heard() == []
+        assert [(await w.a.sees(each))["state"] for each in (w.b, w.c)] == [state, "online"]
+
+
+async def searched(member, query):
+    """How many messages each request finds."""
+    pages = [await member("search", query=query)]
+    while before := pages[-1]["nextBefore"]:
+        pages.append(await member("search", query=query, before=before))
+    return [len(page["messages"]) for page in pages]
+
+
+@both_stores
+async def test_a_search_reads_only_so_many_messages_and_finds_30(w, monkeypatch):
+    await asyncio.gather(*(w.a.send([], "needle") for _ in range(31)))
+    await asyncio.gather(*(w.a.send([], "hay") for _ in range(6)))
+    monkeypatch.setattr(history, "SEARCH_MESSAGES", 40)  # with the intros, all of them
+    assert await searched(w.a, "am") == [3]
+    assert await searched(w.a, "needle") == [30, 1]
+    assert await searched(w.a, "needle hay") == [0]
+    await w.a.send([], "hay")
+    assert await searched(w.a, "am") == [2, 1]
+
+
+@both_stores
+async def test_a_search_reads_only_2_mib(w):
+    await w.a.send([], "needle".ljust(65_536))
+    await asyncio.gather(*(w.a.send([], "é" * 32_768) for _ in range(31)))
+    assert await searched(w.a, "needle") == [1, 0]
+    await w.a.send([], ".")
+    assert await searched(w.a, "needle") == [0, 1]
+
+
+async def test_mail_is_kept_for_30_days(w):
+    await w.a.send([w.b])
+    for age, kept in ((30 * 86_400_000 - 60_000, ["hello"]), (60_001, [])):
+        await w.sql("UPDATE messages SET created_at = created_at - ?1", age)
+        await w.hub.sweep()
+        assert await w.b.bodies("inbox") == kept
+
+
 async def test_logins_that_wait_are_bounded_for_an_address_and_in_all(start, monkeypatch):
     w = await start(url="https://hub.example")
     monkeypatch.setattr(accounts, "PENDING_LOGINS", accounts.PENDING_FROM_ONE_ADDRESS + 1)
@@ -65,7 +111,9 @@ async def test_logins_that_wait_are_bounded_for_an_address_and_in_all(start, mon
     assert await one.refused("login_start") == "rate_limited"
     assert await other("login_start")
     assert await other.refused("login_start") == "rate_limited"
-    await w.sql("UPDATE logins SET expires_at = expires_at - 600000")
+    await w.sql("UPDATE logins SET expires_at = expires_at - ?1", 9 * 60_000)
+    assert await one.refused("login_start") == "rate_limited"
+    await w.sql("UPDATE logins SET expires_at = expires_at - 60000")
     assert await one("login_start")
 
 

@@ -61,9 +61,7 @@ async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
         for source, key in sources
     )
     found = {row[0] for rows in ends for row in rows}
-    seqs = sorted(found)[-HISTORY_PAGE:]
-    sql = f"SELECT * FROM messages WHERE room = ?1 AND seq IN ({marks(seqs, 2)}) ORDER BY seq DESC"
-    rows = await tx.all(sql, viewer.room, *seqs)
+    rows = await _newest_first(tx, viewer.room, sorted(found)[-HISTORY_PAGE:])
     rows = rows[: fitting([len(row["body"]) for row in rows], given.max_bytes)]
     return {
         "messages": await describe(call, viewer, rows[::-1], receipts=given.receipts),
@@ -72,22 +70,26 @@ async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
 
 
 async def search(call: Call, given: inputs.Search) -> Json:
-    viewer = await call.viewer()
-    eyes, found = await _eyes(call.tx, viewer), list[Row]()
-    before = NEWEST if given.before is None else given.before
-    scanned = size = 0
-    while (
-        before and len(found) < HISTORY_PAGE and scanned < SEARCH_MESSAGES and size < SEARCH_BYTES
-    ):
-        sql = "SELECT * FROM messages WHERE room = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT 100"
-        rows = await call.tx.all(sql, viewer.room, before)
-        before = rows[-1]["seq"] if len(rows) == 100 else 0
-        scanned, size = scanned + len(rows), size + sum(len(row["body"]) for row in rows)
-        found += [r for r in rows if readable(r, eyes) and matches(given.query, r["body"].decode())]
+    tx, viewer = call.tx, await call.viewer()
+    newest = "SELECT seq, {} FROM messages WHERE room = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
+    stretch = (viewer.room, NEWEST if given.before is None else given.before)
+    sizes = await tx.all(newest.format("length(body)"), *stretch, SEARCH_MESSAGES + 1)
+    count = min(SEARCH_MESSAGES, fitting([row[1] for row in sizes], SEARCH_BYTES))
+    rows = await tx.all(newest.format("body, dm, sender, recipients"), *stretch, count)
+    found, before = [], rows[-1][0] if count < len(sizes) else None
+    if matches(given.query, b" ".join([row[1] for row in rows]).decode()):  # most stretches do not
+        eyes = await _eyes(tx, viewer)
+        found = [r[0] for r in rows if readable(r, eyes) and matches(given.query, r[1].decode())]
     if len(found) > HISTORY_PAGE:
-        found, before = found[:HISTORY_PAGE], found[HISTORY_PAGE - 1]["seq"]
-    messages = await describe(call, viewer, found[::-1], receipts=True)
-    return {"messages": messages, "nextBefore": before or None}
+        found, before = found[:HISTORY_PAGE], found[HISTORY_PAGE - 1]
+    rows = await _newest_first(tx, viewer.room, found)
+    messages = await describe(call, viewer, rows[::-1], receipts=True)
+    return {"messages": messages, "nextBefore": before}
+
+
+async def _newest_first(tx: Tx, room: str, seqs: list[int]) -> list[Row]:
+    sql = f"SELECT * FROM messages WHERE room = ?1 AND seq IN ({marks(seqs, 2)}) ORDER BY seq DESC"
+    return await tx.all(sql, room, *seqs)
 
 
 async def thread(call: Call, given: inputs.OneMessage) -> Json:

@@ -46,6 +46,9 @@ class Outbox:
 
     def charge(self, call: Call, sender: str, bucket: Row, cost: int) -> None:
         """Take from a sender's allowance, or refuse. `bucket` has it as the store does."""
+        if cost > (most := call.settings.send_bucket_size) and call.settings.additions:
+            message = f"A send can have {most} recipients on this Hub, and this one has {cost}."
+            raise failure("limit_reached", message)  # no wait would help
         earlier = self._charges.get(sender)
         left = (earlier[1] if earlier else allowance(call, bucket)) - cost
         if left < 0:
