@@ -104,24 +104,12 @@ async def dense_markdown() -> None:
 
 
 async def watch(here: Site, seen: dict[int, float]) -> None:
-    """What live.js does, for a reader who stays at the end of the page."""
-    shown: list[str] = []
-    stale = asyncio.Event()
-
-    async def listen(socket: aiohttp.ClientWebSocketResponse) -> None:
-        async for _ in socket:
-            stale.set()
-
-    async with here.browser.ws_connect(f"{here.path}/live") as socket, asyncio.TaskGroup() as group:
-        group.create_task(listen(socket))
-        while await stale.wait():
-            stale.clear()
-            began = time.perf_counter()
-            oldest = {"oldest": shown[-30 if len(shown) > 60 else 0]} if shown else {}
-            shown = re.findall(r'data-seq="(\d+)"', await here.page(**oldest))
-            for seq in shown:
+    """What live.js does on the newest page."""
+    async with here.browser.ws_connect(f"{here.path}/live?follow=1", max_msg_size=0) as socket:
+        async for frame in socket:
+            html = await here.page() if frame.data == "changed" else frame.data
+            for seq in re.findall(r'data-seq="(\d+)"', html):
                 seen.setdefault(int(seq), time.perf_counter())
-            await asyncio.sleep(min(5, 0.1 + 2 * (time.perf_counter() - began)))
 
 
 async def full_room() -> None:
@@ -133,9 +121,14 @@ async def full_room() -> None:
         report("The same, grown to 300 messages", f"{spent:.0f} ms")
         for viewers in (0, VIEWERS):
             await busy_room(here, viewers)
+        await busy_room(here, VIEWERS, readers=5)
 
 
-async def busy_room(here: Site, viewers: int) -> None:
+async def busy_room(here: Site, viewers: int, readers: int = 0) -> None:
+    async def read(seq: int) -> None:
+        await asyncio.gather(*(each.acknowledge(seq) for each in here.members[:readers]))
+
+    await read(2**40)
     sights = [dict[int, float]() for _ in range(viewers)]
     watching = [asyncio.create_task(watch(here, seen)) for seen in sights]
     sent, waits = dict[int, float](), list[float]()
@@ -145,7 +138,8 @@ async def busy_room(here: Site, viewers: int) -> None:
             began = time.perf_counter()
             sent[(await here.members[number].send("@room", BODY)).seq] = began
             waits.append(time.perf_counter() - began)
-            await asyncio.sleep(0.1)
+            await read(max(sent))
+            await asyncio.sleep(began + 0.1 - time.perf_counter())
 
     while not all(sights):
         await asyncio.sleep(0.1)
@@ -156,8 +150,9 @@ async def busy_room(here: Site, viewers: int) -> None:
     figures = f"a send {median(waits) * 1000:.1f} ms, {share:.0%} of a core"
     if viewers:
         lag = median(seen[seq] - at for seen in sights for seq, at in sent.items())
-        figures += f", on the pages in {lag:.1f} s"
-    report(f"Ten sends a second to {MEMBERS}, {viewers} viewers", figures)
+        figures += f", on the pages in {lag:.2f} s"
+    work = f"Ten sends a second to {MEMBERS}, {viewers} viewers"
+    report(f"The same, each read by {readers}" if readers else work, figures)
     for task in watching:
         task.cancel()
     await asyncio.gather(*watching, return_exceptions=True)

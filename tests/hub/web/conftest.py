@@ -9,7 +9,7 @@ import aiohttp
 import argon2
 import pytest
 
-from pillion.hub.web import live, passes
+from pillion.hub.web import feed, live, passes
 
 PASSWORD = "correct horse battery"
 
@@ -64,8 +64,9 @@ class Visitor:
             r"http\S+/welcome#[\w-]+", (await self.post("/people/invite", **form)).text
         )[0]
 
-    async def watch(self, path):
-        return await self.session.ws_connect(f"{self.url}{path}/live", headers=self._headers())
+    async def watch(self, path, **query):
+        url = f"{self.url}{path}/live"
+        return await self.session.ws_connect(url, params=query, headers=self._headers())
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +80,7 @@ def cheap_hashes(monkeypatch):
 def no_turns(monkeypatch):
     """So that a frame which should not be sent would come before the next pong."""
     monkeypatch.setattr(live, "LONGEST_GAP", 0)
+    monkeypatch.setattr(feed, "GAP_SECONDS", 0)
 
 
 @pytest.fixture

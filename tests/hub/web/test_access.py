@@ -55,7 +55,7 @@ PAGES = {
     f"GET {R}/settings": (INSIDERS, {}),
     f"GET {R}/live": (INSIDERS, {}),
     f"POST {R}/send": (INSIDERS, {"draft": "{fresh}", "body": "Hello"}),
-    f"POST {R}/read": (INSIDERS, {"up_to": "1"}),
+    f"POST {R}/read": (INSIDERS, {"shown": "1"}),
     f"POST {R}/erase": ({"member"}, {"id": "{id}"}),
     f"POST {R}/rename": ({"member"}, {"member": "bob/b", "name": "bee"}),
     f"POST {R}/remove": (INSIDERS, {"member": "bob/b"}),

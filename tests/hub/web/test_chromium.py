@@ -24,6 +24,11 @@ async def enter(page, handle, button):
 
 
 @pytest.fixture
+async def w(site):
+    return await site(send_bucket_size=1000)
+
+
+@pytest.fixture
 async def room(w, browser):
     """Ada's page, open on her room."""
     page = await browser()
@@ -100,7 +105,7 @@ async def the_page_catches_up_after_a_dropped_socket(w, room, home):
             await socket.close()
 
     up.set()
-    await room.route_web_socket("**/live", relay)
+    await room.route_web_socket(re.compile("/live"), relay)
     await room.goto(home)
     composer = room.get_by_label("Message", exact=True)
     await composer.fill("half a thought")
@@ -124,12 +129,20 @@ async def the_page_catches_up_after_a_dropped_socket(w, room, home):
     await expect(composer).to_have_value("half a thought")
     await expect(composer).to_be_focused()
 
-    # Past 60, a page that is read at its end lets the oldest go.
-    await asyncio.gather(*(w.a.send([], "extra") for _ in range(20)))
-    await expect(room.locator(".body", has_text="extra")).to_have_count(20)
-    await w.a.send([], "last")
-    await expect(room.get_by_text("Earlier messages")).to_have_count(1)
-    await expect(room.locator(".body").last).to_have_text("last")
+    # Past 300, the oldest go. None of this makes the page fetch itself.
+    async with room.expect_response(re.compile("oldest=")):
+        await room.goto(home)
+    fetched = []
+    room.on("request", lambda request: fetched.append(request.url))
+    for _ in range(2):
+        await asyncio.gather(*(w.a.send([], "extra") for _ in range(135)))
+        last = await w.a.send([], "last")
+        await expect(room.locator(f"#{last['id']}")).to_be_in_viewport()
+    await expect(room.locator(".message")).to_have_count(300)
+    assert fetched == []
+    oldest = await room.locator(".message").first.get_attribute("data-seq")
+    await room.get_by_text("Earlier messages").click()
+    await room.wait_for_url(re.compile(f"before={oldest}$"))
 
 
 async def the_composer_keeps_a_reply_private_and_resends_a_lost_answer_once(w, room):

@@ -283,13 +283,16 @@ async def test_a_thread_is_whole_from_any_of_its_messages_and_shows_each_recipie
     assert "bob/b replied" in page.text and "cyd/c unread" in page.text
 
 
-async def test_only_mail_that_a_page_shows_is_offered_to_be_marked_read(w):
+async def test_only_mail_that_a_page_shows_is_marked_read(w):
     ada = await w.person("ada")
     await ada.post(f"{w.here}/send", body="Here.")
     first, second = await w.b.send(["ada/person"]), await w.b.send(["ada/person"], dm=True)
     await w.b.send(["ada/person"])
     page = await ada.get(w.here, view="room")
-    assert f'name="up_to" value="{first["seq"]}"' in page.html
+    assert f'name="shown" value="{first["seq"]}"' in page.html
+    await ada.post(f"{w.here}/read", shown=f"{first['seq']} {second['seq'] + 1}")
+    states = re.findall("ada/person (read|unread)", (await ada.get(w.here)).text)
+    assert states == ["read", "unread", "unread"]
     assert f'id="{second["id"]}"' in (await ada.request("GET", link(page, "Show unread"))).html
 
 

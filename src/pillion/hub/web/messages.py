@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import secrets
 from typing import Any
 from urllib.parse import urlencode
@@ -18,7 +19,6 @@ from pillion.rooms.protocol import (
     EVERYONE,
     HISTORY_PAGE,
     MESSAGE_ID,
-    Inbox,
     Message,
     Page,
     failure,
@@ -106,19 +106,9 @@ async def _thread(visit: Visit, id: str) -> list[Message]:
 async def _show(visit: Visit, messages: list[Message], **values: Any) -> web.Response:
     room, members = await rooms.look(visit)
     mine = next((each.address for each in members if each.owned and each.host == WEBSITE), None)
-    by_id, wanted = (
-        {each.id: each for each in messages},
-        visit.form["reply"] or visit.query["reply"],
-    )
-    read_to = unread_at = None
-    if mine:
-        # The read position is one number, so it stops short of mail that the page does not show.
-        inbox = Inbox.model_validate(await visit.call("inbox", as_member=True, peek=True))
-        for message in inbox.messages:
-            if message.id not in by_id:
-                unread_at = message.seq + HISTORY_PAGE
-                break
-            read_to = message.seq
+    by_id = {each.id: each for each in messages}
+    wanted = visit.form["reply"] or visit.query["reply"]
+    unread, missing = await _unread(visit, {each.seq for each in messages}) if mine else ([], None)
     usual = {"query": "", "earlier": None, "elsewhere": False, "cut": False}
     return await visit.page(
         "room.html",
@@ -128,11 +118,27 @@ async def _show(visit: Visit, messages: list[Message], **values: Any) -> web.Res
         mine=mine,
         messages=messages,
         by_id=by_id,
-        read_to=read_to,
-        unread_at=unread_at,
+        unread=unread,
+        unread_at=missing and missing + HISTORY_PAGE,
         draft=visit.form["draft"] or secrets.token_hex(16),
         reply=by_id.get(wanted) or ((await _thread(visit, wanted))[0] if wanted else None),
     )
+
+
+async def _unread(visit: Visit, shown: set[int]) -> tuple[list[int], int | None]:
+    """The person's unread mail as far as a page shows it, and the first that it does not.
+
+    The read position is one number, so it must stop there.
+    """
+    seqs: list[int] = []
+    while True:
+        found = await visit.call("inbox", as_member=True, peek=True, after=max(seqs, default=0))
+        for seq in (each["seq"] for each in found["messages"]):
+            if seq not in shown:
+                return seqs, seq
+            seqs.append(seq)
+        if not (found["messages"] and found["remaining"]):
+            return seqs, None
 
 
 def answered(message: Message) -> list[str]:
@@ -191,7 +197,9 @@ async def _audience(visit: Visit, original: Message | None) -> tuple[list[str] |
 
 @routes.post(f"{ROOM}/read")
 async def read(visit: Visit) -> web.Response:
-    await visit.call("read", as_member=True, upTo=visit.form.number("up_to"))
+    unread, _ = await _unread(visit, {*map(int, re.findall("[0-9]{1,15}", visit.form["shown"]))})
+    if unread:
+        await visit.call("read", as_member=True, upTo=unread[-1])
     return web.json_response({}) if wants_json(visit) else visit.redirect(f"/rooms/{visit.room}")
 
 

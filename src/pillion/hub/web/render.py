@@ -16,11 +16,11 @@ from pillion.hub.web.messages import answered
 from pillion.rooms.protocol import Message, Receipt
 
 
-def _draw(message: Message, here: str, mine: str | None, original: Message | None) -> Markup:
+def draw(message: Message, here: str, mine: str | None, original: Message | None) -> Markup:
     """Most of a page is the same at each change, and for each viewer, so its parts are kept."""
-    draw = _drawn if len(message.body) <= markdown.SHORT else _drawn.__wrapped__
+    kept = _drawn if len(message.body) <= markdown.SHORT else _drawn.__wrapped__
     quote = (original.sender, original.body[:200]) if original else None
-    return draw(message.model_dump_json(), here, mine in message.to, quote)
+    return kept(message.model_dump_json(), here, mine in message.to, quote)
 
 
 @functools.lru_cache(1024)
@@ -54,7 +54,7 @@ _templates.filters.update(
 )
 _templates.globals.update(
     answered=answered,
-    draw=_draw,
+    draw=draw,
     current=lambda holds: Markup('aria-current="page"' if holds else ""),
     min_password=passwords.SHORTEST,
 )

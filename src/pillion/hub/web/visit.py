@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import re
 import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -222,7 +222,7 @@ class Visit:
             "error": self.refusal and explain(self.refusal),
             "done": _DONE.get(self.query["done"]),
         }
-        html = await asyncio.get_running_loop().run_in_executor(_DRAWING, render)
+        html = await draw(render)
         status = ERRORS[self.refusal.code].status if self.refusal else 200
         return web.Response(text=html, status=status, content_type="text/html")
 
@@ -235,6 +235,10 @@ class Visit:
     async def leave(self, url: str) -> web.Response:
         """Go to another site. After a form, the content security policy would stop a redirect."""
         return await self.page("leave.html", url=url)
+
+
+async def draw(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_DRAWING, work)
 
 
 def _signed_out() -> Failure:

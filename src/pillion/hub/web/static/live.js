@@ -1,10 +1,12 @@
-// The socket only says that something has changed. The page is then fetched again, so the server
-// alone decides what may be read, and a dropped socket needs no replay.
+// The socket says "changed", and the page is fetched again, so a dropped socket needs no replay.
+// Between those, a page that follows its room is sent the parts that have changed.
 import { post, showLocalTimes } from "./site.js";
 
 const connection = document.getElementById("connection");
-const ENDED = 1008;
-let socket, failures = 0, stale = false, fetching = false;
+const messages = document.getElementById("messages");
+const ENDED = 1008, MOST_SHOWN = 300;
+const news = [];
+let socket, failures = 0, stale = false, fetching = false, marking = false;
 
 function connect() {
   const mine = (socket = new WebSocket(new URL(connection.dataset.socket, location).href.replace("http", "ws")));
@@ -28,8 +30,47 @@ function connect() {
   mine.onmessage = ({ data }) => {
     heard = true;
     if (data === "changed") refresh();
+    else if (data === "pong") return;
+    else if (document.hidden) stale = true;
+    else if (fetching) news.push(data); // The page that is on its way may be older than this.
+    else show(data);
   };
 }
+
+function show(html) {
+  const { content } = Object.assign(document.createElement("template"), { innerHTML: html });
+  showLocalTimes(content);
+  const newest = Number(messages.lastElementChild?.dataset.seq ?? 0);
+  for (const fresh of [...content.children]) {
+    const old = document.getElementById(fresh.id);
+    if (old) patch(old, fresh);
+    else if (fresh.dataset.seq > newest) {
+      document.querySelector(".empty")?.remove();
+      messages.append(fresh);
+      if (fresh.matches(".for-me")) document.getElementById("seen").elements.shown.value += ` ${fresh.dataset.seq}`;
+    }
+  }
+  if (messages.children.length > MOST_SHOWN) {
+    while (messages.children.length > MOST_SHOWN) messages.firstElementChild.remove();
+    const href = `${connection.dataset.page}?before=${messages.firstElementChild.dataset.seq}`;
+    Object.assign(document.querySelector("#earlier a"), { href, hidden: false });
+  }
+  markRead();
+}
+
+// Mail counts as read once a visible page has shown it. In a busy room, a little at a time.
+async function markRead() {
+  const form = document.getElementById("seen"), shown = form?.elements.shown;
+  if (marking || document.hidden || !shown?.value) return;
+  marking = true;
+  const sent = shown.value.split(" ");
+  await post(form).then(() => (shown.value = shown.value.split(" ").filter((seq) => !sent.includes(seq)).join(" ")), () => {});
+  await pause(2000);
+  marking = false;
+  markRead();
+}
+
+const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 
 async function refresh() {
   stale = true;
@@ -40,11 +81,14 @@ async function refresh() {
       stale = false;
       const began = performance.now();
       await update();
+      news.splice(0).forEach(show);
       // The slower the Hub answers, the less a busy room asks of it.
-      await new Promise((done) => setTimeout(done, Math.min(5000, 100 + 2 * (performance.now() - began))));
+      await pause(Math.min(5000, 100 + 2 * (performance.now() - began)));
+      news.splice(0).forEach(show);
     }
   } catch {
     socket.close(); // The next one starts with "changed".
+    news.length = 0;
   } finally {
     fetching = false;
   }
@@ -52,7 +96,7 @@ async function refresh() {
 
 async function update() {
   const url = new URL(connection.dataset.page, location);
-  const shown = document.getElementById("messages")?.children;
+  const shown = messages?.children;
   if (shown) {
     // A reader at the end can spare what has scrolled away, and the Hub need not draw it again.
     const atEnd = Math.abs(document.querySelector(".scroll").scrollTop) < 5;
@@ -67,8 +111,7 @@ async function update() {
   document.title = page.title;
   connection.hidden = socket.readyState === WebSocket.OPEN;
   if (connection.hidden) failures = 0;
-  const seen = document.querySelector("[data-when-seen]");
-  if (seen && !document.hidden) await post(seen);
+  markRead();
 }
 
 // Change only what differs, so that focus, selection, scrolling and typing survive.
