@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from shell_commands import COMPUTED, EXPANSION, Command, Unreadable, source_of
+from shell_commands import COMPUTED, DOCUMENT, EXPANSION, Command, Unreadable
 from shell_programs import (
     MAX_WORK,
     Found,
@@ -31,6 +31,8 @@ class Risk:
 FORCE_PUSH = Risk("force-push", "Use --force-with-lease, which spares commits you have not seen.")
 HARD_RESET = Risk("hard reset", "Use git stash, or git reset --keep, which spare uncommitted work.")
 CLEAN = Risk("forced clean", "See what would go with git clean -n, or use git stash -u.")
+DISCARD = Risk("discard of all changes", "Use git stash, or name the files to restore.")
+DELETE = Risk("deletion from the remote", "To replace a branch, push with --force-with-lease.")
 UNCLEAR = Risk("command that may hide a force-push", "Write it out plainly, with no variables.")
 
 VERBS = ("push", "reset", "clean")
@@ -44,8 +46,7 @@ GIT_VALUES = {
     "--attr-source",
 }
 PUSH_VALUES = ("-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules")
-CURRENT_BRANCH = ("$(git branch --show-current)", "$(git rev-parse --abbrev-ref HEAD)")
-DOCUMENT = re.compile(r"""(?ms)(<<-? ?(['"]?)(\w+)\2[^\n]*\n)(.*?)(?:^\t*\3$|\Z)""")
+WHOLE_TREE = {".", "./", ":/", ":/.", COMPUTED, "*"}
 
 
 def find_risk(line: str, cwd: Path) -> Risk | None:
@@ -67,17 +68,23 @@ class Reading:
     def __init__(self, line: str, cwd: Path) -> None:
         self.line, self.bare = line, unquoted(line)
         self.hints = [re.search(word, self.bare) for word in ("(?i)git", r"\b(push|reset|clean)\b")]
-        self.moves_config = bool(re.search(r"\b(GIT_CONFIG\w*|GIT_DIR|\w*HOME)=", self.bare))
+        self.moves_config = bool(
+            re.search(r"\b(GIT_CONFIG\w*|GIT_DIR|(XDG_CONFIG_)?HOME)=", self.bare)
+        )
         self.shell = Shell(self.bare, cwd)
         self.settings: list[str] = []
+        self.computed: list[str] = []
+        """Words that must not turn out to be options. They wait for every assignment."""
 
     def risks(self) -> Iterator[Risk]:
         yield from self.judge(self.shell.script(self.line))
         yield from self.judge(self.shell.resolve())
+        if any(map(self.shell.variables.may_be_option, self.computed)):
+            yield UNCLEAR
 
     def is_plain(self) -> bool:
         """Whether a line can do no harm, though it could not be read. The grammar refuses some
-        good shell, such as `python <<'EOF' 2>&1 | tail`."""
+        good shell."""
         code = unquoted(DOCUMENT.sub(without_text, self.line))
         computes = re.search(r"[$`*?{\[]|\b(\w{0,2}sh|eval|source|xargs)\b|\. +/", code)
         return not (computes or any(self.hints))
@@ -106,15 +113,21 @@ class Reading:
                 yield UNCLEAR
             if COMPUTED in call.word:
                 return
+        options = without_unknown_directories(options)
         match name:
             case "push" | "send-pack":
                 yield from self.push(options, args)
+            case "subtree" if "push" in args and any(word.startswith("+") for word in args):
+                yield FORCE_PUSH
             case "reset":
                 flags, _ = read_options(args, ("--pathspec-from-file",))
                 if given(flags, "--hard"):
                     yield HARD_RESET
-                elif may_be_option(args) and not given(flags, "--soft", "--mixed", "--keep"):
-                    yield UNCLEAR
+                elif not given(flags, "--soft", "--mixed", "--keep"):
+                    self.doubt(args)
+            case "checkout" | "switch" | "restore" | "read-tree" | "checkout-index":
+                if discards_all(name, args):
+                    yield DISCARD
             case "clean":
                 yield from self.clean(options, args)
             case "config":
@@ -126,14 +139,19 @@ class Reading:
                 for word in {"foreach", "run"}.intersection(args):
                     command = Command(args[args.index(word) + 1 :], [])
                     yield from self.judge(self.shell.command(command))
-            case _ if name not in git_commands():
+            case _ if name not in git_commands() and name != "lfs":  # often not installed yet
                 yield from self.alias(options, name, args, call.runs)
 
     def push(self, options: list[str], args: list[str]) -> Iterator[Risk]:
-        _, operands = read_options(args, PUSH_VALUES)
+        flags, operands = read_options(args, PUSH_VALUES)
+        self.computed += [word for word in args if COMPUTED in word]
+        if is_dry_run(flags):
+            return
         if is_forced(args):
             yield FORCE_PUSH
-        if self.moves_config or any(map(is_unknown, [*options, *args])):
+        if given(flags, "-d", "--delete", "--prune") or any(re.match(":.", w) for w in operands):
+            yield DELETE
+        if self.moves_config or COMPUTED in "".join(options):
             yield UNCLEAR
         config = self.config(options)
         remotes = {key[7:].rpartition(".")[0] for key, _ in config if key.startswith("remote.")}
@@ -145,11 +163,12 @@ class Reading:
 
     def clean(self, options: list[str], args: list[str]) -> Iterator[Risk]:
         flags, _ = read_options(args, ("-e", "--exclude"))
-        if given(flags, "-n", "--dry-run") and not given(flags, "--no-dry-run"):
+        if is_dry_run(flags):
             return
-        if given(flags, "-f", "--force"):
+        self.doubt(args)
+        if given(flags, "-f", "--force", "-i", "--interactive"):
             yield CLEAN
-        elif may_be_option(args) or self.moves_config:
+        elif self.moves_config:
             yield UNCLEAR
         elif any(k == "clean.requireforce" and is_false(v) for k, v in self.config(options)):
             yield CLEAN
@@ -169,6 +188,10 @@ class Reading:
                 raise Unreadable from None
             yield from self.git(Git([*options, *words, *args]))
 
+    def doubt(self, args: list[str]) -> None:
+        before = args[: args.index("--")] if "--" in args else args
+        self.computed += [word for word in before if COMPUTED in word]
+
     def config(self, options: list[str]) -> list[tuple[str, str]]:
         """Git's settings in each directory that the line may have entered by now."""
         found = []
@@ -186,8 +209,8 @@ def unquoted(line: str) -> str:
 
 def without_text(document: re.Match[str]) -> str:
     """The first line of a here-document, or all of it if it runs commands."""
-    start, quote, _, body = document.groups()
-    return start if quote or not re.search(r"\$[(\\]|`", body) else document[0]
+    quote, _, rest, body = document.groups()
+    return f"{rest}\n" if quote or not re.search(r"\$[(\\]|`", body) else document[0]
 
 
 def is_forced(args: list[str]) -> bool:
@@ -195,14 +218,35 @@ def is_forced(args: list[str]) -> bool:
     return given(flags, "-f", "--force", "--mirror") or any(w.startswith("+") for w in operands)
 
 
-def is_unknown(word: str) -> bool:
-    found = EXPANSION.fullmatch(word)
-    return COMPUTED in word and not (found and source_of(found) in CURRENT_BRANCH)
+def is_dry_run(flags: list[str]) -> bool:
+    return given(flags, "-n", "--dry-run") and not given(flags, "--no-dry-run")
 
 
-def may_be_option(args: list[str]) -> bool:
-    before = args[: args.index("--")] if "--" in args else args
-    return any(COMPUTED in word and word.startswith(("-", COMPUTED)) for word in before)
+def discards_all(name: str, args: list[str]) -> bool:
+    """Whether this is a hard reset under another name."""
+    flags, operands = read_options(args, ("-b", "-B", "-c", "-C", "-s", "--source"))
+    forced = given(flags, "-f", "--force", "--discard-changes")
+    match name:
+        case "read-tree":
+            return given(flags, "--reset") and "-u" in flags
+        case "checkout-index":
+            return forced and given(flags, "-a", "--all")
+        case "restore" if given(flags, "-S", "--staged") and not given(flags, "-W", "--worktree"):
+            return False
+    whole = not WHOLE_TREE.isdisjoint(operands)
+    resolves = given(flags, "--ours", "--theirs", "-p", "--patch")
+    return (whole and not resolves) or (forced and "--" not in args)
+
+
+def without_unknown_directories(options: list[str]) -> list[str]:
+    """`-C "$dir"` is taken like `cd "$dir"`: the settings of the known directories count."""
+    kept: list[str] = []
+    for word in options:
+        if kept[-1:] == ["-C"] and EXPANSION.search(word):
+            kept.pop()
+        else:
+            kept.append(word)
+    return kept
 
 
 def is_false(value: str) -> bool:

@@ -6,8 +6,9 @@ grammar and bash disagree about backslashes and about words that follow a redire
 
 import codecs
 import re
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -18,6 +19,8 @@ EXPANSION = re.compile(f"{COMPUTED}((?:[0-9a-f]{{2}})*)\ue001")
 """The same mark with its source, in hex so that no later reading splits it."""
 UNKNOWN = f"{COMPUTED}\ue001"
 MAX_SOURCE = 200
+INLINE = "999<"
+"""Comes before a here-document that was made one word. The grammar trips over `<<<` as well."""
 
 BASH = Language(tree_sitter_bash.language())
 COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignment"}
@@ -30,6 +33,7 @@ EXPANSIONS = {
     "process_substitution",
     "simple_expansion",
 }
+DOCUMENT = re.compile(r"""(?ms)(?<!<)<<-? ?(['"]?)(\w+)\1(?!\w)([^\n]*)\n(.*?)(?:^\t*\2$|\Z)""")
 TOKEN = re.compile(
     r"""(?P<space>[ \t]+) | (?P<newline>\n)
       | (?P<redirect>\d{0,3}(?:<<<|[<>]&-|[<>]+[&|]?) | &>>?)
@@ -50,6 +54,8 @@ class Command:
     words: list[str]
     stdin: list[str]
     """Its here-documents and here-strings."""
+    outputs: list[str] = field(default_factory=list)
+    """The files that it is redirected to."""
 
 
 def commands(script: str) -> Iterator[Command]:
@@ -57,7 +63,7 @@ def commands(script: str) -> Iterator[Command]:
     source = re.sub(r"\$(?=\s)", "_", script).encode(errors="replace")
     root = Parser(BASH).parse(source).root_node
     if root.has_error:
-        raise Unreadable
+        source, root = _with_documents_inline(source.decode())
     stack: list[tuple[Node, list[Node]]] = [(root, [])]
     while stack:
         node, redirects = stack.pop()
@@ -79,6 +85,25 @@ def commands(script: str) -> Iterator[Command]:
             heir = children[0]
             redirects = [*(c for c in children if c.type.endswith("_redirect")), *redirects]
         stack += [(child, redirects if child == heir else []) for child in reversed(children)]
+
+
+def _with_documents_inline(script: str) -> tuple[bytes, Node]:
+    """The grammar refuses much that may follow `<<EOF`, such as `2>&1 | tail`."""
+    source, places, done = b"", [], 0
+    for found in DOCUMENT.finditer(script):
+        quote, _, rest, body = found.groups()
+        if not quote and re.search(r"\$[({]|[`\\]", body):
+            continue
+        source += script[done : found.start()].encode() + b" "
+        places.append(len(source))
+        text = shlex.quote(body) if quote else '"' + body.replace('"', r"\"") + '"'
+        source, done = source + f"{INLINE} {text}{rest}".encode(), found.end()
+    source += script[done:].encode()
+    root = Parser(BASH).parse(source).root_node
+    marks = (root.descendant_for_byte_range(place, place + 3) for place in places)
+    if root.has_error or not all(mark and mark.type == "file_descriptor" for mark in marks):
+        raise Unreadable
+    return source, root
 
 
 def source_of(expansion: re.Match[str]) -> str:
@@ -110,8 +135,10 @@ def _split(nodes: list[Node]) -> Iterator[Command]:
                 word.append(_unquote(token))
             continue
         if word is not None:
-            if redirect in ("", "<<<"):
+            if redirect in ("", "<<<", INLINE):
                 (command.stdin if redirect else command.words).append("".join(word))
+            elif ">" in redirect:
+                command.outputs.append("".join(word))
             word, redirect = None, ""
         if token["redirect"] and not token[0].endswith("-"):
             redirect = token[0].lstrip("0")

@@ -27,7 +27,24 @@ WRAPPERS = dict.fromkeys(["builtin", "command", "coproc", "nohup", "setsid"], ""
 }
 """Programs that run another, with the letters of their options that take a value."""
 LONG_VALUES = {"--adjustment", "--chdir", "--kill-after", "--signal", "--unset", "--user"}
-TAKE_A_SCRIPT = {"flock", "parallel", "script", "ssh", "su", "tmux", "trap", "watch"}
+TAKE_A_SCRIPT = {
+    "concurrently",
+    "flock",
+    "parallel",
+    "script",
+    "ssh",
+    "su",
+    "tmux",
+    "trap",
+    "watch",
+}
+BEFORE_A_SCRIPT = re.compile(r"(?i)-l?c|/[ck]|--?command|--run|--exec")
+"""After one of these, any program is taken to run a word that has `git` in it."""
+INTERPRETERS = re.compile(r"python[\d.]*|node|deno|bun|ruby|perl|php")
+LITERAL = r"""(?:"[^"\n]*"|'[^'\n]*'|`[^`\n]*`)"""
+STARTS_A_PROGRAM = re.compile(
+    rf"\b(?:run|call|check_\w+|[Pp]open|system|exec\w*|spawn\w*)\(((?:[\s,\[]*+f?{LITERAL})++)"
+)
 GIT_PROGRAMS = {"git-push", "git-reset", "git-clean", "git-send-pack"}
 RUN_OTHERS = {*SHELLS, *SOURCE, *WRAPPERS, *TAKE_A_SCRIPT, *GIT_PROGRAMS, "eval"}
 
@@ -62,6 +79,8 @@ class Shell:
         self.variables = Variables(line)
         self.computed: list[Command] = []
         """Those whose program is computed. They wait until every assignment has been seen."""
+        self.files: dict[str, list[str]] = {}
+        """What the line itself has written to a file of each name."""
         self.work = 0
 
     def spend(self, work: int) -> None:
@@ -78,12 +97,17 @@ class Shell:
         words, stdin = list(command.words), command.stdin
         self.variables.note_assignments(words)
         programs = set(program_positions(words))
+        for file in [*command.outputs, *(words[1:] if words[:1] == ["tee"] else ())]:
+            texts = stdin or [word.replace("\\n", "\n") for word in words[1:]]
+            self.files.setdefault(program(file), []).extend(texts)
         for index, word in enumerate(words):  # which xargs changes, further on
             name, runs = program(word), index in programs
             if runs:
                 self.variables.note_program(name, self.rest(words, index))
                 if name in INERT or words[index : index + 2] == ["command", "-v"]:
                     return
+                if "/" in word:
+                    yield from self.file(word)
             if name in ("xargs", "parallel") and max(programs, default=0) >= index:
                 words[index + 1 :] = with_input(self.rest(words, index))
                 programs = set(program_positions(words))
@@ -92,7 +116,7 @@ class Shell:
                     self.computed.append(Command([word, *self.rest(words, index)], stdin))
                 if may_spell(name, "git"):
                     yield Git(self.rest(words, index), runs, name)
-            elif name == "git":
+            elif name == "git" or (name == "hub" and runs):
                 yield Git(self.rest(words, index), runs)
                 if runs:
                     return
@@ -104,6 +128,15 @@ class Shell:
                 yield from self.evaluate(" ".join(self.rest(words, index)), runs)
             elif name == "env" or name in TAKE_A_SCRIPT:
                 yield from self.scripts_among(name, self.rest(words, index), stdin, runs)
+            elif INTERPRETERS.fullmatch(name):
+                args = self.rest(words, index)
+                files = (text for arg in args for text in self.files.get(program(arg), ()))
+                yield from self.foreign([*args, *stdin, *files])
+            elif BEFORE_A_SCRIPT.fullmatch(word) and not INTERPRETERS.fullmatch(
+                program(words[index - 1])
+            ):
+                for script in filter(mentions_git, words[index + 1 : index + 2]):
+                    yield from self.script(script)
             elif name in ("alias", "hash") and runs:
                 yield Unseen()
             elif name in ("cd", "pushd") and runs:
@@ -113,6 +146,21 @@ class Shell:
     def rest(self, words: list[str], index: int) -> list[str]:
         self.spend(len(words))
         return words[index + 1 :]
+
+    def file(self, path: str) -> Found:
+        """A script that the same line has written. Any other is not looked into."""
+        for text in filter(mentions_git, self.files.pop(program(path), ())):
+            is_foreign = INTERPRETERS.search(text.partition("\n")[0]) and text.startswith("#!")
+            yield from self.foreign([text]) if is_foreign else self.script(text)
+
+    def foreign(self, texts: list[str]) -> Found:
+        """Code in another language that spells a command out, as in `run(["git", "push"])`."""
+        for text in texts:
+            self.spend(len(text))
+            for call in STARTS_A_PROGRAM.findall(text):
+                words = [literal[1:-1] for literal in re.findall(LITERAL, call)]
+                if mentions_git(script := words[0] if len(words) == 1 else shlex.join(words)):
+                    yield from self.script(script)
 
     def resolve(self) -> Found:
         """Read each computed command again, with every value that its program may have."""
@@ -139,16 +187,18 @@ class Shell:
         yield from self.script(script)
 
     def shell(self, args: list[str], stdin: list[str], runs: bool) -> Found:
+        only_checks = args[:1] == ["-n"] and not any(word.startswith("+") for word in args)
         args = [re.sub(r"^\+", "-", word) for word in args]
         flags, operands = read_options(args, ("-o", "-O", "--rcfile", "--init-file"))
         if "-c" in flags:
             yield from self.script("".join(operands[:1]))
             return
-        if "--version" in flags or "--help" in flags:
+        if {"--version", "--help"}.intersection(flags) or only_checks:
             return
         for text in stdin:
             yield from self.script(text)
         file = operands[0] if operands and "-s" not in flags else "-"
+        yield from self.file(file)
         if file == "-" or file.startswith(("/dev/", "/proc/")):
             if not stdin:
                 yield Hidden() if runs else Unseen()
@@ -167,7 +217,7 @@ class Shell:
         for index, word in enumerate(args):
             before = args[index - 1] if index else name
             introduced = re.fullmatch(r"-[a-z]*[cSx]|--exec|trap|watch", before)
-            if re.search(r"git\s", word) or (runs and (introduced or re.search(r"\s", word))):
+            if mentions_git(word) or (runs and (introduced or re.search(r"\s", word))):
                 script = re.sub(r"^(--[\w-]+=|-[iv]*[Sx])", "", word)
                 yield from self.script(f"{script} {shlex.join(self.rest(args, index))}")
         for text in stdin if name in ("ssh", "su") else ():
@@ -176,6 +226,10 @@ class Shell:
 
 def program(word: str) -> str:
     return word.rpartition("/")[2].lower().removesuffix(".exe")
+
+
+def mentions_git(text: str) -> bool:
+    return re.search(r"git(\.exe)?\s", text) is not None
 
 
 def program_positions(words: list[str]) -> Iterator[int]:

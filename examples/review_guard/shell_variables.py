@@ -15,6 +15,11 @@ SET_UP = re.compile(
     r"[$<]\((?:[\w./-]*/)?(?:ssh-agent|(?:py|rb|nod|dir|j|go)env|conda|(?:micro)?mamba|brew|fnm"
     r"|mise|opam|minikube|kubectl|poetry|pixi)(?: [\w.=/-]+)*\)"
 )
+# These print the name of a branch or a commit.
+REVISION = re.compile(
+    r"(?:\$\(|`)git (?:branch --show-current|describe(?: --[\w=]+)*|merge-base(?: [\w./@{}~^-]+)+"
+    r"|(?:rev-parse|symbolic-ref)(?: --abbrev-ref| --short| --verify| -q)* \w[\w./@{}~^-]*)[)`]"
+)
 READERS = {"read", "readarray", "mapfile", "getopts"}
 DECLARERS = {"declare", "export", "local", "readonly", "typeset"}
 SET_BY_THE_SHELL = re.compile(r"REPLY|MAPFILE|OPTARG|(OLD)?PWD|FUNCNAME|DIRSTACK|BASH_\w+")
@@ -55,9 +60,25 @@ class Variables:
             return None
         return [word[: found.start()] + value + word[found.end() :] for value in sorted(values)]
 
+    def may_be_option(self, word: str, depth: int = 0) -> bool:
+        """Whether a computed word may give an option or a `+refspec`, and not only names."""
+        if COMPUTED not in word:
+            return any(part.startswith(("-", "+", ":")) for part in word.split())
+        if re.match(r"--[\w-]+=", word):
+            word = word.lstrip("-")
+        readings = self.readings(word) if depth < 4 else None
+        if readings and "" not in readings:  # an earlier line may have set what seems unset
+            return any(self.may_be_option(each, depth + 1) for each in readings)
+        sources = " ".join(map(source_of, EXPANSION.finditer(word)))
+        is_file = not sources and re.fullmatch(rf"[\w/{COMPUTED}]+\.\w+", word)  # as *.py is
+        spells_one = re.search(r"\s(-\w*f|--[fmh]|\+\w)", sources)
+        return bool(spells_one or not (is_file or word[0].isalnum()))
+
     def _values(self, source: str) -> set[str] | None:
         if re.fullmatch(rf"(?:\$\(|`){LOOK_UP}(?: \|\| {LOOK_UP})*[)`]", source):
             return set(re.findall(LOOK_UP, source))
+        if REVISION.fullmatch(source):
+            return {"HEAD"}
         if SET_UP.fullmatch(source):
             return {":"}
         if source.startswith("$((") and re.fullmatch(r"[\w +*/%$-]*", source[3:-2]):

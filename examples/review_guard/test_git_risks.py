@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from git_risks import CLEAN, FORCE_PUSH, HARD_RESET, UNCLEAR, find_risk
+from git_risks import CLEAN, DELETE, DISCARD, FORCE_PUSH, HARD_RESET, UNCLEAR, find_risk
 
 FORCED = [
     "git push -f",
@@ -93,6 +93,13 @@ FORCED = [
     "cat <<EOF\n$ $(git push -f)\nEOF",
     'echo "$ $(git push -f)"',
     "cat <<-EOF\n\t$(git push -f)\n\tEOF",
+    "sh <<'EOF' 2>&1 | tail\ngit push -f\nEOF",
+    'cat >a <<EOF; git push -f\n"x\nEOF',
+    "cat > p.sh <<'EOF'\n#!/bin/sh\ngit push --force\nEOF\nchmod +x p.sh && ./p.sh",
+    "printf 'set -e\\ngit push -f\\n' > p.sh && bash p.sh",
+    "python3 -c \"import os; os.system('git push -f')\"",
+    "python3 - <<'EOF' 2>&1 | tail\nfrom subprocess import run\nrun(['git', 'push',\n '-f'])\nEOF",
+    "git push --dry-run --no-dry-run -f",
 ]
 
 HIDDEN = [
@@ -140,6 +147,10 @@ HIDDEN = [
     "git -c help.autocorrect=immediate psuh -f",
     "GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=alias.p GIT_CONFIG_VALUE_0='push -f' git p",
     "git push -f\nif (",
+    "for b in main ' -f'; do git push origin main$b; done",
+    "for i in 1 2; do git push origin main $o; o=-f; done",
+    "git push origin main$(echo ' -f')",
+    "echo \"<<'E'\n\"; git push -f\nE\ncat <<'F' 2>&1 | tail\nF",
 ]
 
 HARMLESS = [
@@ -195,6 +206,18 @@ HARMLESS = [
     "bash --version; docker run -it debian bash; ls source",
     'ssh "$HOST" "ls $dir"; trap \'rm -rf "$tmp"\' EXIT; watch -n 1 "ls | wc"',
     "declare -A seen; seen[$key]=1; export PATH=$PWD/bin:$PATH; $CC a.c",
+    'B=$(git rev-parse --abbrev-ref HEAD); git push -u origin "$B"',
+    "B=feat/x && git checkout -b $B && for r in origin backup; do git push $r $B; done",
+    'git -C "$REPO" push "https://x:${TOKEN}@example.com/a.git" "v$(cat VERSION)"',
+    'git push --force-with-lease="main:$(git rev-parse origin/main)" origin main',
+    "git push --dry-run --force; git lfs install",
+    "git reset $(git merge-base main HEAD); git reset HEAD *.py",
+    "git checkout -- a.py; git checkout --theirs .; git restore --staged .; git switch -c fix",
+    "JAVA_HOME=/opt/java ./gradlew build && git push",
+    "git commit -F - <<'EOF' 2>&1 | tail -3\nDon't git push -f\nEOF",
+    'cat > a.txt <<EOF; git status\n$HOME\'s "digits"\nEOF',
+    "python - <<'EOF' 2>&1 | tail\nrun(['git', 'log']); s.replace('git push -f', '')\nEOF",
+    "echo 'git push -f' > p.sh; cat p.sh | bash -n",
     "for f in *.py; do [ -f $f ] && echo ${f%.py} $((1 + 2)); done",
 ]
 
@@ -219,6 +242,17 @@ def test_a_harmless_line_passes(line, tmp_path):
         ("ssh build 'cd app && git push -f'", FORCE_PUSH),
         ("git rebase -x 'git push -f' main", FORCE_PUSH),
         ("$GIT push --force", FORCE_PUSH),
+        ('pwsh -NoProfile -Command "git push --force"', FORCE_PUSH),
+        ("nix-shell --run 'git push -f'", FORCE_PUSH),
+        ("node -e \"execFileSync('git', ['push', '-f'])\"", FORCE_PUSH),
+        ("git subtree push --prefix dist origin +gh-pages", FORCE_PUSH),
+        ("git push origin :main && git push origin main", DELETE),
+        ("git push -d origin main", DELETE),
+        ("git checkout HEAD -- .", DISCARD),
+        ("git restore --staged --worktree :/", DISCARD),
+        ("git switch -f main", DISCARD),
+        ("git read-tree --reset -u HEAD", DISCARD),
+        ("yes | git clean -i", CLEAN),
         ("git reset --hard", HARD_RESET),
         ("git reset HEAD~3 --har", HARD_RESET),
         ("git submodule foreach git reset --hard", HARD_RESET),
@@ -295,7 +329,7 @@ def test_no_disguise_that_bash_sees_through_gets_past(tmp_path):
 
 def test_the_manual_tells_the_truth(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "review-guard.md").read_text()
-    outcomes = {risk.what: risk for risk in (FORCE_PUSH, HARD_RESET, CLEAN)}
+    outcomes = {risk.what: risk for risk in (FORCE_PUSH, DELETE, HARD_RESET, DISCARD, CLEAN)}
     outcomes |= {"unclear": UNCLEAR, "passes": None}
     rows = re.findall(rf"^\| (.*) \| ({'|'.join(outcomes)}) \|$", manual, re.MULTILINE)
     assert {outcome for _, outcome in rows} == set(outcomes)
