@@ -15,8 +15,8 @@ from pillion.cli.options import show
 from pillion.cli.survey import Findings, survey_one
 from pillion.errors import LoadError
 from pillion.hosts.pi import launch
-from pillion.operations.notation import signature
 from pillion.packages.planning import Entry, anchored
+from pillion.presentation.notation import signature
 
 TIMEOUT = 120
 

@@ -11,8 +11,8 @@ from pillion.cli import options, say
 from pillion.cli.daemons import is_daemon, mounting
 from pillion.cli.entering import enter
 from pillion.cli.survey import Findings, survey_one
-from pillion.operations.notation import signature
 from pillion.packages import Entry
+from pillion.presentation.notation import signature
 
 as_daemon = click.option(
     "--daemon", is_flag=True, help="SOURCE is a daemon, though it looks like something else."

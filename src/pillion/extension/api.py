@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import re
 import sys
@@ -185,7 +184,8 @@ class Extension:
         from pillion.extension.mounts.mount import Mount
 
         async def refresh(_: object, ctx: Context) -> None:
-            await asyncio.gather(*(c.refresh() for c in ctx.mounts if c.mount.extension is self))
+            for begun in [mount.refresh() for mount in ctx.mounts if mount.extension is self]:
+                await begun
 
         kind = McpMount if "command" in options or "url" in options else Mount
         self.mounts = [*self.mounts, kind(self, name, options)]

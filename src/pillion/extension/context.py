@@ -22,7 +22,7 @@ from pillion.operations.signature import Injected
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
-    from pillion.extension.mounts.connection import Connection
+    from pillion.extension.mounts.info import MountInfo
     from pillion.extension.process import ExecResult
     from pillion.models.protocol import Model
 
@@ -116,9 +116,12 @@ class Context(Actions, Injected):
         return self._host.state
 
     @property
-    def mounts(self) -> list[Connection]:
-        """The daemons that this session's extensions have mounted."""
-        return self._host.runtime.mounts.connections
+    def mounts(self) -> list[MountInfo]:
+        """The daemons and MCP servers that this session's extensions have mounted."""
+        from pillion.extension.mounts.info import MountInfo
+
+        mounts = self._host.runtime.mounts
+        return [MountInfo(each, mounts, self._loop) for each in mounts.connections]
 
     # This call
 

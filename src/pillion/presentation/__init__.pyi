@@ -1,4 +1,6 @@
 from .names import is_secret_variable as is_secret_variable
+from .notation import outline as outline
+from .notation import signature as signature
 from .redaction import MARKER as MARKER
 from .redaction import redact as redact
 from .redaction import scrub as scrub

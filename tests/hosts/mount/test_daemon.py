@@ -331,6 +331,9 @@ def test_the_examples_in_the_docs_run(pillion_host, serve_here, write_extension)
     serve_here(write_extension(daemon, "billing.py"))
     for client in clients:
         host = pillion_host(write_extension(client, "client.py"))
+        if "defer_mounts" in client:
+            assert not host.tools()
+            host.command("/reads")
         [name] = [name for name in host.tools() if name.endswith("invoice")]
         assert host.call(name, number=7).value == {"number": 7, "total": 120}
         assert host.errors == []

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from pillion import Context, Extension
+from pillion import Context, Effect, Extension
 from pillion.bundled.shell import manual, search
 from pillion.bundled.shell.catalog import Catalog, Entry
 from pillion.bundled.shell.loadout import Loadout
 from pillion.bundled.shell.usage import Usage
 from pillion.events import TurnEndEvent
-from pillion.operations.descriptor import Effect
 
 ext = Extension("shell", description="Find and activate daemons' operations.")
 ext.defer_mounts()
@@ -79,10 +78,8 @@ async def tools_man(ctx: Context, names: Names) -> str:
         found = {name: view.find(name) for name in names}
         meant = _unique(found)
         concerned += (entry.daemon for entry in meant)
-        active = await shell.loadout.activate(
-            ctx, [e.tool for e in meant if e.tool and not e.block]
-        )
-        return manual.pages(view, found, active)
+        await shell.loadout.activate([entry for entry in meant if not entry.block])
+        return manual.pages(view, found, set(await ctx.get_active_tools()))
 
 
 @ext.tool(

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pillion import Context
-
-if TYPE_CHECKING:
-    from pillion.extension.mounts.connection import Connection
-    from pillion.extension.mounts.offers import Offer
-    from pillion.extension.mounts.tool import MountedTool
+from pillion import Context, MountInfo, OperationInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,38 +15,35 @@ class Daemon:
     manifest: dict[str, Any] | None
     """The last that it gave."""
     reachable: bool
-    connection: Connection | None = None
-    """None unless it is mounted."""
+    mount: MountInfo | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     daemon: Daemon
-    offer: Offer
-    tool: MountedTool | None = None
+    about: OperationInfo
 
     @functools.cached_property
     def name(self) -> str:
-        return f"{self.daemon.name}:{self.offer.label}"
+        return f"{self.daemon.name}:{self.about.label}"
 
     @functools.cached_property
     def spellings(self) -> set[str]:
-        about = self.offer.descriptor
-        bare = [self.offer.label, about.name, f"{about.name}@{about.version}"]
-        bare += [self.tool.name] if self.tool else []
+        about = self.about
+        bare = [about.label, about.name, f"{about.name}@{about.version}", about.tool or about.name]
         return {f"{lead}{each}".lower() for each in bare for lead in ("", f"{self.daemon.name}:")}
 
     @property
     def block(self) -> tuple[str, str] | None:
         """Why it cannot be activated: in a word, and in full."""
-        daemon, tool = self.daemon.name, self.tool
+        daemon = self.daemon.name
         if not self.daemon.reachable:
             return "unreachable", f"{daemon} does not answer."
-        if reason := tool.unavailable if tool else self.offer.unavailable:
-            return "unavailable", reason
-        if tool is None:
+        if self.about.unavailable:
+            return "unavailable", self.about.unavailable
+        if self.daemon.mount is None:
             return "not mounted", f'The owner can mount it with ext.mount("{daemon}").'
-        if not tool.usable:
+        if not self.about.permitted:
             return "not permitted", f"The mount of {daemon} does not permit it."
         return None
 
@@ -78,23 +69,21 @@ class Catalog:
         """The last manifest of each daemon that was found but is not mounted."""
 
     async def look(self, ctx: Context) -> View:
-        from pillion.extension.mounts.offers import offers
         from pillion.operations.remote import discover
 
         mounts = ctx.mounts
-        refreshed = asyncio.gather(*(each.refresh(grace=2) for each in mounts))
+        refreshes = [each.refresh(grace=2) for each in mounts]
         found = await discover(skip={each.name for each in mounts})
-        await refreshed
+        for begun in refreshes:
+            await begun
         self._seen |= found
         daemons = {
             name: Daemon(name, manifest, name in found) for name, manifest in self._seen.items()
         }
-        daemons |= {c.name: Daemon(c.name, c.manifest, c.reachable, c) for c in mounts}
+        daemons |= {m.name: Daemon(m.name, m.manifest, m.reachable, m) for m in mounts}
         ordered, entries = [daemons[name] for name in sorted(daemons)], []
-        for daemon in sorted(ordered, key=lambda each: each.connection is None):
-            if daemon.connection:
-                tools = (tool for tool in daemon.connection.tools if tool.exposure != "hidden")
-                entries += [Entry(daemon, tool.offer, tool) for tool in tools]
-            elif daemon.manifest:
-                entries += [Entry(daemon, offer) for offer in offers(daemon.manifest)]
+        for daemon in sorted(ordered, key=lambda each: each.mount is None):
+            mount, manifest = daemon.mount, daemon.manifest or {}
+            operations = mount.operations if mount else OperationInfo.all_in(manifest)
+            entries += [Entry(daemon, each) for each in operations]
         return View(ordered, entries)

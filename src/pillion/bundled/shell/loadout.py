@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 from collections import Counter
-from typing import TYPE_CHECKING
 
-from pillion import Context
-
-if TYPE_CHECKING:
-    from pillion.extension.mounts.tool import MountedTool
+from pillion import Context, OperationInfo
+from pillion.bundled.shell.catalog import Entry
 
 SHARE = 0.2
 """Of the free context."""
@@ -21,36 +17,28 @@ class Loadout:
     def __init__(self) -> None:
         self._uses: Counter[str] = Counter()
         self._this_turn: set[str] = set()
-        self._changing = asyncio.Lock()  # two calls in one message must not undo each other
 
-    async def activate(self, ctx: Context, tools: list[MountedTool]) -> set[str]:
-        """Returns the names of all that are then active."""
-        async with self._changing:
-            for connection in dict.fromkeys(tool.connection for tool in tools):
-                connection.register(*(tool for tool in tools if tool.connection is connection))
-            active = await ctx.get_active_tools()
-            self._this_turn.update(tool.name for tool in tools)
-            if new := [tool.name for tool in tools if tool.name not in active]:
-                await ctx.set_active_tools(dict.fromkeys([*active, *new]))
-                active = await ctx.get_active_tools()
-        return set(active)
+    async def activate(self, entries: list[Entry]) -> None:
+        self._this_turn.update(entry.about.tool for entry in entries if entry.about.tool)
+        for daemon in dict.fromkeys(entry.daemon for entry in entries):
+            if daemon.mount:
+                await daemon.mount.activate(*(e.about for e in entries if e.daemon is daemon))
 
     async def end_turn(self, ctx: Context, called: list[str]) -> None:
         spared, self._this_turn = {*called, *self._this_turn}, set()
         self._uses.update(spared)
-        mounted = [tool for each in ctx.mounts for tool in each.tools if tool.registered]
-        if all(tool.core or tool.name in spared for tool in mounted):
+        mounted = {each.tool: each for mount in ctx.mounts for each in mount.operations}
+        active = await ctx.get_active_tools() if mounted else []
+        sizes = {name: _tokens(name, mounted[name]) for name in active if name in mounted}
+        if not (unused := [n for n in sizes if not mounted[n].core and n not in spared]):
             return
-        async with self._changing:
-            active = dict.fromkeys(await ctx.get_active_tools())
-            sizes = {tool: _tokens(tool) for tool in mounted if tool.name in active}
-            excess, dropped = sum(sizes.values()) - await _budget(ctx), set()
-            for tool in sorted(sizes, key=lambda tool: self._uses[tool.name] / sizes[tool]):
-                if excess > 0 and not tool.core and tool.name not in spared:
-                    dropped.add(tool.name)
-                    excess -= sizes[tool]
-            if dropped:
-                await ctx.set_active_tools(name for name in active if name not in dropped)
+        excess, dropped = sum(sizes.values()) - await _budget(ctx), set()
+        for name in sorted(unused, key=lambda name: self._uses[name] / sizes[name]):
+            if excess > 0:
+                dropped.add(name)
+                excess -= sizes[name]
+        if dropped:
+            await ctx.set_active_tools(name for name in active if name not in dropped)
 
 
 async def _budget(ctx: Context) -> float:
@@ -60,6 +48,6 @@ async def _budget(ctx: Context) -> float:
     return min(max(SHARE * (usage.context_window - usage.tokens), FEWEST), MOST)
 
 
-def _tokens(tool: MountedTool) -> float:
-    schema = json.dumps(tool.parameters, ensure_ascii=False, separators=(",", ":"))
-    return (len(tool.name) + len(tool.description) + len(schema)) / 4
+def _tokens(name: str, operation: OperationInfo) -> float:
+    schema = json.dumps(operation.parameters, ensure_ascii=False, separators=(",", ":"))
+    return (len(name) + len(operation.description) + len(schema)) / 4

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import difflib
 import itertools
-import json
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
 from pillion.bundled.shell.catalog import Entry, View
-from pillion.operations.notation import fields, kind
+from pillion.presentation import outline
 
 MAX_CHARACTERS = 9000
-MAX_DEPTH = 5
 MAX_LINES = 80
 MAX_RELATED = 5
-
-Schema = dict[str, Any]
 
 
 def pages(view: View, found: dict[str, list[Entry]], active: Collection[str]) -> str:
@@ -37,7 +32,7 @@ def state(view: View, name: str, entries: list[Entry], active: Collection[str]) 
     if not entries:
         if (daemon := view.daemon_of(name)) and not daemon.reachable:
             return f"{name}: unreachable. {daemon.name} does not answer."
-        names_known = {e.name if ":" in name else e.offer.label: e for e in view.entries[:2000]}
+        names_known = {e.name if ":" in name else e.about.label: e for e in view.entries[:2000]}
         close = difflib.get_close_matches(name, names_known, n=1, cutoff=0.8)
         hint = f"Did you mean {names_known[close[0]].name}?" if close else "Try tools_list."
         return f"{name}: unknown. {hint}"
@@ -47,8 +42,8 @@ def state(view: View, name: str, entries: list[Entry], active: Collection[str]) 
             return f"{entry.name}: unreachable. {why}"
         case (word, why):
             return f"{entry.name}: blocked ({word}). {why}"
-    if entry.tool and entry.tool.registered and entry.tool.name in active:
-        return f"{entry.name}: active. Call it as {entry.tool.name}."
+    if entry.about.tool in active:
+        return f"{entry.name}: active. Call it as {entry.about.tool}."
     return f"{entry.name}: dormant."
 
 
@@ -59,13 +54,13 @@ def _page(view: View, name: str, entries: list[Entry], active: Collection[str]) 
     [entry] = entries
     if heading == f"{entry.name}: dormant.":  # though it has just been asked for
         heading = f"{entry.name}: blocked. This host does not let it be activated."
-    about = entry.offer.descriptor
-    lines = list(itertools.islice(_outline(entry.offer.signature.parameters, 1), MAX_LINES + 1))
+    about = entry.about
+    lines = list(itertools.islice(outline(about.parameters), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
         lines[MAX_LINES - 1 :] = ["  …"]
     permissions = cut(" ".join(", ".join(about.permissions).split()), 200) or "none"
     facts = f"Effect: {about.effect}. Idempotency: {about.idempotency}. Permissions: {permissions}."
-    parts = [heading, facts, entry.offer.description, "Parameters:" if lines else "No parameters."]
+    parts = [heading, facts, about.description, "Parameters:" if lines else "No parameters."]
     related = ", ".join(other.name for other in _related(view, entry))
     return "\n".join([*parts, *lines, *([f"Related: {related}"] if related else [])])
 
@@ -73,7 +68,7 @@ def _page(view: View, name: str, entries: list[Entry], active: Collection[str]) 
 def _related(view: View, entry: Entry) -> list[Entry]:
     """Those of its daemon whose names begin most like its own."""
     shared = {
-        other: _shared(entry.offer.label, other.offer.label)
+        other: _shared(entry.about.label, other.about.label)
         for other in view.entries
         if other.daemon is entry.daemon and other is not entry
     }
@@ -83,19 +78,6 @@ def _related(view: View, entry: Entry) -> list[Entry]:
 
 def _shared(one: str, other: str) -> int:
     return sum(itertools.takewhile(bool, map(str.__eq__, one, other)))
-
-
-def _outline(schema: Schema, depth: int) -> Iterator[str]:
-    for name, each in fields(schema):
-        notes = " ".join(each.get("description", "").split())
-        if "default" in each:
-            notes += f" (default {json.dumps(each['default'], ensure_ascii=False)})"
-        yield f"{'  ' * depth}{name}: {kind(each)}" + (f" -- {notes.strip()}" if notes else "")
-        if depth < MAX_DEPTH:
-            yield from _outline(each, depth + 1)
-    for inner in [*schema.get("anyOf", ()), schema.get("items")]:
-        if inner:
-            yield from _outline(inner, depth)
 
 
 def cut(text: str, length: int) -> str:

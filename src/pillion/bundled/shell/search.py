@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pillion import Failure
 from pillion.bundled.shell.catalog import Entry, View
 from pillion.bundled.shell.manual import cut
-from pillion.operations.notation import signature
+from pillion.presentation import signature
 
 MAX_BYTES = 65_536
 SUMMARY = 160
@@ -27,9 +27,9 @@ def narrow(
     return [
         entry
         for entry in view.entries
-        if effect in (None, entry.offer.descriptor.effect)
+        if effect in (None, entry.about.effect)
         and (not vehicle or vehicle.lower() == entry.daemon.name)
-        and (not stem or _words(entry.offer.label)[: len(stem)] == stem)
+        and (not stem or _words(entry.about.label)[: len(stem)] == stem)
     ]
 
 
@@ -38,8 +38,8 @@ def by_words(entries: list[Entry], query: str, descriptions: bool) -> list[Entry
     wanted = "".join(words)
 
     def rank(entry: Entry) -> int | None:
-        name, full = "".join(_words(entry.offer.label)), "".join(_words(entry.name))
-        text = "".join(_words(entry.offer.description)) if descriptions else ""
+        name, full = "".join(_words(entry.about.label)), "".join(_words(entry.name))
+        text = "".join(_words(entry.about.description)) if descriptions else ""
         tests = (
             wanted in (name, full),
             name.startswith(wanted),
@@ -60,7 +60,7 @@ def by_regex(entries: list[Entry], query: str, descriptions: bool) -> list[Entry
     def rank(entry: Entry) -> int | None:
         if time.monotonic() > deadline:
             raise Failure("pattern-too-slow", "The pattern takes too long to match.")
-        texts = [entry.offer.label, entry.name, entry.offer.description][: 2 + descriptions]
+        texts = [entry.about.label, entry.name, entry.about.description][: 2 + descriptions]
         return next((i for i, text in enumerate(texts) if pattern.find(text) is not None), None)
 
     try:
@@ -100,11 +100,11 @@ def page(
 
 
 def _line(entry: Entry, verbose: bool) -> str:
-    text = cut(" ".join(entry.offer.description.split()), SUMMARY)
+    text = cut(" ".join(entry.about.description.split()), SUMMARY)
     if block := entry.block:
         text += f" [{': '.join(block) if block[0] == 'unavailable' else block[0]}]"
     if verbose:
-        text += f"\n  {cut(signature(entry.offer.signature.parameters), 600)}"
+        text += f"\n  {cut(signature(entry.about.parameters), 600)}"
     return f"{entry.name} -- {text}"
 
 

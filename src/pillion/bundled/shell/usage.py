@@ -51,17 +51,13 @@ async def _report(daemon: Daemon, event: dict[str, Any], ctx: Context) -> None:
     names = (each["name"] for each in (daemon.manifest or {}).get("operations", ()))
     if not (name := next((each for each in names if each.endswith(".recordClientEvent")), None)):
         return
-    mounted = daemon.connection
     with contextlib.suppress(Exception):
-        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(TIMEOUT):
-            client = (
-                mounted.client if mounted else await stack.enter_async_context(connect(daemon.name))
-            )
+        way = contextlib.nullcontext(daemon.mount) if daemon.mount else connect(daemon.name)
+        async with way as client, asyncio.timeout(TIMEOUT):
             await client.invoke(
                 name,
                 event,
                 permissions=[PERMISSION],
-                principal=mounted.mount.options.get("principal") if mounted else None,
                 correlation_id=ctx.session_id,
                 caller_session_id=ctx.session_id,
                 caller_project_root=str(ctx.cwd),
