@@ -149,11 +149,21 @@ async def test_a_results_image_reaches_a_model_that_takes_images(api, reply, sen
         lambda m: m.insert(1, calling("a")),
     ],
 )
-async def test_an_edit_in_place_reaches_the_next_request(sent, edit):
-    messages = [UserMessage(content="Hi"), calling("a"), result("a", "Sunny"), HI]
+@pytest.mark.parametrize("later", [[], [calling("b"), result("b", "Rain")]])
+async def test_an_edit_in_place_reaches_the_next_request(sent, edit, later):
+    messages = [UserMessage(content="Hi"), calling("a"), result("a", "Sunny"), HI, *later]
     before = await sent(*messages)
     edit(messages)
     assert before != await sent(*messages) == await sent(*load_messages(dump_messages(messages)))
+
+
+async def test_a_growing_transcript_is_sent_as_a_fresh_copy_of_it_would_be(sent):
+    steps = [calling("a"), result("a", "1"), SystemMessage(content="Be brief."), calling("a", "b")]
+    steps += [HI, result("b", "2"), calling("c", stop_reason="error"), result("c", "3"), HI]
+    messages = [SystemMessage(content="Help."), HI]
+    for message in [*steps, *load_messages(dump_messages(steps))]:
+        messages.append(message)
+        assert await sent(*messages) == await sent(*load_messages(dump_messages(messages)))
 
 
 async def test_an_edit_to_the_payload_lasts_for_one_request(sent, tool):

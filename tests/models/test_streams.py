@@ -381,3 +381,19 @@ async def test_items_are_named_only_beside_their_thinking_which_may_be_encrypted
     api.server.answer(stream.replace(b', "encrypted_content": "SIG"', b"", withheld))
     await reply(api.model(), await reply(api.model()))
     assert [item["id"] for item in api.server.body["input"] if "id" in item] == ids
+
+
+async def test_llama_cpps_calls_are_known_by_their_call_ids_alone(apis, reply):
+    api, events = apis["responses"], []
+    items = [{"type": "function_call", "call_id": id, "name": "weather"} for id in ("fc_a", "fc_b")]
+    for item in items:
+        delta = {"item_id": item["call_id"], "delta": CALL[2]}
+        events.append({"type": "response.output_item.added", "item": item | {"arguments": ""}})
+        events.append({"type": "response.function_call_arguments.delta", **delta})
+    done = [item | {"arguments": CALL[2]} for item in items]
+    events += [{"type": "response.output_item.done", "item": item} for item in done]
+    api.server.answer(
+        api.sse(*events, {"type": "response.completed", "response": {"output": done}})
+    )
+    calls = (await reply(api.model())).tool_calls
+    assert [(c.id, c.arguments["city"]) for c in calls] == [("fc_a", "Oslo"), ("fc_b", "Oslo")]

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-import weakref
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pillion.messages import (
@@ -17,7 +16,7 @@ from pillion.messages import (
     ToolCallContent,
     ToolResultMessage,
 )
-from pillion.models.encoding import Json, encode
+from pillion.models.encoding import encode
 from pillion.models.reply import Block
 
 INTERRUPTED = "The call was interrupted before it gave a result. It may or may not have run."
@@ -106,10 +105,10 @@ def clean(group: Group, reader: Reader, used_ids: set[str]) -> Turn | None:
             turn.content.append(block)
     # Thinking that led to nothing is refused. In Chat Completions it has no place among the blocks,
     # and the signature that Gemini wants back may come after them all.
-    said = [index for index, block in enumerate(turn.content, 1) if block.type != "thinking"]
-    if said and reader.api != "openai-completions":
-        del turn.content[said[-1] :]
-    return turn if said else None
+    ends = [index for index, block in enumerate(turn.content, 1) if block.type != "thinking"]
+    if ends and reader.api != "openai-completions":
+        del turn.content[ends[-1] :]
+    return turn if ends else None
 
 
 def _visible(content: str | list[Content], reader: Reader) -> list[Content]:
@@ -161,79 +160,3 @@ def images_of(results: Iterable[ToolResultMessage]) -> list[Content]:
         if images := [block for block in result.content if isinstance(block, ImageContent)]:
             content += [TextContent(text=f"From the result of {result.tool_call_id}:"), *images]
     return content
-
-
-class _Encoded(NamedTuple):
-    results: Sequence[ToolResultMessage]
-    parts: list[Any]
-    """Each list and dict that the turn was made from."""
-    copies: list[Any]
-    """Shallow ones. An unchanged item is the same object, and compares at once however large."""
-    call_ids: list[str]
-    data: bytes
-    watcher: object
-
-
-class Encoder:
-    """Encodes transcripts for one model. A turn is converted again only if it has changed."""
-
-    def __init__(self, reader: Reader, convert: Callable[[Turn], list[Json]]) -> None:
-        self._reader = reader
-        self._convert = convert
-        self._known: dict[int, _Encoded] = {}
-
-    def encode(self, groups: Iterable[Group]) -> list[bytes]:
-        """Each turn's items as JSON, with commas between them and no brackets."""
-        known = self._known
-        used_ids: set[str] = set()
-        encoded = []
-        for message, results in groups:
-            if entry := known.get(id(message)):
-                answers, parts, copies, call_ids, data, _ = entry
-                if parts == copies and answers == results and used_ids.isdisjoint(call_ids):
-                    used_ids.update(call_ids)
-                    encoded.append(data)
-                    continue
-            encoded.append(self._learn(message, results, used_ids))
-        return list(filter(None, encoded))
-
-    def _learn(
-        self, message: Any, results: Sequence[ToolResultMessage], used_ids: set[str]
-    ) -> bytes:
-        turn = clean((message, results), self._reader, used_ids)
-        data = encode(self._convert(turn))[1:-1] if turn else b""
-        ids = [result.tool_call_id for result in turn.results] if isinstance(turn, Replied) else []
-        known, key = self._known, id(message)
-        parts, copies = _parts([message, *results])
-        watcher = weakref.ref(message, lambda _: known.pop(key, None))
-        known[key] = _Encoded(results, parts, copies, ids, data, watcher)
-        return data
-
-
-def _parts(messages: list[Any]) -> tuple[list[Any], list[Any]]:
-    """All that `clean` reads and that can be edited in place, and a copy of each."""
-    parts = [vars(message) for message in messages]
-    arguments = []
-    for content in (message.content for message in messages):
-        if not isinstance(content, str):
-            parts += [content, *map(vars, content)]
-            arguments += [block.arguments for block in content if block.type == "toolCall"]
-    copies = [part.copy() for part in parts]
-    for each in arguments:  # which grows as it is read
-        copies.append(copy := each.copy())
-        for key, item in each.items() if isinstance(each, dict) else enumerate(each):
-            if isinstance(item, (dict, list)):
-                arguments.append(item)
-            elif item in (0, 1):
-                copy[key] = _Exactly(item)
-    return parts + arguments, copies
-
-
-class _Exactly:
-    """Python takes True for 1, and JSON does not."""
-
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __eq__(self, other: object) -> bool:
-        return other is self._value

@@ -15,9 +15,10 @@ from urllib.parse import urlsplit
 from pillion.errors import UsageError
 from pillion.models.adapter import Adapter
 from pillion.models.call import Call
+from pillion.models.encoder import Encoder
 from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, cut_short, explain_body, reported
-from pillion.models.history import Encoder, Turn, split
+from pillion.models.history import Turn
 from pillion.models.protocol import Request, ToolSpec
 from pillion.models.reply import Reply
 from pillion.models.sse import EventParser
@@ -210,8 +211,8 @@ class Http(Adapter):
 
     def _encode(self, call: Call, force: Force, llama: bool) -> bytes:
         request = call.request
-        system, groups = split(request.messages)
-        prompt = Prompt(request, system, self._encoder.encode(groups), list(request.tools), llama)
+        system, items = self._encoder.encode(request.messages)
+        prompt = Prompt(request, system, items, list(request.tools), llama)
         tool = next((tool for tool in request.tools if tool.name == request.force_tool), None)
         call.reply.text_calls = None
         if tool and force == "tool":

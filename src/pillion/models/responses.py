@@ -73,7 +73,7 @@ def _item(block: Block, thoughts: list[Json | None]) -> Json | None:
         return _message(block, named=all(thoughts))
     if block.type == "thinking":
         return _thought(block)
-    item = {
+    item: Json = {
         "type": "function_call",
         "call_id": block.id,
         "name": block.name,
@@ -129,8 +129,9 @@ class _Decoder:
     def feed(self, event: Json) -> bool:
         reply = self._reply
         item = event.get("item") or {}
-        # llama.cpp sends no `output_index`.
-        key = event.get("output_index", event.get("item_id") or item.get("id"))
+        # llama.cpp sends no `output_index`, and names a call by its `call_id` alone.
+        name = event.get("item_id") or item.get("id") or item.get("call_id")
+        key = event.get("output_index", name)
         match event.get("type", "").removeprefix("response."):
             case "output_text.delta":
                 reply.text(key, event["delta"])

@@ -190,7 +190,7 @@ class Turns:
             await self._talk.emit(event, self._signal)
             said = event.messages
         if self._forced is not None:
-            return [SystemMessage(content=self._forced), *said]
+            return [SystemMessage(content=self._forced, timestamp=0), *said]
         return [*(message for message in messages if message.role == "system"), *said]
 
     async def call_nested(
