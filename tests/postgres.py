@@ -14,6 +14,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HASTY = ("fsync=off", "full_page_writes=off")
 """Safe while only PostgreSQL is killed, and not the machine."""
+DROP_TABLES = "DROP SCHEMA IF EXISTS pillion_hub, pillion_daemon CASCADE"
+DELETE_ROWS = """DO $$ DECLARE t text; BEGIN
+    FOR t IN SELECT tablename FROM pg_tables WHERE schemaname = 'pillion_hub' LOOP
+        EXECUTE concat('DELETE FROM pillion_hub.', t,
+            CASE t WHEN 'hub_facts' THEN $w$ WHERE name NOT LIKE '%version' $w$ END);
+    END LOOP;
+END $$"""
 
 
 def programs():
@@ -29,7 +36,8 @@ class Postgres:
     def __init__(self, directory, settings):
         self.bin, self.directory, self._settings = programs(), Path(directory), settings
         self.socket = self.directory / ".s.PGSQL.5432"
-        self._names, self._spare, self._as = itertools.count(), [], {"cwd": directory}
+        self._names, self._as = itertools.count(), {"cwd": directory}
+        self._spare = {False: [], True: []}
         if os.getuid() == 0:  # it refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(directory, nobody.pw_uid, nobody.pw_gid)
@@ -45,16 +53,20 @@ class Postgres:
         return subprocess.check_output(argv, text=True, stderr=subprocess.PIPE).strip()
 
     @contextlib.contextmanager
-    def database(self):
-        """The URL of an empty database. Emptying one is quicker than making one."""
-        if not self._spare:
+    def database(self, *, keep_tables=False):
+        """The URL of an empty database. Emptying one is quicker than making one.
+
+        Args:
+            keep_tables: It may have a Hub's tables, with no rows. That is quicker again.
+        """
+        if not (spare := self._spare[keep_tables]):
             self.sql(f"CREATE DATABASE {(name := f'scratch{next(self._names)}')}")
-            self._spare.append(self.url(name))
+            spare.append(self.url(name))
         try:
-            yield (url := self._spare.pop())
+            yield (url := spare.pop())
         finally:
-            self.sql("DROP SCHEMA IF EXISTS pillion_hub, pillion_daemon CASCADE", url)
-            self._spare.append(url)
+            self.sql(DELETE_ROWS if keep_tables else DROP_TABLES, url)
+            spare.append(url)
 
     def start(self):
         argv = [self.bin / "postgres", "-D", "data", "-k", self.directory, "-h", "", "-p", "5432"]

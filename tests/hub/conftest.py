@@ -41,7 +41,8 @@ def db(backend, request, tmp_path, closing):
     """What `--db` takes: a new file's path, or an empty database's URL."""
     if backend == "sqlite":
         return tmp_path / "hub.db"
-    return closing(request.getfixturevalue("postgres").database())
+    postgres = request.getfixturevalue("postgres")
+    return closing(postgres.database(keep_tables="start" in request.fixturenames))
 
 
 @pytest.fixture
