@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from pillion.errors import UsageError
-from pillion.hosts.native.wire import encode_tree
+from pillion.hosts.native.modes.json_events import encode_tree
 from pillion.messages import UserMessage
 from pillion.models.history import Reader, clean, split
 from pillion.operations.values import encode

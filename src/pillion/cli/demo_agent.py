@@ -17,8 +17,8 @@ from pillion.cli.demo_rooms import demo_rooms
 from pillion.errors import UsageError
 from pillion.events import Event
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.choice import find_model, name_of
-from pillion.hosts.native.front import FrontEnd, SessionEvent
+from pillion.hosts.native.front_end import FrontEnd, SessionEvent
+from pillion.hosts.native.model_choice import find_model, name_of
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.terminal.pen import Pen, prose
 from pillion.hosts.native.terminal.transcript import Transcript
@@ -89,7 +89,7 @@ async def _converse(model: Model, pen: Pen) -> None:
         await chat.wait_for_idle()
     finally:
         await chat.close()
-    if (reply := chat.runner.reply) and reply.stop_reason == "error":
+    if (reply := chat.scheduler.reply) and reply.stop_reason == "error":
         raise UsageError("The model failed, as shown above. Check its name and its key.")
 
 

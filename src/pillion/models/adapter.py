@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import KW_ONLY, dataclass, field
-from typing import ClassVar, TypeVar, get_args
+from typing import ClassVar, TypeVar
 
 from pillion.errors import UsageError
 from pillion.messages import AssistantMessage, Delta
@@ -16,14 +16,13 @@ from pillion.models.call import Aborted, Call, Secret
 from pillion.models.failures import LOCAL, ProviderError, worth_retrying
 from pillion.models.history import Reader
 from pillion.models.prices import Prices
-from pillion.models.protocol import Request, ThinkingLevel
+from pillion.models.protocol import LEVELS, Request, ThinkingLevel, nearest_level
 from pillion.models.reply import Reply
 
 T = TypeVar("T")
 
 FIRST_DELAY = 0.5
 MAX_DELAY = 60
-LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,10 +106,7 @@ class Adapter(ABC):
         return Reader(self.api, self.provider, self.id, self.images)
 
     def _level(self, request: Request) -> ThinkingLevel:
-        """The level asked for, else the next above it that the model has, else its highest."""
-        levels, wanted = self.levels, LEVELS.index(request.thinking_level)
-        above = [level for level in levels if LEVELS.index(level) >= wanted]
-        return above[0] if above else (levels or LEVELS[:1])[-1]
+        return nearest_level(request.thinking_level, self.levels)
 
     def _effort(self, request: Request) -> str | None:
         """The provider's word for the level. "off" has one only if the model names it."""

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from pillion.abort import Signal
 from pillion.messages import Delta, Message
 
 ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+
+
+def nearest_level(wanted: ThinkingLevel, offered: Sequence[ThinkingLevel]) -> ThinkingLevel:
+    """The level asked for, else the next above it that is offered, else the highest."""
+    above = (level for level in LEVELS[LEVELS.index(wanted) :] if level in offered)
+    return next(above, offered[-1] if offered else "off")
 
 
 class ToolSpec(Protocol):

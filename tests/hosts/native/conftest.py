@@ -10,8 +10,8 @@ import pytest
 
 from pillion.cli.run import parse
 from pillion.errors import UsageError
-from pillion.hosts.native import printing
 from pillion.hosts.native.chat import Chat
+from pillion.hosts.native.modes import printing
 from pillion.hosts.native.streams import Streams
 from pillion.testing.native import NativeSetup
 

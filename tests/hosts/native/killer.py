@@ -26,7 +26,7 @@ def start(*arguments):
 
 
 def warm_up():
-    for name in ("hosts.native.main", "hosts.native.printing", "models.transport"):
+    for name in ("hosts.native.main", "hosts.native.modes.printing", "models.transport"):
         importlib.import_module(f"pillion.{name}")
     for name in ("coding", "codemode", "tool_search"):
         for tool in importlib.import_module(f"pillion.bundled.{name}").ext.tools.values():

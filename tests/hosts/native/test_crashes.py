@@ -113,7 +113,7 @@ def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(insid
 
 def test_a_handler_that_hangs_does_not_keep_the_process_when_its_client_has_gone(setup, extension):
     source = """
-        sys.modules["pillion.hosts.native.conversation"].PATIENCE = 0.2
+        sys.modules["pillion.hosts.native.session.state"].PATIENCE = 0.2
         ext.on("agent_start", lambda: until("never"))
     """
     process = setup(extension(source)).spawn("--mode=rpc")

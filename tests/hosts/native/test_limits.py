@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 
 from pillion import UsageError
-from pillion.hosts.native import attachments, rpc
+from pillion.hosts.native.modes import attachments, rpc
 from pillion.hosts.native.terminal.history import PromptHistory
 from pillion.sessions import Session
 from pillion.testing import call

@@ -5,7 +5,7 @@ import pytest
 
 from pillion.events import AgentSettledEvent
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.front_end import FrontEnd
 from pillion.hosts.native.options import Options
 from pillion.packages import Entry
 from pillion.sessions import Session

@@ -59,8 +59,8 @@ TOOLS = """
 
     @ext.command("freeze")
     async def freeze(args: str, ctx: Context) -> None:
-        import pillion.hosts.native.ending as ending
-        ending.PATIENCE = float(args)
+        from pillion.hosts.native import stopping
+        stopping.PATIENCE = float(args)
         (ctx.cwd / "frozen").touch()
         time.sleep(60)
 

@@ -16,19 +16,25 @@ from pillion.events import Event, Json
 from pillion.extension import faults
 from pillion.extension.runtime import Runtime
 from pillion.home import allowed_tools
-from pillion.hosts.native import choice, opening
-from pillion.hosts.native.conversation import Conversation, patiently
+from pillion.hosts.native import model_choice, session_choice
 from pillion.hosts.native.environment import Environment
 from pillion.hosts.native.flags import read_flags
-from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
+from pillion.hosts.native.front_end import FrontEnd, Listener, SessionEvent
 from pillion.hosts.native.host import NativeHost
-from pillion.hosts.native.loading import Loader
-from pillion.hosts.native.loadout import Loadout
+from pillion.hosts.native.loader import Loader
 from pillion.hosts.native.options import Options
-from pillion.hosts.native.project import Project
-from pillion.hosts.native.runner import Behavior, Disposition, Runner, in_command, split_command
-from pillion.hosts.native.settings import changed
-from pillion.hosts.native.tree import move
+from pillion.hosts.native.project.project import Project
+from pillion.hosts.native.project.settings import changed
+from pillion.hosts.native.session.scheduler import (
+    Behavior,
+    Disposition,
+    Scheduler,
+    in_command,
+    split_command,
+)
+from pillion.hosts.native.session.state import SessionState, patiently
+from pillion.hosts.native.session.toolset import Toolset
+from pillion.hosts.native.session.tree import move
 from pillion.messages import ImageContent
 from pillion.models.protocol import Model, ThinkingLevel
 from pillion.sessions import Listing, Session, listings
@@ -37,14 +43,14 @@ Reason = Literal["new", "resume", "fork", "reload"]
 
 
 class Chat:
-    """Call `load`, `subscribe`, `start`, and at last `close`, all on one event loop. `runner` and
-    `talk` are the present session's work and state.
+    """Call `load`, `subscribe`, `start`, and at last `close`, all on one event loop.
+    `state` and `scheduler` are those of the present session.
 
     What a user can mend raises `UsageError`, and leaves the chat as it was. The methods that
     change the session return False if an extension cancels that.
     """
 
-    runner: Runner
+    scheduler: Scheduler
 
     def __init__(self, options: Options, session: Session | None = None) -> None:
         self.options, self.front = options, FrontEnd()
@@ -53,7 +59,7 @@ class Chat:
         """Where extensions' tracebacks and prints go."""
         self.prompts: list[str] = []
         """The command line's prompts, known after `load`."""
-        self._first = session or opening.first_session(options)
+        self._first = session or session_choice.first_session(options)
         self._approved, self._overrides = self._first.cwd, list[Json]()
         self.project = self._project(self._first.cwd)
         self._loader, self._changing = Loader(), asyncio.Lock()
@@ -66,22 +72,22 @@ class Chat:
     async def load(self, front: FrontEnd) -> None:
         """Import the extensions. It raises if one fails. No handler runs yet."""
         options, self.front = self.options, front
-        model = choice.find_model(options.model, options.api_key) if options.model else None
+        model = model_choice.find_model(options.model, options.api_key) if options.model else None
         self._keyed_provider = model and model.provider
-        self.runner = await self._prepare(self._first, self.project)
+        self.scheduler = await self._prepare(self._first, self.project)
         self._flags, self.prompts = read_flags(options.words, self.runtime.extensions)
-        self._warnings += opening.choose_model(self.talk, model, options.thinking, None)
+        self._warnings += self.state.choose_model(model, options.thinking, None)
         del self._first
 
     async def start(self) -> None:
         """Open the lifespans and run the `session_start` handlers, which may show dialogs."""
         async with self._changing:
             if self.options.name:
-                self.talk.set_name(self.options.name)
+                self.state.set_name(self.options.name)
             await self._start(events.SessionStartEvent())
 
     async def close(self) -> None:
-        if hasattr(self, "runner"):  # else it never loaded
+        if hasattr(self, "scheduler"):  # else it never loaded
             await self._stop(events.SessionShutdownEvent())
 
     def subscribe(self, listener: Listener) -> Callable[[], object]:
@@ -93,29 +99,29 @@ class Chat:
     # State
 
     @property
-    def talk(self) -> Conversation:
-        return self.runner.talk
+    def state(self) -> SessionState:
+        return self.scheduler.state
 
     @property
     def session(self) -> Session:
-        return self.talk.session
+        return self.state.session
 
     @property
     def runtime(self) -> Runtime:
         """For tools' rows, message renderers, `complete` and the names of shortcuts."""
-        return self.talk.runtime
+        return self.state.runtime
 
     @property
     def busy(self) -> bool:
-        return self.runner.busy
+        return self.scheduler.busy
 
     @property
     def model(self) -> Model | None:
-        return self.talk.model
+        return self.state.model
 
     @property
     def thinking_level(self) -> ThinkingLevel:
-        return self.talk.thinking_level
+        return self.state.thinking_level
 
     def commands(self) -> dict[str, str]:
         """Extensions' commands and `skill:name`s, with their descriptions."""
@@ -125,7 +131,7 @@ class Chat:
     def sessions(self) -> list[Listing]:
         """This project's saved sessions, latest first."""
         cwd = self.project.cwd
-        return list(listings(opening.folder(self.options, cwd), cwd))
+        return list(listings(session_choice.folder(self.options, cwd), cwd))
 
     # Talking
 
@@ -150,41 +156,43 @@ class Chat:
             await _by_person(self.runtime.command(name, args))
             return "handled"
         source = "rpc" if self.options.mode == "rpc" else "interactive"
-        return await self.runner.prompt(text, images, behavior, source=source, start=start)
+        return await self.scheduler.prompt(text, images, behavior, source=source, start=start)
 
     async def shortcut(self, key: str) -> None:
         await _by_person(self.runtime.shortcut(key))
 
     async def wait_for_idle(self) -> None:
-        await self.runner.wait_for_idle()
+        await self.scheduler.wait_for_idle()
 
     async def set_model(self, model: Model | str) -> None:
         """`pillion.models.available()` has the choices."""
-        await self.talk.set_model(self.find_model(model))
+        await self.state.set_model(self.find_model(model))
 
     def find_model(self, name: Model | str) -> Model:
         """`--api-key` holds for every model of the provider that it was given for."""
         ours = isinstance(name, str) and name.partition("/")[0] == self._keyed_provider
-        return choice.find_model(name, self.options.api_key if ours else None)
+        return model_choice.find_model(name, self.options.api_key if ours else None)
 
     def override(self, changes: Json) -> None:
         """Change settings, as `settings.json` spells them, until the process ends."""
         self.project.settings = changed(self.project.settings, changes)
         self._overrides.append(changes)
-        self.runner.inbox.follow_settings()
+        self.scheduler.queues.follow_settings()
 
     # Other sessions
 
     async def new(self, parent: Path | None = None) -> bool:
         def create() -> Session:
             cwd = self.project.cwd
-            return Session.create(cwd, opening.saved_in(self.options, cwd), parent=parent)
+            return Session.create(cwd, session_choice.saved_in(self.options, cwd), parent=parent)
 
         return await self._switch("new", events.SessionBeforeSwitchEvent("new"), create)
 
     async def resume(self, path: Path) -> bool:
         ask = events.SessionBeforeSwitchEvent("resume", str(path))
-        return await self._switch("resume", ask, lambda: opening.open_session(self.options, path))
+        return await self._switch(
+            "resume", ask, lambda: session_choice.open_session(self.options, path)
+        )
 
     async def fork(self, entry_id: str, *, keep: bool = False) -> bool:
         """Go on in a new session that ends just before this entry or, with `keep`, at it."""
@@ -192,7 +200,7 @@ class Chat:
 
         def create() -> Session:
             cwd = self.project.cwd
-            return self.session.fork(leaf_id, cwd, opening.saved_in(self.options, cwd))
+            return self.session.fork(leaf_id, cwd, session_choice.saved_in(self.options, cwd))
 
         ask = events.SessionBeforeForkEvent(entry_id, "at" if keep else "before")
         return await self._switch("fork", ask, create)
@@ -207,9 +215,9 @@ class Chat:
         """Go on from another entry of this session, perhaps with a summary of what is left."""
 
         async def work(signal: Signal) -> bool:
-            return await move(self.talk, self.runner.recovery, entry_id, summarize, signal)
+            return await move(self.state, self.scheduler.recovery, entry_id, summarize, signal)
 
-        return await self.runner.alone(work)
+        return await self.scheduler.alone(work)
 
     async def _switch(self, reason: Reason, ask: Any, open: Callable[[], Session]) -> bool:
         token = in_command.set(False)
@@ -219,7 +227,7 @@ class Chat:
                     await self.runtime.emit(ask)
                     if ask.cancel:
                         return False
-                await self.runner.abort()
+                await self.scheduler.abort()
                 await self._replace(reason, open())
                 return True
         finally:
@@ -227,26 +235,26 @@ class Chat:
 
     async def _replace(self, reason: Reason, session: Session) -> None:
         """All that can fail comes first, so the old guards are on duty until the new ones are."""
-        old = self.talk
+        old = self.state
         try:
             project = self._project(session.cwd)
-            runner = await self._prepare(session, project)
+            scheduler = await self._prepare(session, project)
         except UsageError as error:
             os.chdir(old.project.cwd)
             raise UsageError(f"{error} The session and its extensions stay as they were.") from None
         carried = reason != "resume"
         given, level = (old.model, old.thinking_level) if carried else (None, None)
-        self._warnings += opening.choose_model(runner.talk, given, level, old.model)
+        self._warnings += scheduler.state.choose_model(given, level, old.model)
         if reason == "reload":
-            runner.talk.loadout.chosen |= old.loadout.chosen
-            runner.talk.runtime.allowed |= old.runtime.allowed
+            scheduler.state.toolset.chosen |= old.toolset.chosen
+            scheduler.state.runtime.allowed |= old.runtime.allowed
         files = [None if reason == "reload" else s.path for s in (old.session, session)]
         previous, target = (str(path) if path else None for path in files)
         os.chdir(old.project.cwd if old.project.cwd.is_dir() else project.cwd)
         await self._stop(events.SessionShutdownEvent(reason, target))
         if reason == "reload":
-            runner.inbox.take_over(self.runner.inbox)
-        self.runner, self.project = runner, project
+            scheduler.queues.take_over(self.scheduler.queues)
+        self.scheduler, self.project = scheduler, project
         await self._start(events.SessionStartEvent(reason, previous))
 
     def _project(self, cwd: Path) -> Project:
@@ -256,47 +264,47 @@ class Chat:
         project.settings = functools.reduce(changed, self._overrides, project.settings)
         return project
 
-    async def _prepare(self, session: Session, project: Project) -> Runner:
+    async def _prepare(self, session: Session, project: Project) -> Scheduler:
         host = NativeHost(self)
         host.cwd, host.log = project.cwd, self.log
         host.session_id, host.session_file = session.id, session.path
         runtime = Runtime([], host, {*allowed_tools(), *self.options.allow})
         targets = self.environment.targets(project.extensions)
         os.chdir(project.cwd)
-        loadout = Loadout(runtime, await self._loader.load(runtime, targets), self.options)
+        toolset = Toolset(runtime, await self._loader.load(runtime, targets), self.options)
         runtime.mounts.recall()  # the session's old rows are drawn before it starts
         session.save()  # a fork gets its file only now that it will be used
-        loadout.restore(session.branch(), project.settings.default_tools)
-        talk = Conversation(session, project, runtime, loadout, self.front, self._publish)
-        host.runner = Runner(talk)
-        return host.runner
+        toolset.restore(session.branch(), project.settings.default_tools)
+        state = SessionState(session, project, runtime, toolset, self.front, self._publish)
+        host.scheduler = Scheduler(state)
+        return host.scheduler
 
     async def _start(self, event: events.SessionStartEvent) -> None:
-        talk = self.talk
+        state = self.state
         os.chdir(self.project.cwd)
-        talk.runtime.host.flags = self._flags
+        state.runtime.host.flags = self._flags
         self.front.opened(event.reason)
-        if lines := ", ".join(map(str, talk.session.damaged[:10])):
-            talk.warn(f"{talk.session.path} is damaged at line {lines}. The rest was read.")
-        warnings, self._warnings, talk.session.damaged = self._warnings, [], []
+        if lines := ", ".join(map(str, state.session.damaged[:10])):
+            state.warn(f"{state.session.path} is damaged at line {lines}. The rest was read.")
+        warnings, self._warnings, state.session.damaged = self._warnings, [], []
         for warning in (*self.project.warnings, *warnings):
-            talk.warn(warning)
-        await talk.runtime.start(event)
+            state.warn(warning)
+        await state.runtime.start(event)
         found = events.ResourcesDiscoverEvent("reload" if event.reason == "reload" else "startup")
-        await talk.runtime.emit(found)
-        self.project.add_skills(found.skill_paths, talk.warn)
-        for warning in (*talk.runtime.warnings, *talk.loadout.warnings()):
-            talk.warn(warning)
+        await state.runtime.emit(found)
+        self.project.add_skills(found.skill_paths, state.warn)
+        for warning in (*state.runtime.warnings, *state.toolset.warnings()):
+            state.warn(warning)
 
     async def _stop(self, event: events.SessionShutdownEvent) -> None:
-        if self.runner.closed:
+        if self.scheduler.closed:
             return
-        self.runner.closed = True
-        await self.runner.abort()
+        self.scheduler.closed = True
+        await self.scheduler.abort()
         try:
             await patiently(self.runtime.stop(event))
         except TimeoutError:
-            self.talk.warn("The extensions took too long to shut down, and were cancelled.")
+            self.state.warn("The extensions took too long to shut down, and were cancelled.")
         finally:
             assert isinstance(self.runtime.host, NativeHost)
             self.runtime.host.detach()

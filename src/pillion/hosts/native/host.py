@@ -22,9 +22,9 @@ from pillion.extension.host import (
     ToolInfo,
 )
 from pillion.extension.projection import refused
-from pillion.hosts.native.conversation import Conversation
-from pillion.hosts.native.front import FrontEnd
-from pillion.hosts.native.runner import Runner, in_command
+from pillion.hosts.native.front_end import FrontEnd
+from pillion.hosts.native.session.scheduler import Scheduler, in_command
+from pillion.hosts.native.session.state import SessionState
 from pillion.messages import Content, CustomMessage, ImageContent, Message, ToolResult, text_of
 from pillion.operations.signature import where
 from pillion.presentation.text import clean
@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 
 class NativeHost(Host):
-    runner: Runner
+    scheduler: Scheduler
     """Set once the extensions have loaded."""
 
     def __init__(self, chat: Chat) -> None:
@@ -56,14 +56,14 @@ class NativeHost(Host):
         self._ended, self.has_ui, self.front = True, False, FrontEnd()
 
     @property
-    def _runner(self) -> Runner:
+    def _scheduler(self) -> Scheduler:
         if self._ended:
             raise Unsupported("This ctx belongs to a session that has ended.")
-        return self.runner
+        return self.scheduler
 
     @property
-    def _talk(self) -> Conversation:
-        return self._runner.talk
+    def _state(self) -> SessionState:
+        return self._scheduler.state
 
     def warn(self, message: str) -> None:
         super().warn(message)
@@ -77,12 +77,12 @@ class NativeHost(Host):
 
     async def _ask(self, kind: str, title: str | None, show: Callable[[], Awaitable[T]]) -> T:
         # Not awaited, or a handler's own dialog would wait for this one.
-        talk = self._talk
-        talk.spawn(self.runtime.emit(UIPromptStartEvent(kind, title)))
+        state = self._state
+        state.spawn(self.runtime.emit(UIPromptStartEvent(kind, title)))
         try:
             return await show()
         finally:
-            talk.spawn(self.runtime.emit(UIPromptEndEvent(kind, title)))
+            state.spawn(self.runtime.emit(UIPromptEndEvent(kind, title)))
 
     async def select(self, title: str, options: list[str]) -> str | None:
         return await self._ask("select", title, lambda: self.front.select(title, options))
@@ -119,13 +119,13 @@ class NativeHost(Host):
     # Tools
 
     async def get_all_tools(self) -> list[ToolInfo]:
-        return self._talk.loadout.infos()
+        return self._state.toolset.infos()
 
     async def get_active_tools(self) -> list[str]:
-        return [tool.name for tool in self._talk.loadout.active()]
+        return [tool.name for tool in self._state.toolset.active()]
 
     async def set_active_tools(self, names: list[str]) -> None:
-        self._talk.loadout.choose(names)
+        self._state.toolset.choose(names)
 
     async def execute_tool(
         self,
@@ -135,68 +135,68 @@ class NativeHost(Host):
         signal: Signal,
         on_update: OnUpdate | None,
     ) -> ToolResult:
-        turns = self.runner.turns
-        result = await turns.call_nested(parent, name, input, signal, on_update) if turns else None
+        run = self.scheduler.run
+        result = await run.call_nested(parent, name, input, signal, on_update) if run else None
         return result or refused(f"{name} did not run: the run that called for it has ended.")
 
     # The session
 
     async def append_entry(self, custom_type: str, data: Any) -> None:
-        self._talk.store_aloud("custom", customType=custom_type, data=data)
+        self._state.store_aloud("custom", customType=custom_type, data=data)
 
     async def get_entries(self, custom_type: str | None) -> list[Json]:
-        return _copies(self._talk.session.entries, custom_type)
+        return _copies(self._state.session.entries, custom_type)
 
     async def get_branch(self, custom_type: str | None) -> list[Json]:
-        return _copies(self._talk.session.branch(), custom_type)
+        return _copies(self._state.session.branch(), custom_type)
 
     async def get_messages(self) -> list[Message]:
-        items = self._talk.session.context()
+        items = self._state.session.context()
         return copy.deepcopy([item.message for item in items if item.role != "system"])
 
     async def get_leaf_entry(self) -> Json | None:
-        session = self._talk.session
+        session = self._state.session
         return copy.deepcopy(session.by_id.get(session.leaf_id or ""))
 
     async def get_session_name(self) -> str | None:
-        return self._talk.session.name
+        return self._state.session.name
 
     async def set_session_name(self, name: str) -> None:
-        self._talk.set_name(name)
+        self._state.set_name(name)
 
     async def set_label(self, entry_id: str, label: str | None) -> None:
-        self._talk.store("label", targetId=self._talk.session.entry(entry_id)["id"], label=label)
+        self._state.store("label", targetId=self._state.session.entry(entry_id)["id"], label=label)
 
     async def is_project_trusted(self) -> bool:
-        return self._talk.project.trusted
+        return self._state.project.trusted
 
     # The conversation
 
     async def is_idle(self) -> bool:
-        return not (self._runner.turns or self._runner.recovery.compacting)
+        return not (self._scheduler.run or self._scheduler.recovery.compacting)
 
     async def has_pending_messages(self) -> bool:
-        return any(self._runner.inbox.texts().values())
+        return any(self._scheduler.queues.texts().values())
 
     async def get_context_usage(self) -> ContextUsage | None:
-        return self._talk.context_usage()
+        return self._state.context_usage()
 
     async def send_message(
         self, message: CustomMessage, deliver_as: Delivery, trigger_turn: bool | None
     ) -> None:
-        await self._runner.send(message, deliver_as, trigger_turn)
+        await self._scheduler.send(message, deliver_as, trigger_turn)
 
     async def send_user_message(self, content: str | list[Content], deliver_as: Delivery) -> None:
         images = [part for part in content if isinstance(part, ImageContent)]
         behavior: Any = "steer" if deliver_as == "steer" else "followUp"
-        await self._runner.prompt(text_of(content), images, behavior, source="extension")
+        await self._scheduler.prompt(text_of(content), images, behavior, source="extension")
 
     async def abort(self) -> None:
-        self._runner.interrupt()
+        self._scheduler.interrupt()
 
     async def get_system_prompt(self) -> str:
-        turns = self._runner.turns
-        return turns.system_prompt if turns else self._talk.system_prompt({})
+        run = self._scheduler.run
+        return run.system_prompt if run else self._state.system_prompt({})
 
     async def get_model(self, provider: str, id: str) -> Model | None:
         try:
@@ -206,30 +206,30 @@ class NativeHost(Host):
 
     async def set_model(self, provider: str, id: str) -> bool:
         if model := await self.get_model(provider, id):
-            await self._talk.set_model(model)
+            await self._state.set_model(model)
         return model is not None
 
     async def get_thinking_level(self) -> ThinkingLevel:
-        return self._talk.thinking_level
+        return self._state.thinking_level
 
     async def set_thinking_level(self, level: ThinkingLevel) -> None:
-        self._talk.set_thinking_level(level)
+        self._state.set_thinking_level(level)
 
     async def compact(self, instructions: str | None) -> None:
-        self._runner.later(lambda: self._runner.compact(instructions))
+        self._scheduler.later(lambda: self._scheduler.compact(instructions))
 
     async def shutdown(self) -> None:
         async def when_idle() -> None:
             await self._chat.wait_for_idle()
             self._chat.front.shutdown()
 
-        self._talk.spawn(when_idle())
+        self._state.spawn(when_idle())
 
     # Each of these waits for the run, so a tool or a handler would wait for itself.
 
     async def wait_for_idle(self) -> None:
         self._require_command("wait_for_idle")
-        await self.runner.wait_for_idle()
+        await self.scheduler.wait_for_idle()
 
     async def new_session(self, prompt: str, draft: str) -> bool:
         self._require_command("new_session")
@@ -241,7 +241,7 @@ class NativeHost(Host):
             if draft:
                 chat.front.set_editor_text(draft)
             if prompt:
-                await chat.runner.prompt(prompt, behavior="followUp", source="extension")
+                await chat.scheduler.prompt(prompt, behavior="followUp", source="extension")
             return True
 
         return await asyncio.shield(hand_over())
@@ -251,7 +251,7 @@ class NativeHost(Host):
         await asyncio.shield(self._chat.reload())
 
     def _require_command(self, method: str) -> None:
-        if not in_command.get() or self._runner.closed:
+        if not in_command.get() or self._scheduler.closed:
             raise Unsupported(f"ctx.{method} is possible only in a command.")
 
 

@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable
 
 from pillion.home import home
-from pillion.hosts.native import opening, trust
-from pillion.hosts.native.attachments import piped_text
+from pillion.hosts.native import session_choice
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.ending import until_signalled
 from pillion.hosts.native.environment import HANDED_OVER
+from pillion.hosts.native.modes.attachments import piped_text
 from pillion.hosts.native.options import Options
+from pillion.hosts.native.project import trust
+from pillion.hosts.native.stopping import until_signalled
 from pillion.hosts.native.streams import private_streams
 from pillion.sessions import Session
 
@@ -22,7 +23,7 @@ def run(options: Options, say: Callable[[str], object]) -> int:
     # A relative one would come to mean a folder of whichever project a session leads to.
     if os.environ.get("PILLION_HOME"):
         os.environ["PILLION_HOME"] = str(home())
-    session = opening.first_session(options)
+    session = session_choice.first_session(options)
     if options.mode == "tui" and options.approve is None and HANDED_OVER not in os.environ:
         _ask_for_trust(session, say)
     chat = Chat(options, session)
@@ -34,11 +35,11 @@ def run(options: Options, say: Callable[[str], object]) -> int:
 
             work = terminal.run(chat, streams)
         elif options.mode == "rpc":
-            from pillion.hosts.native import rpc
+            from pillion.hosts.native.modes import rpc
 
             work = rpc.run(chat, streams)
         else:
-            from pillion.hosts.native import printing
+            from pillion.hosts.native.modes import printing
 
             work = printing.run(chat, streams, piped_text(streams.stdin))
         gc.freeze()

@@ -24,10 +24,10 @@ from pillion.events import AgentSettledEvent, Event
 from pillion.extension import faults
 from pillion.extension.tool import suggest
 from pillion.home import home
-from pillion.hosts.native.attachments import Prompt, first_prompts
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.front import SessionEvent
-from pillion.hosts.native.runner import Behavior, split_command
+from pillion.hosts.native.front_end import SessionEvent
+from pillion.hosts.native.modes.attachments import Prompt, first_prompts
+from pillion.hosts.native.session.scheduler import Behavior, split_command
 from pillion.hosts.native.streams import Streams
 from pillion.hosts.native.terminal import editor
 from pillion.hosts.native.terminal.commands import Commands, no_model
@@ -218,14 +218,14 @@ class Terminal:
 
     def _stop(self) -> None:
         self._take_back()
-        self._chat.runner.interrupt()
+        self._chat.scheduler.interrupt()
         for task, stoppable in self._tasks.items():
             if stoppable:
                 task.cancel()
 
     def _take_back(self) -> None:
-        if any((inbox := self._chat.runner.inbox).texts().values()):
-            queued = inbox.clear()
+        if any((queues := self._chat.scheduler.queues).texts().values()):
+            queued = queues.clear()
             self.view.give_back(*queued["steering"], *queued["followUp"])
 
     # Work

@@ -13,7 +13,7 @@ from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.home import home
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.choice import levels_of, name_of
+from pillion.hosts.native.model_choice import levels_of, name_of
 from pillion.hosts.native.terminal.pen import Hanging, prose
 from pillion.hosts.native.terminal.view import View
 from pillion.presentation.layout import fit, one_line
@@ -78,7 +78,7 @@ class Commands:
         """Choose how hard the model thinks."""
         levels: list[str] = list(levels_of(self._chat.model))
         if level := level or await self._choose("How hard?", levels, self._chat.thinking_level):
-            self._chat.talk.set_thinking_level(level)
+            self._chat.state.set_thinking_level(level)
 
     async def _choose(self, title: str, options: list[str], current: str) -> str:
         focus = options.index(current) if current in options else 0
@@ -113,7 +113,7 @@ class Commands:
         """Name this session."""
         if not name:
             raise UsageError("Give the name, as in /name Fix the cart.")
-        self._chat.talk.set_name(name)
+        self._chat.state.set_name(name)
 
     async def fork(self, _: str) -> None:
         """Start a new session from before one of your prompts."""
@@ -149,7 +149,7 @@ class Commands:
     async def compact(self, focus: str) -> None:
         """Replace older messages with a summary. Say what it should keep."""
         with contextlib.suppress(UsageError):  # `compaction_end` has told of it
-            await self._chat.runner.compact(focus or None)
+            await self._chat.scheduler.compact(focus or None)
 
     async def reload(self, _: str) -> None:
         """Read extensions, skills and settings again."""

@@ -6,8 +6,8 @@ import time
 
 from pillion import events
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.choice import name_of
-from pillion.hosts.native.front import SessionEvent
+from pillion.hosts.native.front_end import SessionEvent
+from pillion.hosts.native.model_choice import name_of
 from pillion.presentation.layout import Line, one_line
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -22,7 +22,7 @@ class Status:
         self._doing, self._since = "Working", 0.0
 
     def refresh(self) -> None:
-        used, context = self._chat.talk.used(), self._chat.talk.context_usage()
+        used, context = self._chat.state.used(), self._chat.state.context_usage()
         sent = used.input + used.cache_read + used.cache_write
         self._used = [
             f"↑{_count(sent)} ↓{_count(used.output)}" if sent or used.output else "",

@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 from pillion import events
 from pillion.extension import faults
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.front import SessionEvent
+from pillion.hosts.native.front_end import SessionEvent
 from pillion.hosts.native.terminal.markdown import Markdown
 from pillion.hosts.native.terminal.pen import Hanging, Pen, prose
 from pillion.messages import (

@@ -15,7 +15,7 @@ from rich.console import Group, RenderableType
 from pillion.extension import faults
 from pillion.extension.host import Component, Level, Placement
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.front_end import FrontEnd
 from pillion.hosts.native.terminal import editor
 from pillion.hosts.native.terminal.dialogs import Custom, Dialog, Select
 from pillion.hosts.native.terminal.keys import Key

@@ -1,4 +1,4 @@
-"""What a conversation is doing, and where each new message goes meanwhile."""
+"""One piece of work at a time, and where each new message goes meanwhile."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from pillion.errors import UsageError
 from pillion.events import AgentSettledEvent, InputEvent, Json
 from pillion.extension import faults
 from pillion.extension.host import Delivery
-from pillion.hosts.native.conversation import Conversation
-from pillion.hosts.native.inbox import Inbox
-from pillion.hosts.native.recovery import Recovery
-from pillion.hosts.native.turns import Turns
+from pillion.hosts.native.session.prompt_run import PromptRun
+from pillion.hosts.native.session.queues import Queues
+from pillion.hosts.native.session.recovery import Recovery
+from pillion.hosts.native.session.state import SessionState
 from pillion.messages import (
     AssistantMessage,
     CustomMessage,
@@ -35,11 +35,11 @@ Behavior = Literal["steer", "followUp"]
 in_command = contextvars.ContextVar("in_command", default=False)
 
 
-class Runner:
-    def __init__(self, talk: Conversation) -> None:
-        self.talk = talk
-        self.inbox, self.recovery = Inbox(talk), Recovery(talk)
-        self.turns: Turns | None = None
+class Scheduler:
+    def __init__(self, state: SessionState) -> None:
+        self.state = state
+        self.queues, self.recovery = Queues(state), Recovery(state)
+        self.run: PromptRun | None = None
         """Set from a prompt until just before `agent_settled`."""
         self.reply: AssistantMessage | None = None
         """The last one to the latest prompt."""
@@ -68,8 +68,8 @@ class Runner:
         start: bool = True,
     ) -> Disposition:
         """Without `start`, the message is queued even if no run is there to take it."""
-        event = InputEvent(text, list(images) or None, source, behavior if self.turns else None)
-        await self.talk.runtime.emit(event)
+        event = InputEvent(text, list(images) or None, source, behavior if self.run else None)
+        await self.state.runtime.emit(event)
         if event.handled:
             return "handled"
         text = well_formed(event.text if source == "extension" else self._expand(event.text))
@@ -77,9 +77,9 @@ class Runner:
             raise UsageError("The prompt is empty. Give some text.")
         message = UserMessage(content=[TextContent(text=text), *(event.images or ())])
         if behavior and not start:
-            self.inbox.put(message, behavior)
+            self.queues.put(message, behavior)
             return "queued"
-        if not behavior and (self.turns or self.recovery.compacting):
+        if not behavior and (self.run or self.recovery.compacting):
             raise UsageError(
                 "The agent is busy. Set streamingBehavior to 'steer' or 'followUp', or wait."
             )
@@ -87,55 +87,55 @@ class Runner:
 
     def _expand(self, text: str) -> str:
         word, args = split_command(text)
-        skill = self.talk.project.skills.get(word.removeprefix("skill:"))
+        skill = self.state.project.skills.get(word.removeprefix("skill:"))
         return skill.expand(args) if skill and word.startswith("skill:") else text
 
     async def send(self, message: CustomMessage, deliver_as: Delivery, wake: bool | None) -> None:
         if deliver_as == "nextTurn":
-            self.inbox.next_turn.append(message)
-        elif wake or (self.turns and wake is None):
+            self.queues.next_turn.append(message)
+        elif wake or (self.run and wake is None):
             await self._deliver(message, deliver_as)
         else:
             self.add(message)
 
     def add(self, message: Message) -> None:
         """Store a message that causes no request: now, or after the turn in progress."""
-        self.inbox.held.append(message)
-        if not self.turns:
-            self.inbox.flush()
+        self.queues.held.append(message)
+        if not self.run:
+            self.queues.flush()
 
     async def _deliver(self, message: UserMessage | CustomMessage, behavior: str) -> Disposition:
         if self.closed:
             raise UsageError("This session has ended, so the message was not sent.")
-        if self.turns:
-            self.inbox.put(message, behavior)
+        if self.run:
+            self.queues.put(message, behavior)
             return "queued"
-        self.talk.require_model()
+        self.state.require_model()
         if self._work:
             self._deferred.append(functools.partial(self._deliver, message, behavior))
             return "started"
         self._signal, self.reply = Signal(), None
-        self.turns = Turns(self.talk, self.inbox, self.recovery, self._signal)
-        self._begin(self._settle(self.turns, message))
+        self.run = PromptRun(self.state, self.queues, self.recovery, self._signal)
+        self._begin(self._settle(self.run, message))
         return "started"
 
-    async def _settle(self, turns: Turns, first: UserMessage | CustomMessage) -> None:
-        talk, signal = self.talk, self._signal
+    async def _settle(self, run: PromptRun, first: UserMessage | CustomMessage) -> None:
+        state, signal = self.state, self._signal
         try:
-            self.reply = await turns.take(first)
-            self.inbox.flush()
+            self.reply = await run.take(first)
+            self.queues.flush()
         except Exception as error:  # such as a full disk, so nothing more can be stored
             faults.log_traceback("The run failed", error)
             self.broke = True
-            talk.warn(faults.summarize(error))
+            state.warn(faults.summarize(error))
         self.recovery.end_retries("Retry cancelled")
-        self.turns, self._signal = None, Signal()  # these handlers may ask things after a stop
+        self.run, self._signal = None, Signal()  # these handlers may ask things after a stop
         if self.closed:
             self.interrupt()
         event = AgentSettledEvent(signal.aborted)
-        await talk.emit(event, self._signal)
+        await state.emit(event, self._signal)
         self._work = None
-        talk.publish(event)
+        state.publish(event)
 
     # One piece of work at a time
 
@@ -159,7 +159,7 @@ class Runner:
         async def do() -> None:
             await action()
 
-        task = self.talk.spawn(do())
+        task = self.state.spawn(do())
         self._waited_for.add(task)
         task.add_done_callback(self._waited_for.discard)
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from pillion.abort import Signal
 from pillion.events import SessionBeforeTreeEvent, SessionTreeEvent
-from pillion.hosts.native.conversation import Conversation
-from pillion.hosts.native.recovery import Recovery
+from pillion.hosts.native.session.recovery import Recovery
+from pillion.hosts.native.session.state import SessionState
 from pillion.sessions.compaction import Summary
 from pillion.sessions.context import items_of
 
 
 async def move(
-    talk: Conversation, recovery: Recovery, target: str | None, summarize: bool, signal: Signal
+    state: SessionState, recovery: Recovery, target: str | None, summarize: bool, signal: Signal
 ) -> bool:
-    session, old = talk.session, talk.session.leaf_id
+    session, old = state.session, state.session.leaf_id
     staying = {entry["id"] for entry in session.path_to(target)}
     left = [entry for entry in session.branch() if entry["id"] not in staying]
     event = SessionBeforeTreeEvent(
@@ -25,7 +25,7 @@ async def move(
             "userWantsSummary": summarize,
         }
     )
-    await talk.emit(event, signal)
+    await state.emit(event, signal)
     if event.cancel:
         return False
     summary = None
@@ -33,10 +33,10 @@ async def move(
         summary = Summary(event.summary, from_extension=True)
     elif summarize and (items := [item for entry in left for item in items_of(entry)]):
         summary = await recovery.summarize(items, signal, {}, None)
-    talk.move(target)
+    state.move(target)
     entry = None
     if summary:
-        entry = talk.store("branch_summary", fromId=old or "root", **summary.fields())
-    talk.front.opened("tree")
-    await talk.emit(SessionTreeEvent(session.leaf_id, old, entry), signal)
+        entry = state.store("branch_summary", fromId=old or "root", **summary.fields())
+    state.front.opened("tree")
+    await state.emit(SessionTreeEvent(session.leaf_id, old, entry), signal)
     return True

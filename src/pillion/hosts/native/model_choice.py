@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 from pillion import models
 from pillion.errors import UsageError
 from pillion.events import Json
-from pillion.models.protocol import Model, ThinkingLevel
-
-LEVELS: tuple[ThinkingLevel, ...] = get_args(ThinkingLevel)
+from pillion.hosts.native.project.settings import Settings
+from pillion.models.protocol import LEVELS, Model, ThinkingLevel, nearest_level
 
 NO_MODEL = (
     "There is no model. Name one with --model provider/id, and set its key, "
@@ -26,6 +25,26 @@ def find_model(name: Model | str, api_key: str | None = None) -> Model:
     return models.resolve(name, retries=0, **cast(Json, {"api_key": api_key} if api_key else {}))
 
 
+def choose(
+    settings: Settings, used: str | None, given: Model | None, fallback: Model | None
+) -> tuple[Model | None, list[str]]:
+    """What was given, else what the session used, else the default. With any warnings."""
+    default = "/".join(filter(None, [settings.default_provider, settings.default_model]))
+    model, warnings = given, []
+    if fallback and used in (None, name_of(fallback)):
+        model = given or fallback
+    for name in filter(None, [used, fallback, settings.default_model and default]):
+        try:
+            model = model or find_model(name)
+        except UsageError as error:
+            warnings.append(f"{name} cannot be used. {error}")
+    if model is None and (available := models.available()):
+        model = find_model(name_of(available[0]))
+    if model and warnings:
+        warnings[-1] += f" Using {name_of(model)}."
+    return model, warnings
+
+
 def name_of(model: Model) -> str:
     return f"{model.provider}/{model.id}"
 
@@ -40,11 +59,9 @@ def levels_of(model: Model | None) -> list[ThinkingLevel]:
 
 
 def clamp(level: str, model: Model | None) -> ThinkingLevel:
-    """The level asked for, else the next above it that the model has, else its highest."""
     if level not in LEVELS:
         raise UsageError(f"The thinking level must be one of {', '.join(LEVELS)}.")
-    offered = levels_of(model)
-    return next((each for each in LEVELS[LEVELS.index(level) :] if each in offered), offered[-1])
+    return nearest_level(level, levels_of(model))
 
 
 def describe(model: Model) -> Json:

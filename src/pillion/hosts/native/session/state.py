@@ -1,4 +1,4 @@
-"""One session with one set of extension instances: what they share, and what they store."""
+"""An open session: its file, its extension instances, its model, and how it stores things."""
 
 from __future__ import annotations
 
@@ -26,13 +26,14 @@ from pillion.extension import faults
 from pillion.extension.bridge import unless_aborted
 from pillion.extension.host import ContextUsage
 from pillion.extension.runtime import Runtime
-from pillion.hosts.native import choice, prompt
-from pillion.hosts.native.front import FrontEnd, Listener, SessionEvent
-from pillion.hosts.native.loadout import Loadout
-from pillion.hosts.native.project import Project
-from pillion.hosts.native.settings import Settings
+from pillion.hosts.native import model_choice
+from pillion.hosts.native.front_end import FrontEnd, Listener, SessionEvent
+from pillion.hosts.native.project import system_prompt
+from pillion.hosts.native.project.project import Project
+from pillion.hosts.native.project.settings import Settings
+from pillion.hosts.native.session.toolset import Toolset
 from pillion.messages import CustomMessage, Message, ToolResultMessage, Usage
-from pillion.models.protocol import Model, ThinkingLevel
+from pillion.models.protocol import LEVELS, Model, ThinkingLevel
 from pillion.operations.values import NotJson, encode
 from pillion.presentation.text import clean
 from pillion.sessions import Session, compaction, usage
@@ -57,18 +58,18 @@ async def patiently(work: Coroutine[Any, Any, T], signal: Signal | None = None) 
         task.cancel()
 
 
-class Conversation:
+class SessionState:
     def __init__(
         self,
         session: Session,
         project: Project,
         runtime: Runtime,
-        loadout: Loadout,
+        toolset: Toolset,
         front: FrontEnd,
         publish: Listener,
     ) -> None:
         self.session, self.project = session, project
-        self.runtime, self.loadout, self.front, self.publish = runtime, loadout, front, publish
+        self.runtime, self.toolset, self.front, self.publish = runtime, toolset, front, publish
         self.thinking_level: ThinkingLevel = "off"
         self._noted: tuple[str | None, str | None] | None = None
         self._lent: dict[int, tuple[Message, Message]] = {}
@@ -128,19 +129,31 @@ class Conversation:
 
     def require_model(self) -> Model:
         if self.model is None:
-            raise UsageError(choice.NO_MODEL)
+            raise UsageError(model_choice.NO_MODEL)
         return self.model
+
+    def choose_model(
+        self, given: Model | None, level: str | None, fallback: Model | None
+    ) -> list[str]:
+        """The model and the level to start with. Returns warnings."""
+        used, used_level = selection(self.session.branch())
+        model, warnings = model_choice.choose(self.settings, used, given, fallback)
+        level = level or (used_level if used_level in LEVELS else None)
+        usual = "medium" if getattr(model, "reasoning", False) else "off"
+        level = level or self.settings.default_thinking_level or usual
+        self.runtime.host.model, self.thinking_level = model, model_choice.clamp(level, model)
+        return warnings
 
     async def set_model(self, model: Model) -> None:
         previous = self.model
         self.runtime.host.model = model
         self.set_thinking_level(self.thinking_level)
-        if previous is None or choice.name_of(previous) != choice.name_of(model):
-            before = choice.describe(previous) if previous else None
-            await self.runtime.emit(ModelSelectEvent(choice.describe(model), before))
+        if previous is None or model_choice.name_of(previous) != model_choice.name_of(model):
+            before = model_choice.describe(previous) if previous else None
+            await self.runtime.emit(ModelSelectEvent(model_choice.describe(model), before))
 
     def set_thinking_level(self, level: str) -> None:
-        previous, self.thinking_level = self.thinking_level, choice.clamp(level, self.model)
+        previous, self.thinking_level = self.thinking_level, model_choice.clamp(level, self.model)
         if self.session.entries:  # else a session that is never used would get a file
             self._ready()
         if self.thinking_level != previous:
@@ -148,7 +161,9 @@ class Conversation:
             self.spawn(self.runtime.emit(ThinkingLevelSelectEvent(self.thinking_level, previous)))
 
     def system_prompt(self, extra: Mapping[str, str]) -> str:
-        return "\n\n".join(prompt.sections(self.project, self.loadout.active(), extra).values())
+        return "\n\n".join(
+            system_prompt.sections(self.project, self.toolset.active(), extra).values()
+        )
 
     def used(self) -> Usage:
         """All that the session has used: on every branch, summaries included."""
@@ -157,7 +172,7 @@ class Conversation:
         return self._used[1]
 
     def context_usage(self) -> ContextUsage | None:
-        if not (window := choice.window_of(self.model)):
+        if not (window := model_choice.window_of(self.model)):
             return None
         tokens = usage.context_tokens(self.session)
         return ContextUsage(tokens, window, tokens / window * 100)
@@ -168,17 +183,17 @@ class Conversation:
         """The session, with a record of the model and the thinking level as they now are."""
         session, model, level = self.session, self.model, self.thinking_level
         name, noted_level = self._noted or selection(session.branch())
-        if model and name != choice.name_of(model):
+        if model and name != model_choice.name_of(model):
             session.append("model_change", provider=model.provider, modelId=model.id)
         if noted_level != level:
             session.append("thinking_level_change", thinkingLevel=level)
-        self._noted = (choice.name_of(model) if model else name, level)
+        self._noted = (model_choice.name_of(model) if model else name, level)
         return session
 
     def move(self, leaf_id: str | None) -> None:
         self.session.move(leaf_id)
         self._noted = None
-        self.loadout.restore(self.session.branch(), self.settings.default_tools)
+        self.toolset.restore(self.session.branch(), self.settings.default_tools)
 
     def store(self, type: str, /, **fields: Any) -> Json:
         return self._ready().append(type, **fields)

@@ -7,7 +7,7 @@ from html import escape
 
 from pillion.events import Json
 from pillion.extension.tool import Tool
-from pillion.hosts.native.project import Project
+from pillion.hosts.native.project.project import Project
 from pillion.messages import SystemMessage
 
 PREAMBLE = (

@@ -17,11 +17,11 @@ from pillion.abort import Signal
 from pillion.agent.run import QueueMode, consult
 from pillion.errors import UsageError
 from pillion.events import Json
-from pillion.hosts.native import choice
+from pillion.hosts.native import model_choice
 from pillion.hosts.native.chat import Chat
 from pillion.hosts.native.host import file_of
-from pillion.hosts.native.runner import Behavior
-from pillion.hosts.native.wire import encode_tree
+from pillion.hosts.native.modes.json_events import encode_tree
+from pillion.hosts.native.session.scheduler import Behavior
 from pillion.messages import ImageContent
 from pillion.operations.values import encode
 from pillion.sessions.context import Item, message_of
@@ -73,23 +73,23 @@ class Commands:
         return {"disposition": queued}
 
     async def on_abort(self) -> None:
-        await self._chat.runner.abort()
+        await self._chat.scheduler.abort()
 
     def on_abort_retry(self) -> None:
-        self._chat.runner.recovery.waiting.abort()
+        self._chat.scheduler.recovery.waiting.abort()
 
     def on_clear_queue(self) -> Json:
-        return self._chat.runner.inbox.clear()
+        return self._chat.scheduler.queues.clear()
 
     async def on_compact(self, custom_instructions: str | None = None) -> Json:
-        return await self._chat.runner.compact(custom_instructions)
+        return await self._chat.scheduler.compact(custom_instructions)
 
     async def on_bash(
         self, command: str, exclude_from_context: bool = False, id: Any = None
     ) -> Json:
-        from pillion.hosts.native.shell import run_shell
+        from pillion.hosts.native.session.user_shell import run_shell
 
-        return await run_shell(self._chat.runner, command, exclude_from_context, id, self._shell)
+        return await run_shell(self._chat.scheduler, command, exclude_from_context, id, self._shell)
 
     def on_abort_bash(self) -> None:
         self._shell.abort()
@@ -98,20 +98,20 @@ class Commands:
     # Reading
 
     def on_get_state(self) -> Json:
-        chat, runner, session = self._chat, self._chat.runner, self._chat.session
+        chat, scheduler, session = self._chat, self._chat.scheduler, self._chat.session
         return _given(
-            model=chat.model and choice.describe(chat.model),
+            model=chat.model and model_choice.describe(chat.model),
             thinkingLevel=chat.thinking_level,
-            isStreaming=runner.turns is not None,
-            isCompacting=runner.recovery.compacting,
-            steeringMode=runner.inbox.steering.mode,
-            followUpMode=runner.inbox.follow_ups.mode,
+            isStreaming=scheduler.run is not None,
+            isCompacting=scheduler.recovery.compacting,
+            steeringMode=scheduler.queues.steering.mode,
+            followUpMode=scheduler.queues.follow_ups.mode,
             sessionFile=session.path and str(session.path),
             sessionId=session.id,
             sessionName=session.name,
-            autoCompactionEnabled=chat.talk.settings.compaction.enabled,
+            autoCompactionEnabled=chat.state.settings.compaction.enabled,
             messageCount=len(session.context()),
-            pendingMessageCount=sum(map(len, runner.inbox.texts().values())),
+            pendingMessageCount=sum(map(len, scheduler.queues.texts().values())),
         )
 
     def on_get_messages(self) -> Json:
@@ -139,7 +139,7 @@ class Commands:
         messages = [message for entry in session.entries if (message := message_of(entry))]
         roles = Counter(str(message.get("role")) for message in messages)
         replies = (Item({}, m).message for m in messages if m.get("role") == "assistant")
-        tokens, context = chat.talk.used().to_wire(), chat.talk.context_usage()
+        tokens, context = chat.state.used().to_wire(), chat.state.context_usage()
         return _given(
             sessionFile=session.path and str(session.path),
             sessionId=session.id,
@@ -177,30 +177,34 @@ class Commands:
     # Models
 
     def on_get_available_models(self) -> Json:
-        return {"models": [choice.describe(model) for model in models.available()]}
+        return {"models": [model_choice.describe(model) for model in models.available()]}
 
     async def on_set_model(self, provider: str, model_id: str) -> Json:
         await self._chat.set_model(f"{provider}/{model_id}")
-        return choice.describe(self._chat.talk.require_model())
+        return model_choice.describe(self._chat.state.require_model())
 
     async def on_cycle_model(self) -> Json | None:
         chat = self._chat
-        names = [choice.name_of(model) for model in models.available()]
-        if not (following := _after(choice.name_of(chat.model) if chat.model else None, names)):
+        names = [model_choice.name_of(model) for model in models.available()]
+        if not (
+            following := _after(model_choice.name_of(chat.model) if chat.model else None, names)
+        ):
             return None
         model = await self.on_set_model(*following.split("/", 1))
         return {"model": model, "thinkingLevel": chat.thinking_level, "isScoped": False}
 
     def on_get_available_thinking_levels(self) -> Json:
-        return {"levels": choice.levels_of(self._chat.model)}
+        return {"levels": model_choice.levels_of(self._chat.model)}
 
     def on_set_thinking_level(self, level: str) -> None:
-        self._chat.talk.set_thinking_level(level)
+        self._chat.state.set_thinking_level(level)
 
     def on_cycle_thinking_level(self) -> Json | None:
-        if not (level := _after(self._chat.thinking_level, [*choice.levels_of(self._chat.model)])):
+        if not (
+            level := _after(self._chat.thinking_level, [*model_choice.levels_of(self._chat.model)])
+        ):
             return None
-        self._chat.talk.set_thinking_level(level)
+        self._chat.state.set_thinking_level(level)
         return {"level": level}
 
     # Settings, for as long as this process runs
@@ -222,7 +226,7 @@ class Commands:
     def on_set_session_name(self, name: str) -> None:
         if not name.strip():
             raise UsageError("The name is empty. Give some text.")
-        self._chat.talk.set_name(name)
+        self._chat.state.set_name(name)
 
     async def on_new_session(self, parent_session: str | None = None) -> Json:
         parent = Path(parent_session) if parent_session else None

@@ -12,7 +12,7 @@ from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from pillion import signals
-from pillion.hosts.native.conversation import PATIENCE
+from pillion.hosts.native.session.state import PATIENCE
 from pillion.hosts.native.streams import Streams
 
 LAST_RESORT = 4 * PATIENCE

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pillion.errors import UsageError
 from pillion.home import home, read_json
-from pillion.hosts.native.settings import read_settings
-from pillion.hosts.native.skills import project_folders
+from pillion.hosts.native.project.settings import read_settings
+from pillion.hosts.native.project.skills import project_folders
 from pillion.packages import files
 
 _GUARDED = ("settings.json", "extensions/pillion", "SYSTEM.md", "APPEND_SYSTEM.md")

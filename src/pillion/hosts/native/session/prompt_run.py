@@ -27,12 +27,12 @@ from pillion.events import (
 )
 from pillion.extension import sequence
 from pillion.extension.host import OnUpdate
-from pillion.hosts.native import prompt
-from pillion.hosts.native.conversation import Conversation, patiently
-from pillion.hosts.native.front import RunEnded
-from pillion.hosts.native.inbox import Inbox
-from pillion.hosts.native.nested import NestedCalls
-from pillion.hosts.native.recovery import Recovery
+from pillion.hosts.native.front_end import RunEnded
+from pillion.hosts.native.project import system_prompt
+from pillion.hosts.native.session.nested_calls import NestedCalls
+from pillion.hosts.native.session.queues import Queues
+from pillion.hosts.native.session.recovery import Recovery
+from pillion.hosts.native.session.state import SessionState, patiently
 from pillion.messages import (
     AssistantMessage,
     CustomMessage,
@@ -46,14 +46,14 @@ from pillion.messages import (
 from pillion.sessions.context import for_model, system_state
 
 
-class Turns:
+class PromptRun:
     """The runs that one prompt leads to: the first, its retries, and those for late messages."""
 
     def __init__(
-        self, talk: Conversation, inbox: Inbox, recovery: Recovery, signal: Signal
+        self, state: SessionState, queues: Queues, recovery: Recovery, signal: Signal
     ) -> None:
-        self._talk, self._inbox, self._recovery, self._signal = talk, inbox, recovery, signal
-        self._runtime = talk.runtime
+        self._state, self._queues, self._recovery, self._signal = state, queues, recovery, signal
+        self._runtime = state.runtime
         self._nested = NestedCalls(self._runtime)
         self._loop: Run | None = None
         self._sections: dict[str, str] = {}
@@ -62,25 +62,25 @@ class Turns:
 
     @property
     def system_prompt(self) -> str:
-        return self._talk.system_prompt(self._sections) if self._forced is None else self._forced
+        return self._state.system_prompt(self._sections) if self._forced is None else self._forced
 
     async def take(self, first: UserMessage | CustomMessage) -> AssistantMessage:
-        talk, inbox, signal = self._talk, self._inbox, self._signal
-        talk.answer_interrupted()
+        state, queues, signal = self._state, self._queues, self._signal
+        state.answer_interrupted()
         await self._recovery.compact_if_due(signal)
         added = await self._before_start(first)
-        inbox.flush()
-        opening: list[Message] = [first, *inbox.take_next_turn(), *added]
+        queues.flush()
+        opening: list[Message] = [first, *queues.take_next_turn(), *added]
         poll = True
         while True:
             reply = await self._run(opening, poll)
             again = not signal.aborted and await self._recovery.after_run(reply, signal)
-            if not (again or inbox.pending or signal.aborted):
+            if not (again or queues.pending or signal.aborted):
                 again = await self._before_settle(reply)
-            if signal.aborted or not (again or inbox.pending):
+            if signal.aborted or not (again or queues.pending):
                 return reply
             poll = self._can_continue()
-            opening = [] if poll else inbox.steering.drain() or inbox.follow_ups.drain()
+            opening = [] if poll else queues.steering.drain() or queues.follow_ups.drain()
 
     async def _before_start(self, first: UserMessage | CustomMessage) -> list[CustomMessage]:
         if not self._runtime.handles("before_agent_start"):
@@ -91,20 +91,20 @@ class Turns:
         else:
             images = [part for part in first.content if isinstance(part, ImageContent)]
             event = BeforeAgentStartEvent(system, first.text, images or None)
-        await self._talk.emit(event, self._signal)
+        await self._state.emit(event, self._signal)
         self._sections = event.sections
         self._forced = None if event.system_prompt == system else event.system_prompt
         return event.added
 
     async def _run(self, opening: list[Message], poll: bool) -> AssistantMessage:
         self._loop = Run(
-            AgentContext(self._talk.require_model(), [], ()),
+            AgentContext(self._state.require_model(), [], ()),
             [],  # the session is the transcript
             self._hooks(self._signal),
             lambda: (self._hear,),
             self._signal,
-            self._inbox.steering,
-            self._inbox.follow_ups,
+            self._queues.steering,
+            self._queues.follow_ups,
             sequential=False,
         )
         return await run_loop(self._loop, [*self._declare(), *opening], poll=poll)
@@ -113,29 +113,29 @@ class Turns:
         event = AgentBeforeSettleEvent(
             outcome="error" if reply.stop_reason == "error" else "completed"
         )
-        await self._talk.emit(event, self._signal)
-        self._talk.commit(event.entries)
-        self._inbox.flush()
+        await self._state.emit(event, self._signal)
+        self._state.commit(event.entries)
+        self._queues.flush()
         return event.continue_ and self._may_continue(event)
 
     def _can_continue(self) -> bool:
         """Whether the model has something to answer."""
-        said = (item for item in reversed(self._talk.session.context()) if item.role != "system")
+        said = (item for item in reversed(self._state.session.context()) if item.role != "system")
         return next((item.role != "assistant" for item in said), False)
 
     def _may_continue(self, event: Event) -> bool:
-        if self._can_continue() or self._inbox.pending or self._inbox.held:
+        if self._can_continue() or self._queues.pending or self._queues.held:
             return True
-        self._talk.warn(f"A handler of {event.type} asked to continue, but the model spoke last.")
+        self._state.warn(f"A handler of {event.type} asked to continue, but the model spoke last.")
         return False
 
     def _declare(self) -> list[Message]:
         """A system message, if the prompt or the tools are no longer as the session has them."""
-        talk = self._talk
-        tools = talk.loadout.active()
-        usable = {tool.name for tool in talk.loadout.permitted() if tool.usable}
-        wanted = prompt.sections(talk.project, tools, self._sections)
-        change = prompt.change(system_state(talk.session.context()), wanted, tools, usable)
+        state = self._state
+        tools = state.toolset.active()
+        usable = {tool.name for tool in state.toolset.permitted() if tool.usable}
+        wanted = system_prompt.sections(state.project, tools, self._sections)
+        change = system_prompt.change(system_state(state.session.context()), wanted, tools, usable)
         return [change] if change else []
 
     # Hooks
@@ -163,31 +163,31 @@ class Turns:
         return hooks
 
     async def _on_payload(self, payload: Json) -> Json:
-        await self._talk.emit(event := BeforeProviderRequestEvent(payload), self._signal)
+        await self._state.emit(event := BeforeProviderRequestEvent(payload), self._signal)
         return event.payload
 
     async def _on_response(self, status: int, headers: Mapping[str, str]) -> None:
-        await self._talk.emit(AfterProviderResponseEvent(status, dict(headers)), self._signal)
+        await self._state.emit(AfterProviderResponseEvent(status, dict(headers)), self._signal)
 
     async def _prepare_next_turn(self, _: Turn) -> Update:
         await self._recovery.compact_if_due(self._signal)
         return Update(append=self._declare())
 
     def _prepare_request(self, _: AgentContext) -> Update:
-        talk = self._talk
+        state = self._state
         return Update(
-            model=talk.model,
-            thinking_level=talk.thinking_level,
-            messages=[item.message for item in talk.session.context()],
-            tools=[PipelineTool(self._runtime, tool) for tool in talk.loadout.active()],
+            model=state.model,
+            thinking_level=state.thinking_level,
+            messages=[item.message for item in state.session.context()],
+            tools=[PipelineTool(self._runtime, tool) for tool in state.toolset.active()],
             append=self._declare(),
         )
 
     async def _transform_context(self, messages: list[Message]) -> list[Message]:
         said = [message for message in messages if message.role != "system"]
         if self._runtime.handles("context"):
-            event = ContextEvent(self._talk.lend(said))
-            await self._talk.emit(event, self._signal)
+            event = ContextEvent(self._state.lend(said))
+            await self._state.emit(event, self._signal)
             said = event.messages
         if self._forced is not None:
             return [SystemMessage(content=self._forced, timestamp=0), *said]
@@ -205,14 +205,14 @@ class Turns:
         if self._loop is None:
             return None
         run = dataclasses.replace(self._loop, signal=signal, hooks=self._hooks(signal))
-        tool = self._talk.loadout.callable(name)
+        tool = self._state.toolset.callable(name)
         return await self._nested.run(run, parent, name, input, tool, on_update)
 
     # Events
 
     async def _hear(self, event: Event) -> None:
         """Extensions come first, then the file, then the listeners."""
-        talk, recovery = self._talk, self._recovery
+        state, recovery = self._state, self._recovery
         match event:
             case TurnStartEvent():
                 self._nested = NestedCalls(self._runtime)
@@ -220,22 +220,22 @@ class Turns:
                 self._nested.attach(result)
             case MessageStartEvent(message=UserMessage()):
                 recovery.prompted()
-                self._inbox.report()
-        await self._talk.emit(event, self._signal)
+                self._queues.report()
+        await self._state.emit(event, self._signal)
         match event:
             case MessageEndEvent(message=message):
-                entry = talk.store_message(message)
-                talk.publish(event)
+                entry = state.store_message(message)
+                state.publish(event)
                 if isinstance(message, AssistantMessage):
                     self._runtime.host.turn, self._reply = entry["id"], message
                     recovery.replied(message)
             case TurnEndEvent():
-                talk.commit(event.entries)
+                state.commit(event.entries)
                 event.continue_ = event.continue_ and self._may_continue(event)
-                talk.publish(event)
-                self._inbox.flush()
+                state.publish(event)
+                self._queues.flush()
             case AgentEndEvent():
                 again = not self._signal.aborted and recovery.will_retry(self._reply)
-                talk.publish(RunEnded(event.messages, again))
+                state.publish(RunEnded(event.messages, again))
             case _:
-                talk.publish(event)
+                state.publish(event)

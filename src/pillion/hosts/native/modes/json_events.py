@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from pydantic.alias_generators import to_camel
 
 from pillion.events import Event, Json, MessageUpdateEvent
-from pillion.hosts.native.front import SessionEvent
+from pillion.hosts.native.front_end import SessionEvent
 from pillion.messages import Delta, Wire
 from pillion.operations.values import encode
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pillion.agent.run import Queue
 from pillion.events import Json
-from pillion.hosts.native.conversation import Conversation
+from pillion.hosts.native.session.state import SessionState
 from pillion.messages import Message
 
 
-class Inbox:
-    def __init__(self, talk: Conversation) -> None:
-        self._talk = talk
+class Queues:
+    def __init__(self, state: SessionState) -> None:
+        self._state = state
         self.steering, self.follow_ups = Queue(), Queue()
         self.follow_settings()
         self.next_turn: list[Message] = []
@@ -20,8 +20,8 @@ class Inbox:
         self._reported = self.texts()
 
     def follow_settings(self) -> None:
-        self.steering.mode = self._talk.settings.steering_mode
-        self.follow_ups.mode = self._talk.settings.follow_up_mode
+        self.steering.mode = self._state.settings.steering_mode
+        self.follow_ups.mode = self._state.settings.follow_up_mode
 
     @property
     def pending(self) -> bool:
@@ -29,8 +29,8 @@ class Inbox:
 
     def texts(self) -> Json:
         """What people have queued."""
-        queues = {"steering": self.steering, "followUp": self.follow_ups}
-        return {name: [m.text for m in queue if m.role == "user"] for name, queue in queues.items()}
+        named = {"steering": self.steering, "followUp": self.follow_ups}
+        return {name: [m.text for m in queue if m.role == "user"] for name, queue in named.items()}
 
     def put(self, message: Message, deliver_as: str) -> None:
         (self.steering if deliver_as == "steer" else self.follow_ups).append(message)
@@ -46,7 +46,7 @@ class Inbox:
         self.report()
         return texts
 
-    def take_over(self, old: Inbox) -> None:
+    def take_over(self, old: Queues) -> None:
         """After a reload, what was waiting still is."""
         self.steering.extend(old.steering)
         self.follow_ups.extend(old.follow_ups)
@@ -55,7 +55,7 @@ class Inbox:
     def report(self) -> None:
         if (texts := self.texts()) != self._reported:
             self._reported = texts
-            self._talk.report("queue_update", **texts)
+            self._state.report("queue_update", **texts)
 
     def take_next_turn(self) -> list[Message]:
         messages, self.next_turn = self.next_turn, []
@@ -63,4 +63,4 @@ class Inbox:
 
     def flush(self) -> None:
         while self.held:
-            self._talk.add_between_turns(self.held.pop(0))
+            self._state.add_between_turns(self.held.pop(0))

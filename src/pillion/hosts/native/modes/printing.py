@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pillion.errors import UsageError
 from pillion.extension.host import Level
-from pillion.hosts.native import wire
-from pillion.hosts.native.attachments import first_prompts
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.front import FrontEnd
+from pillion.hosts.native.front_end import FrontEnd
+from pillion.hosts.native.modes import json_events
+from pillion.hosts.native.modes.attachments import first_prompts
 from pillion.hosts.native.streams import Streams
 from pillion.operations.values import well_formed
 from pillion.presentation.text import clean
@@ -39,12 +39,12 @@ async def run(chat: Chat, streams: Streams, piped: str) -> int:
 
     def gone() -> None:
         front.shutdown()
-        chat.runner.interrupt()
+        chat.scheduler.interrupt()
 
     if as_json:
-        write = wire.writer(streams.stdout, gone)
+        write = json_events.writer(streams.stdout, gone)
         write(chat.session.header)
-        chat.subscribe(lambda event: write(wire.to_wire(event)))
+        chat.subscribe(lambda event: write(json_events.to_wire(event)))
     try:
         await chat.start()
         for text, images in prompts:
@@ -52,14 +52,14 @@ async def run(chat: Chat, streams: Streams, piped: str) -> int:
             if not front.finished:
                 await chat.prompt(text, images, "followUp")
         await chat.wait_for_idle()
-        reply = chat.runner.reply
-        if chat.runner.broke or as_json or reply is None:  # a command gets no reply
-            return int(chat.runner.broke)
+        reply = chat.scheduler.reply
+        if chat.scheduler.broke or as_json or reply is None:  # a command gets no reply
+            return int(chat.scheduler.broke)
         if reply.stop_reason in ("error", "aborted"):
             streams.say(reply.error_message or "The run was stopped.")
             return 1
         if text := clean(reply.text) if streams.stdout.isatty() else well_formed(reply.text):
-            wire.send(streams.stdout, f"{text}\n".encode(), gone)
+            json_events.send(streams.stdout, f"{text}\n".encode(), gone)
         if reply.stop_reason == "length":
             streams.say("The reply was cut off at the model's token limit.")
         return int(reply.stop_reason == "length")

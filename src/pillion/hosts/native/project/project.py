@@ -1,4 +1,4 @@
-"""All that a working directory and the user's own files bring to a conversation."""
+"""`Project`: the settings, instructions, skills and extensions that hold in one directory."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pillion.errors import UsageError
 from pillion.home import home, read_text
-from pillion.hosts.native import skills, trust
 from pillion.hosts.native.options import Options
-from pillion.hosts.native.settings import read_settings
+from pillion.hosts.native.project import skills, trust
+from pillion.hosts.native.project.settings import read_settings
 from pillion.hosts.pi import places as pi_places
 from pillion.packages import Entry
 from pillion.packages.planning import anchored

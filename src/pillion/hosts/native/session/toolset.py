@@ -16,7 +16,7 @@ from pillion.hosts.native.options import Options
 from pillion.sessions.context import is_system, tools_in
 
 
-class Loadout:
+class Toolset:
     def __init__(self, runtime: Runtime, built_in: set[Extension], options: Options) -> None:
         self._runtime, self._options = runtime, options
         self._built_in = {name: tool for each in built_in for name, tool in each.tools.items()}

@@ -13,11 +13,11 @@ from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.extension import faults
 from pillion.extension.host import Level, Placement
-from pillion.hosts.native import wire
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.conversation import PATIENCE
-from pillion.hosts.native.front import FrontEnd
-from pillion.hosts.native.rpc_commands import NOTHING, Commands
+from pillion.hosts.native.front_end import FrontEnd
+from pillion.hosts.native.modes import json_events
+from pillion.hosts.native.modes.rpc_commands import NOTHING, Commands
+from pillion.hosts.native.session.state import PATIENCE
 from pillion.hosts.native.streams import Streams
 from pillion.sessions.lines import parse
 
@@ -35,7 +35,7 @@ class Client(FrontEnd):
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self.finished = asyncio.Event()
-        self.write = wire.writer(streams.stdout, self.shutdown)
+        self.write = json_events.writer(streams.stdout, self.shutdown)
         self.asking: dict[str, asyncio.Future[Json]] = {}
 
     def _tell(self, method: str, **fields: Any) -> str:
@@ -117,7 +117,7 @@ async def run(chat: Chat, streams: Streams) -> int:
     await chat.load(client)
     if chat.prompts:
         raise UsageError("RPC mode takes its prompts as commands, not on the command line.")
-    chat.subscribe(lambda event: client.write(wire.to_wire(event)))
+    chat.subscribe(lambda event: client.write(json_events.to_wire(event)))
     commands = Commands(chat)
     tasks: set[asyncio.Future[None]] = set()
 

@@ -11,25 +11,27 @@ from pillion.bundled.coding.output import Output
 from pillion.bundled.coding.shell import execute
 from pillion.events import Json, UserBashEvent
 from pillion.extension.bridge import unless_aborted
-from pillion.hosts.native.conversation import Conversation
-from pillion.hosts.native.runner import Runner
+from pillion.hosts.native.session.scheduler import Scheduler
+from pillion.hosts.native.session.state import SessionState
 from pillion.messages import OtherMessage
 
 
-async def run_shell(runner: Runner, command: str, unseen: bool, id: Any, signal: Signal) -> Json:
-    await runner.talk.emit(event := UserBashEvent(command, unseen), signal)
-    result = event.result or await _run(runner.talk, command, id, signal)
+async def run_shell(
+    scheduler: Scheduler, command: str, unseen: bool, id: Any, signal: Signal
+) -> Json:
+    await scheduler.state.emit(event := UserBashEvent(command, unseen), signal)
+    result = event.result or await _run(scheduler.state, command, id, signal)
     fields: Json = {"command": command, "excludeFromContext": unseen or None, **result}
-    runner.add(OtherMessage(role="bashExecution", **fields))
+    scheduler.add(OtherMessage(role="bashExecution", **fields))
     return result
 
 
-async def _run(talk: Conversation, command: str, id: Any, signal: Signal) -> Json:
+async def _run(state: SessionState, command: str, id: Any, signal: Signal) -> Json:
     loop = asyncio.get_running_loop()
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     async def report(chunk: bytes) -> None:
-        talk.report("bash_execution_update", id=id, delta=decoder.decode(chunk))
+        state.report("bash_execution_update", id=id, delta=decoder.decode(chunk))
 
     class Streamed(Output):
         def add(self, chunk: bytes) -> None:
@@ -39,7 +41,7 @@ async def _run(talk: Conversation, command: str, id: Any, signal: Signal) -> Jso
 
     output, running = Streamed(), True
     try:
-        code = await unless_aborted(execute(command, talk.project.cwd, output), signal, None)
+        code = await unless_aborted(execute(command, state.project.cwd, output), signal, None)
     finally:
         running = False
     text, path = output.text(), output.fields().get("full_output_path")

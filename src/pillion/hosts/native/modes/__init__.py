@@ -1,0 +1,1 @@
+"""The front ends with no terminal: print, JSON and RPC."""

@@ -1,0 +1,1 @@
+"""What a working directory and the user's own files bring to a session."""
