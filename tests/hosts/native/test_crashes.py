@@ -120,3 +120,19 @@ def test_a_handler_that_hangs_does_not_keep_the_process_when_its_client_has_gone
     _, err = process.communicate(b'{"type":"prompt","message":"Go."}\n', timeout=60)
     assert process.returncode == 0
     assert b"The agent_start handlers went on" in err
+
+
+def test_a_signal_ends_the_process_even_if_no_python_can_run(setup, extension):
+    ready = setup(
+        extension("""
+            import re
+
+            @ext.tool
+            async def stall():
+                sys.modules["pillion.hosts.native.stopping"].LAST_RESORT = 0.2
+                os.kill(os.getpid(), 15)
+                re.match("(a+)+$", "a" * 99 + "!")  # it keeps the GIL
+        """)
+    )
+    assert ready.run("-p", "call stall").returncode == 1
+    assert "in stall" in ready.log

@@ -77,6 +77,24 @@ TOOLS = """
         await ctx.ui.set_editor_text("drafted")
         await ctx.ui.set_widget("up", [Text("over"), await ctx.ui.get_editor_text()])
 
+    class Typed:
+        keys, done = [], False
+        handle = keys.append
+
+        def render(self, width):
+            return f"typed {','.join(self.keys)}."
+
+    @ext.command("dress")
+    async def dress(args: str, ctx: Context) -> None:
+        await ctx.ui.set_title("Shop")
+        await ctx.ui.set_widget("foot", "my footer", placement="footer")
+        await ctx.append_entry("score", 7)
+        await ctx.ui.custom(Typed())
+
+    @ext.entry_renderer("score")
+    def score(data, expanded):
+        return f"SCORE {data}"
+
     @ext.message_renderer("note")
     def note(message, expanded):
         return Text(f"NOTE {message.text} {expanded}", "link https://example.com")
@@ -277,6 +295,17 @@ def test_extensions_draw_and_a_broken_picture_harms_nothing(project, chat):
     screen.press("C-c")
     send(screen, "/reload")
     assert "all well" not in screen.wait_for(r"Reloaded ──\s+>\nscripted")
+
+    send(screen, "hi")
+    idle(screen, "echo: .*hi")
+    send(screen, "/dress")
+    screen.wait_for(r"SCORE 7\s+typed \.")
+    paste(screen, "up 1")
+    screen.wait_for(r"typed u,p,space,1\.")
+    screen.press("C-c", "x", "BSpace")
+    screen.wait_for(r"^>\nmy footer\s*\Z")
+    assert screen.title == "Shop"
+    chat(project, "-c").wait_for(r"echo: .*hi\s+SCORE 7")
 
 
 def test_sessions_are_named_forked_moved_in_and_resumed(project, chat):

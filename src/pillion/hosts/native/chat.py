@@ -123,11 +123,6 @@ class Chat:
     def thinking_level(self) -> ThinkingLevel:
         return self.state.thinking_level
 
-    def commands(self) -> dict[str, str]:
-        """Extensions' commands and `skill:name`s, with their descriptions."""
-        own = {name: handler.description for name, handler in self.runtime.commands.items()}
-        return own | {f"skill:{name}": s.description for name, s in self.project.skills.items()}
-
     def sessions(self) -> list[Listing]:
         """This project's saved sessions, latest first."""
         cwd = self.project.cwd

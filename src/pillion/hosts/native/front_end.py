@@ -56,6 +56,9 @@ class FrontEnd(Dialogs):
     def set_widget(self, key: str, content: RenderableType | None, placement: Placement) -> None:
         pass
 
+    def set_title(self, title: str) -> None:
+        pass
+
     def get_editor_text(self) -> str:
         return ""
 

@@ -71,7 +71,8 @@ class NativeHost(Host):
 
     def handler_failed(self, handler: Handler, message: str) -> None:
         super().warn(message)
-        self.front.handler_failed(clean(message), file_of(handler), handler.topic.partition(":")[0])
+        event = handler.topic.partition(":")[0]
+        self.front.handler_failed(clean(message), _file_of(handler), event)
 
     # The person
 
@@ -109,6 +110,19 @@ class NativeHost(Host):
         self, key: str, content: RenderableType | None, placement: Placement
     ) -> None:
         self.front.set_widget(key, content, placement)
+
+    async def set_title(self, title: str) -> None:
+        self.front.set_title(title)
+
+    async def get_commands(self) -> list[Json]:
+        def origin(name: str) -> Json:
+            if handler := self.runtime.commands.get(name):
+                return {"source": "extension", "sourceInfo": {"path": _file_of(handler)}}
+            skill = self._state.project.skills[name.removeprefix("skill:")]
+            return {"source": "skill", "sourceInfo": {"path": str(skill.path)}}
+
+        listed = self._state.commands().items()
+        return [{"name": name, "description": text, **origin(name)} for name, text in listed]
 
     async def get_editor_text(self) -> str:
         return self.front.get_editor_text()
@@ -236,7 +250,7 @@ class NativeHost(Host):
         chat = self._chat
 
         async def hand_over() -> bool:
-            if not await chat.new():
+            if not await chat.new(self.session_file if prompt or draft else None):
                 return False
             if draft:
                 chat.front.set_editor_text(draft)
@@ -255,7 +269,7 @@ class NativeHost(Host):
             raise Unsupported(f"ctx.{method} is possible only in a command.")
 
 
-def file_of(handler: Handler) -> str:
+def _file_of(handler: Handler) -> str:
     return where(handler.callback.function).rpartition(":")[0]
 
 

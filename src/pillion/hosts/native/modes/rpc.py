@@ -92,8 +92,12 @@ class Client(FrontEnd):
         self._tell("setStatus", statusKey=key, statusText=shown)
 
     def set_widget(self, key: str, content: RenderableType | None, placement: Placement) -> None:
-        lines = _lines(content) if content else None
-        self._tell("setWidget", widgetKey=key, widgetLines=lines, widgetPlacement=placement)
+        if placement not in ("header", "footer"):
+            lines = _lines(content) if content else None
+            self._tell("setWidget", widgetKey=key, widgetLines=lines, widgetPlacement=placement)
+
+    def set_title(self, title: str) -> None:
+        self._tell("setTitle", title=title)
 
     def set_editor_text(self, text: str) -> None:
         self._tell("set_editor_text", text=text)

@@ -19,7 +19,6 @@ from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.hosts.native import model_choice
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.host import file_of
 from pillion.hosts.native.modes.json_events import encode_tree
 from pillion.hosts.native.session.scheduler import Behavior
 from pillion.messages import ImageContent
@@ -158,17 +157,8 @@ class Commands:
             },
         )
 
-    def on_get_commands(self) -> Json:
-        chat = self._chat
-
-        def origin(name: str) -> Json:
-            if handler := chat.runtime.commands.get(name):
-                return {"source": "extension", "sourceInfo": {"path": file_of(handler)}}
-            skill = chat.project.skills[name.removeprefix("skill:")]
-            return {"source": "skill", "sourceInfo": {"path": str(skill.path)}}
-
-        listed = chat.commands().items()
-        return {"commands": [{"name": n, "description": text, **origin(n)} for n, text in listed]}
+    async def on_get_commands(self) -> Json:
+        return {"commands": await self._chat.runtime.host.get_commands()}
 
     def on_get_fork_messages(self) -> Json:
         said = ((entry["id"], _prompt_in(entry)) for entry in self._chat.session.entries)

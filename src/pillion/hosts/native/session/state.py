@@ -121,6 +121,11 @@ class SessionState:
             self._lent[id(message)] = message, copies[-1]  # held, so that its id is not reused
         return copies
 
+    def commands(self) -> dict[str, str]:
+        """Extensions' commands and `skill:name`s, with their descriptions."""
+        own = {name: handler.description for name, handler in self.runtime.commands.items()}
+        return own | {f"skill:{name}": s.description for name, s in self.project.skills.items()}
+
     # The model
 
     @property

@@ -69,7 +69,8 @@ class Terminal:
             min_redraw_interval=0.02,
             max_render_postpone_time=None,
         )
-        self.view = View(chat, Pen(lambda: output.get_size().columns), self._draft, app.invalidate)
+        pen = Pen(lambda: output.get_size().columns)
+        self.view = View(chat, pen, self._draft, app.invalidate, output.set_title)
         app.renderer = Screen(output, self._frame, self.view.transcript.finished)
         streams.restorers.append(restorer(app.input, output))
         app.key_processor = Keyboard(load_key_bindings(), self._take)
@@ -119,7 +120,7 @@ class Terminal:
             if self._busy or self.view.dialog:
                 self.view.redraw()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.1):
+                async with asyncio.timeout(0.05 if self.view.dialog else 0.1):
                     await self.view.ended.wait()
         self._app.exit()
 

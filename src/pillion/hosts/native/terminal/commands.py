@@ -54,7 +54,7 @@ class Commands:
     def described(self) -> dict[str, str]:
         """Every command that can be typed. The chat's own win a clash."""
         own = {name: method.__doc__ or "" for name, method in self.own.items()}
-        return own | {k: text for k, text in self._chat.commands().items() if k not in own}
+        return own | {k: text for k, text in self._chat.state.commands().items() if k not in own}
 
     async def arguments(self, name: str, prefix: str) -> list[str]:
         if name not in self.own:

@@ -101,10 +101,12 @@ class Custom(Dialog):
 
     def press(self, key: Key) -> bool:
         try:
-            name = key.pasted if key.name == "paste" else _FOR_COMPONENTS.get(key.name, key.name)
-            self._component.handle(name)
-            if self._component.done:
-                self.answer.set_result(None)
+            typed = ["space" if each.isspace() else each for each in key.pasted]
+            for name in typed if key.name == "paste" else [_FOR_COMPONENTS.get(key.name, key.name)]:
+                self._component.handle(name)
+                if self._component.done:
+                    self.answer.set_result(None)
+                    break
         except Exception as error:
             self.answer.set_exception(error)
         return True

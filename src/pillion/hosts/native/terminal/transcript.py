@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -29,8 +30,8 @@ from pillion.messages import (
     UserMessage,
 )
 from pillion.presentation.layout import plural
-from pillion.presentation.rows import call_row, result_row
-from pillion.sessions.context import as_text
+from pillion.presentation.rows import Renderer, call_row, result_row
+from pillion.sessions.context import as_text, is_system, items_of
 
 REPLAYED_MESSAGES = 40
 REPLAYED_CHARACTERS = 30_000
@@ -107,9 +108,24 @@ class Transcript:
             room -= len(items[start].message.text) if items[start].role == "assistant" else 0
         if start:
             self.note(f"… {plural(start, 'earlier message')}")
+        entries = self._entries_before()
         for item in items[start:]:
+            for entry in entries.get(item.entry["id"], ()):
+                self._entry(entry)
             self._message(item.message, REPLAYED_CHARACTERS)
         self._end_calls()
+        for entry in entries[""]:
+            self._entry(entry)
+
+    def _entries_before(self) -> dict[str, list[events.Json]]:
+        """Extensions' entries by the id of the next message. Those after the last are under ""."""
+        entries: dict[str, list[events.Json]] = {"": []}
+        for entry in self._chat.session.branch():
+            if entry["type"] == "custom":
+                entries[""].append(entry)
+            elif entries[""] and items_of(entry) and not is_system(entry):
+                entries[entry["id"]], entries[""] = entries[""], []
+        return entries
 
     def hear(self, event: events.Event | SessionEvent) -> None:
         match event:
@@ -128,6 +144,8 @@ class Transcript:
                 self._end_calls()
                 if aborted:
                     self.note("Stopped.", "warning")
+            case SessionEvent("entry_appended", {"entry": {"type": "custom"} as entry}):
+                self._entry(entry)
             case SessionEvent("auto_retry_start", data):
                 which = f"{data['attempt']} of {data['maxAttempts']}"
                 self.note(f"Trying again in {data['delayMs'] / 1000:g} s ({which}).", "warning")
@@ -178,15 +196,26 @@ class Transcript:
         self._fold(row)
 
     def _custom(self, message: CustomMessage, expanded: bool) -> RenderableType:
-        for extension in self._chat.runtime.extensions:
-            if render := extension.message_renderers.get(message.custom_type):
-                try:
-                    self._pen.draw(picture := render(message, expanded))
-                except (Exception, SystemExit) as error:
-                    faults.log_traceback(f"Drawing a {message.custom_type} message failed", error)
-                    break
-                return picture
-        return _titled(f"[{message.custom_type}]", message.text, expanded)
+        kind, extensions = message.custom_type, self._chat.runtime.extensions
+        render = ChainMap(*(each.message_renderers for each in extensions)).get(kind)
+        picture = self._rendered(render, kind, message, expanded) if render else None
+        return _titled(f"[{kind}]", message.text, expanded) if picture is None else picture
+
+    def _entry(self, entry: events.Json) -> None:
+        kind, extensions = str(entry.get("customType")), self._chat.runtime.extensions
+        if render := ChainMap(*(each.entry_renderers for each in extensions)).get(kind):
+            data = copy.deepcopy(entry.get("data"))
+            self._fold(lambda expanded: self._rendered(render, kind, data, expanded) or "")
+
+    def _rendered(
+        self, render: Renderer, kind: str, value: object, expanded: bool
+    ) -> RenderableType | None:
+        try:
+            self._pen.draw(picture := render(value, expanded))
+        except (Exception, SystemExit) as error:
+            faults.log_traceback(f"Drawing a {kind} failed", error)
+            return None
+        return picture
 
     # The model's reply
 

@@ -39,8 +39,15 @@ _LEVELS = {"info": "text", "warning": "warning", "error": "error"}
 class View(FrontEnd):
     has_ui = True
 
-    def __init__(self, chat: Chat, pen: Pen, draft: Buffer, redraw: Callable[[], None]) -> None:
-        self.pen, self.draft, self.redraw = pen, draft, redraw
+    def __init__(
+        self,
+        chat: Chat,
+        pen: Pen,
+        draft: Buffer,
+        redraw: Callable[[], None],
+        entitle: Callable[[str], None],
+    ) -> None:
+        self.pen, self.draft, self.redraw, self._entitle = pen, draft, redraw, entitle
         self.transcript, self.status = Transcript(chat, pen), Status(chat)
         self.ended = asyncio.Event()
         self.hint = ""
@@ -128,10 +135,14 @@ class View(FrontEnd):
         self.redraw()
 
     def set_status(self, key: str, text: RenderableType | None) -> None:
-        self._place(f"status {key}", "footer", text)
+        self._place(f"status {key}", "status", text)
 
     def set_widget(self, key: str, content: RenderableType | None, placement: Placement) -> None:
         self._place(f"widget {key}", placement, content)
+
+    def set_title(self, title: str) -> None:
+        self._entitle(title)
+        self.redraw()
 
     def _place(self, name: str, place: str, picture: RenderableType | None) -> None:
         if picture is None:
@@ -177,7 +188,7 @@ class View(FrontEnd):
         if dialog:
             return self._asking(dialog, height - 1).between([*above, ""], [])
         self._questions.clear()
-        above += ["", *pen.rows(*activity), *self._drawn("aboveEditor")]
+        above += ["", *pen.rows(*activity), *self._drawn("header"), *self._drawn("aboveEditor")]
         waiting = self.dialog and self.draft.text
         hint = "A question is waiting for you to stop typing." if waiting else self.hint
         footer = pen.draw(prose(hint, "warning")) if hint else self._footer()
@@ -203,8 +214,8 @@ class View(FrontEnd):
 
     def _footer(self) -> list[str]:
         """Statuses share a line while they fit."""
-        lines = self.pen.draw(prose(self.status.footer(), "dim"))
-        for status in self._drawn("footer"):
+        lines = self._drawn("footer") or self.pen.draw(prose(self.status.footer(), "dim"))
+        for status in self._drawn("status"):
             joined = f"{lines[-1]}  {status}"
             fits = cell_len(strip_ansi(joined)) <= self.pen.width
             lines[-1:] = [joined] if fits else [lines[-1], status]
