@@ -200,3 +200,15 @@ def test_a_broken_file_is_named_with_the_place(home):
 def test_a_star_import_needs_no_extra():
     code = "import sys; sys.modules['pydantic_ai'] = None; from pillion.models import *"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_field_in_another_case_is_not_ignored(configure):
+    configure(openai={"baseURL": "http://127.0.0.1:1/v1", "APIKey": "k"})
+    model = resolve("openai/gpt-4o")
+    assert (model.base_url, model.api_key) == ("http://127.0.0.1:1/v1", "k")
+
+
+def test_a_price_must_be_a_number(configure):
+    configure(local=local(models=[{"id": "a", "cost": {"input": float("nan")}}]))
+    with pytest.raises(UsageError, match=r"cost\.input .* finite"):
+        resolve("local/a")

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, FiniteFloat, PositiveInt, ValidationError, model_validator
 
 from pillion.errors import UsageError
 from pillion.home import home, read_json
@@ -17,11 +17,23 @@ from pillion.models.prices import Prices
 COMMAND_TIMEOUT = 30
 
 
-class _Rates(Wire):
-    input: float | None = None
-    output: float | None = None
-    cache_read: float | None = None
-    cache_write: float | None = None
+class Written(Wire):
+    """Part of a file that people write. `baseURL` must not pass for a field to ignore."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        names = {str(field.alias).lower(): field.alias for field in cls.model_fields.values()}
+        return {names.get(str(key).lower(), key): value for key, value in given.items()}
+
+
+class _Rates(Written):
+    input: FiniteFloat | None = None
+    output: FiniteFloat | None = None
+    cache_read: FiniteFloat | None = None
+    cache_write: FiniteFloat | None = None
 
     def over(self, base: Prices) -> Prices:
         given = {name: getattr(self, name) for name in _Rates.model_fields}
@@ -42,7 +54,7 @@ class _Cost(_Rates):
         return super().over(base)
 
 
-class Layer(Wire):
+class Layer(Written):
     """Settings that a provider, a model or an override lays over those before it."""
 
     api: str | None = None

@@ -44,13 +44,15 @@ def test_skills_are_listed_and_expanded_and_a_broken_one_is_named(inside):
     write(
         skills / "own/SKILL.md", SKILL.format(name="own", more="disable-model-invocation: true\n")
     )
-    write(skills / "bad/SKILL.md", "---\nname: bad\ndescription: a: b\n---\n")
+    write(skills / "bad/SKILL.md", "---\nname: bad\ndescription: 'a' b\n---\n")
+    write(skills / "loose/SKILL.md", "---\ndescription: Use when: it's late\n---\n")
     write(skills / "mute/SKILL.md", "Just text.\n")
     write(ready.home / ".agents/skills/tidy/SKILL.md", SKILL.format(name="tidy", more=""))
     (skills / "deep/circle").symlink_to(skills)
     done = ready.run("/skill:own\nthe attic")
     assert done.stdout.endswith("Steps for own.\n</skill>\n\nthe attic\n")
     assert "Does tidy." in system(ready)
+    assert "Use when: it's late" in system(ready)
     assert "Does own." not in system(ready)
     bad, mute, twin = done.stderr.splitlines()
     assert "bad/SKILL.md:3: " in bad

@@ -11,23 +11,23 @@ from pillion.agent.run import QueueMode
 from pillion.errors import UsageError
 from pillion.events import Json
 from pillion.home import read_json
-from pillion.messages import Wire
+from pillion.models.config import Written
 from pillion.models.protocol import ThinkingLevel
 
 
-class Compaction(Wire):
+class Compaction(Written):
     enabled: bool = True
     reserve_tokens: NonNegativeInt = 16_384
     keep_recent_tokens: NonNegativeInt = 20_000
 
 
-class Retry(Wire):
+class Retry(Written):
     enabled: bool = True
     max_retries: NonNegativeInt = 3
     base_delay_ms: NonNegativeInt = 2000
 
 
-class Settings(Wire):
+class Settings(Written):
     default_provider: str | None = None
     default_model: str | None = None
     default_thinking_level: ThinkingLevel | None = None

@@ -11,6 +11,9 @@ from pathlib import Path
 from pillion.errors import UsageError
 from pillion.home import home, read_text
 
+# Not YAML, but other agents take it, so many skills have it.
+_COLON = r"(?m)^(description: +)(\w.*: .*)$(?!\n[ \t]+\S)"
+
 
 @dataclass(frozen=True, slots=True)
 class Skill:
@@ -77,12 +80,16 @@ def _split(text: str) -> tuple[str, str]:
     return (found[1] + (found[2] or ""), text[found.end() :]) if found else ("", text)
 
 
+def _quote(line: re.Match[str]) -> str:
+    return line[1] + "'" + line[2].replace("'", "''") + "'"
+
+
 def _read(path: Path) -> Skill:
     import yaml
 
     try:
         # Every value stays text, so a skill may be called "no" or "2048".
-        fields = yaml.load(_split(read_text(path))[0], yaml.BaseLoader)
+        fields = yaml.load(re.sub(_COLON, _quote, _split(read_text(path))[0]), yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(f"{path}:{line}: The front matter is not YAML: {error.problem}.") from None
