@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import subprocess
 import sys
+import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -34,7 +36,7 @@ def start(
         process = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _GO_BETWEEN, *server],
             cwd=cwd,
-            env=env,
+            env=_finding_pillion(env),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=errors,
@@ -42,6 +44,14 @@ def start(
         )
     threading.Thread(target=process.wait, daemon=True).start()  # or it would linger as a zombie
     return process
+
+
+def _finding_pillion(env: Mapping[str, str]) -> Mapping[str, str]:
+    """Under `--python`, Pillion is in a folder that the interpreter alone would not look in."""
+    own = sysconfig.get_path("purelib")
+    added = [each for each in sys.path if each != own and Path(each, "pillion.py").is_file()]
+    paths = os.pathsep.join(filter(None, [*added, env.get("PYTHONPATH")]))
+    return {**env, "PYTHONPATH": paths} if added else env
 
 
 def last_line(log: Path) -> str:

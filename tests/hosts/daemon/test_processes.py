@@ -14,7 +14,7 @@ import psutil
 import pytest
 from click.testing import CliRunner
 
-from pillion import UsageError
+from pillion import UsageError, background
 from pillion.cli import group
 from pillion.operations.remote import connect, daemon_name, discover, handles, link, running
 
@@ -164,6 +164,15 @@ async def test_a_started_daemon_outlives_its_clients_group_and_yields_only_to_a_
     assert [await pid("1.1"), await pid("1.2")] == [old, old]
     shop.write_text(shop.read_text().replace("1.2", "1.10"))
     assert await pid("1.10") != old
+
+
+def test_a_server_finds_pillion_where_its_starter_did(tmp_path, monkeypatch):
+    """As under `--python`, which puts a stand-in for Pillion in a folder of its own."""
+    (tmp_path / "pillion.py").write_text("import sys; sys.exit('It is the stand-in.')")
+    monkeypatch.syspath_prepend(tmp_path)
+    log = tmp_path / "log"
+    assert background.start(["pillion"], cwd=tmp_path, env=os.environ, log=log).wait() == 1
+    assert background.last_line(log) == "It is the stand-in."
 
 
 async def test_a_daemon_that_cannot_start_says_why(write_extension, failure):

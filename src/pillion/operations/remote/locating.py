@@ -158,7 +158,8 @@ class Starter:
 
 
 def _spawn(file: Path, log: Path) -> subprocess.Popen[bytes]:
-    arguments = ["pillion", "serve", str(file), f"--idle={IDLE_EXIT}"]
+    # Not plain `pillion`, which under `--python` would run only the stand-in for the package.
+    arguments = ["pillion.__main__", "serve", str(file), f"--idle={IDLE_EXIT}"]
     # What one conversation was allowed must not become the rule for all that share the daemon.
     env = {name: value for name, value in os.environ.items() if name != "PILLION_ALLOW"}
     try:
