@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, JsonValue, PlainSerializer, SecretStr, create_model
 from typing_extensions import TypedDict
 
-from pillion import Extension, Failure, Omit
+from pillion import Extension, Failure, Image, Omit
 from pillion.testing import Host
 
 T = TypeVar("T")
@@ -167,6 +167,11 @@ async def test_an_instance_with_a_field_of_the_wrong_type_is_refused(hint):
         await returned(hint, [Count(1), Count("s3cret")])
     assert raised.value.details["issues"][0]["path"] == [1, "total"]
     assert "s3cret" not in str(raised.value.details)
+
+
+async def test_an_image_is_no_string():
+    with pytest.raises(Failure, match="invalid-output"):
+        await returned(str, Image(b"\x89PNG"))
 
 
 class Loose(BaseModel, extra="allow"):

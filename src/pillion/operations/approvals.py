@@ -17,6 +17,7 @@ from pillion.errors import Failure
 from pillion.operations.adapters import adapt
 from pillion.operations.descriptor import Descriptor, Effect, Json
 from pillion.operations.events import Events, describe, topic
+from pillion.operations.extent import MAX_DEPTH, too_deep
 from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.wire import now
 
@@ -186,6 +187,8 @@ grant."""
     def _file(
         self, descriptor: Descriptor, call: Invocation, input: bytes, input_hash: str
     ) -> Failure:
+        if too_deep(input, MAX_DEPTH - 2):  # `pending` could then list no request at all
+            return Failure("invalid-input", "The input is nested too deep to show to an approver.")
         held = sum(len(request.input) for request in self._pending.values())
         if len(self._pending) >= MAX_PENDING or (held and held + len(input) > MAX_PENDING_BYTES):
             message = "Too many calls are already waiting for approval."

@@ -35,13 +35,14 @@ class Output:
         self._validator = adapter.validator
         self._serializer = self._naming if self._declares_names else adapter.serializer
         self.schema = schema_of(self._core if self._declares_names else adapter.core_schema)
+        self._takes_lists = self.schema.get("type") != "object"
 
     def dump(self, value: object, secrets: set[str]) -> bytes:
         """The true values of its secrets are added to `secrets`."""
-        if blocks := image_blocks(value):
+        if self._open and (blocks := image_blocks(value)):
             return encode(blocks)
         try:
-            if isinstance(value, Iterator):  # it can be read only once
+            if self._takes_lists and isinstance(value, Iterator):  # it can be read only once
                 value = list(value)
             try:
                 value = self._validator.validate_python(value)

@@ -1,7 +1,9 @@
 """Each limit, at its value and one past it."""
 
 import asyncio
+import itertools
 import json
+import time
 
 import aiohttp
 import pytest
@@ -16,7 +18,7 @@ from pillion.operations.extent import check_count
 from pillion.operations.remote import descriptors, link, manifest
 from pillion.operations.remote.stream import EventReader
 
-KiB, MiB = 2**10, 2**20
+KiB, MiB, DAY = 2**10, 2**20, 24 * 60 * 60
 CALL = {"name": "make", "version": 1, "input": {}}
 
 
@@ -180,6 +182,13 @@ async def test_a_job_keeps_a_thousand_updates(ext, past):
     assert (await client.tail(job))["entries"][-1]["progress"] == 999
 
 
+async def test_a_job_keeps_256_kib_of_progress(ext, past):
+    ext.tool(lambda ctx: ctx.report("x" * (256 * KiB - 2 + past)), name="say", background=True)
+    client = ext.client()
+    await client.follow(job := await client.submit("say"))
+    assert len((await client.tail(job))["entries"]) == 1 - past
+
+
 async def test_waiting_inputs_and_a_comment_are_bounded(ext, failure, monkeypatch, past):
     monkeypatch.setattr(approvals, "MAX_PENDING_BYTES", 2 * len("{}") - past)
     ext.tool(lambda: 1, name="drop", effect="destructive")
@@ -188,6 +197,79 @@ async def test_waiting_inputs_and_a_comment_are_bounded(ext, failure, monkeypatc
     assert await code(client.invoke("drop")) == ["approval-required", "capacity-exceeded"][past]
     denial = client.resolve(request, "denied", comment="é" * (2000 + past))
     assert await code(denial) == [None, "invalid-input"][past]
+
+
+async def test_an_input_that_waits_for_approval_can_be_listed(ext, past):
+    ext.tool(lambda x: 1, name="drop", effect="destructive")
+    client, depth = ext.client(), 187 + past
+    asked = client.invoke("drop", {"x": json.loads("[" * depth + "]" * depth)})
+    assert await code(asked) == ["approval-required", "invalid-input"][past]
+    listed = await client.invoke(approvals.PENDING, permissions=[approvals.RESOLVE_PERMISSION])
+    assert len(listed) == 1 - past
+
+
+@pytest.fixture
+def age(monkeypatch, past):
+    """`age(limit)` sets the calendar to a second before that many have passed, or to then."""
+    start = time.time_ns() // 10**9
+
+    def put(seconds):
+        monkeypatch.setattr(time, "time", lambda: start + seconds)
+        monkeypatch.setattr(time, "time_ns", lambda: (start + seconds) * 10**9)
+
+    put(0)
+    return lambda limit: put(limit - 1 + past)
+
+
+async def test_a_request_for_approval_lasts_five_minutes(ext, failure, age, past):
+    ext.tool(lambda: 1, name="drop", effect="destructive")
+    request = (await failure(ext.client().invoke("drop"))).details["requestId"]
+    age(5 * 60)
+    assert await code(ext.client().resolve(request, "granted")) == [None, "not-found"][past]
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+async def test_a_key_lasts_a_day(ext, serve, age, past, on_disk):
+    counter = itertools.count()
+    ext.tool(lambda: next(counter), name="next", idempotency="keyed")
+    client = (await serve(ext)).client() if on_disk else ext.client()
+    await client.invoke("next", idempotency_key="k")
+    age(DAY)
+    assert await client.invoke("next", idempotency_key="k") == past
+
+
+async def test_a_fetched_job_lasts_a_day(ext, age, past):
+    ext.tool(lambda: 1, name="quick", background=True)
+    client = ext.client()
+    await client.follow(job := await client.submit("quick"))
+    age(DAY + 1)
+    await client.run_job("quick")
+    assert await code(client.poll(job)) == [None, "job-not-found"][past]
+
+
+async def test_metrics_last_thirty_days(ext, serve, age, past):
+    ext.tool(lambda: 1, name="one")
+    client = (await serve(ext, metrics="metrics")).client()
+    await client.invoke("one")
+    age(30 * DAY + 1)
+    assert (await client.invoke("metrics.query"))[0]["count"] == 1 - past
+
+
+async def test_a_body_has_ten_seconds_and_one_for_each_32_kib(served, monkeypatch, skip, past):
+    monkeypatch.setattr(connections, "PATIENCE", 1000)  # so that a slow machine adds nothing
+    monkeypatch.setattr(connections, "SLOWEST", 10)
+    body = padded(CALL | {"input": {"pad": ""}}, 3000)
+    head = "POST /vehicle/invoke HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer ordinary\r\n"
+    head = f"{head}Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
+    reader, writer = await served.socket(head.encode())
+    await reader.readuntil(b"100 Continue\r\n\r\n")
+    skip(900)
+    writer.write(body[:2000])  # which earns 200 s
+    await served.client().manifest()  # by now it has read that
+    skip([200, 400][past])
+    await served.client().manifest()
+    writer.write(body[2000:])
+    assert [b" 200 ", b" 408 "][past] in await reader.readline()
 
 
 async def test_a_manifest_and_a_reply_are_bounded(served, monkeypatch, past):

@@ -19,6 +19,7 @@ SOURCE = """
 
     class Issued(BaseModel):
         pin: SecretStr
+        note: str
 
     ext = Extension("vault")
     ext.conceal("planted-concealed-secret")
@@ -35,7 +36,8 @@ SOURCE = """
             case "invalid":
                 return [SAID]
             case "event":
-                issued.emit(Issued(pin=word))
+                note = "planted-concealed-secret planted-environment-secret"
+                issued.emit(Issued(pin=word, note=note))
                 return {}
         ctx.progress(1, 2, SAID)
         return {"said": SAID}

@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
@@ -51,6 +51,12 @@ def _own_secrets_in(data: bytes) -> list[str]:
         text = data.decode()
         found += (each for each in list(faults.concealed) if scrub(text, [each]) is not text)
     return found
+
+
+def without_own_secrets(data: bytes) -> bytes:
+    """For an event, which every token may subscribe to."""
+    found = _own_secrets_in(data)
+    return to_json(redact(from_json(data), None, found)) if found else data
 
 
 class Daemon(Host):

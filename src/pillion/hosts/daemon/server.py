@@ -18,7 +18,7 @@ from pillion.errors import Failure, UsageError
 from pillion.hosts.daemon import requests
 from pillion.hosts.daemon.access import Access, Grant
 from pillion.hosts.daemon.connections import KEEP_ALIVE, SLOWEST, Connections, Peer, Reply, Response
-from pillion.hosts.daemon.daemon import Daemon
+from pillion.hosts.daemon.daemon import Daemon, without_own_secrets
 from pillion.hosts.daemon.requests import BadRequest
 from pillion.hosts.daemon.streams import Outbox, Push, event, stream
 from pillion.hosts.daemon.wording import NO_INPUT, STATUS, describe
@@ -56,7 +56,7 @@ class Server:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             advice = "Choose another --port or --host."
             raise UsageError(f"Cannot listen on {host}:{port}: {reason}. {advice}") from None
-        self._daemon.registry.events.relay = self._push.publish
+        self._daemon.registry.events.relay = self._relay
         sweeping = asyncio.create_task(self._connections.sweep())
         try:
             yield listener.sockets[0].getsockname()[1]
@@ -66,6 +66,9 @@ class Server:
             await self._push.close()
             self._connections.pre_shutdown()
             await self._connections.shutdown(1)
+
+    def _relay(self, topic: str, payload: bytes) -> None:
+        self._push.publish(topic, without_own_secrets(payload))
 
     async def _handle(self, request: web.BaseRequest) -> Response:
         peer = self._connections.peers.get(request.protocol)
