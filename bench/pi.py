@@ -185,6 +185,9 @@ def sizes() -> None:
     def streamed(pieces: int) -> Reply:
         return Reply(text="word " * pieces, chunk=5)
 
+    def written(pieces: int) -> Reply:
+        return Reply(calls=[call("take", rows=[{"text": "word " * 4 * pieces}])], chunk=20)
+
     row = {"text": "lorem ipsum " * 8}
     cases = {
         "Launch with 500 tools": lambda k: launch(LARGE, env={"TOOLS": str(50 * k)}),
@@ -196,6 +199,8 @@ def sizes() -> None:
         "100,000 progress updates": lambda k: turn(call("count", to=10_000 * k)),
         "A reply in 10,000 pieces": lambda k: turn(streamed(1000 * k)),
         "The same with a handler": lambda k: turn(streamed(1000 * k), call("listen")),
+        "A call in 2,000 pieces": lambda k: turn(written(200 * k)),
+        "That call with a handler": lambda k: turn(written(200 * k), call("listen")),
     }
     print("CPU ms of Pi + the worker, at a tenth of the size and at the whole of it")
     for name, case in cases.items():

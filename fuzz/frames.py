@@ -59,8 +59,8 @@ SEEDS = [
     lines(request(1, "command", {"name": "ask", "args": "a"}), {"id": 1, "error": "No."}),
     lines(request(1, "event", {"type": "input", "text": "é"}), request(2, "ping", None)),
     lines(
-        request(1, "event", UPDATE | {"assistantMessageEvent": STEP | {"partial": REPLY}}),
-        request(2, "event", UPDATE | {"grown": "b"}),
+        request(1, "updates", [UPDATE | {"assistantMessageEvent": STEP | {"partial": REPLY}}]),
+        request(2, "updates", [UPDATE | {"grown": "b"}]),
     ),
     b'{"id":1,"method":"ping","params":' + b"[" * 2000 + b"]" * 2000 + b"}\n",
 ]

@@ -24,6 +24,17 @@ def test_python_and_javascript_extensions_load_together(user):
     assert user.ask("two", *argv, "--allow", "two") == "allowed"
 
 
+def test_the_workers_head_start_leaves_the_environment_as_pi_has_it(user):
+    user.extension("one.py", "import os\next.tool(lambda: repr(os.environ.copy()), name='env')")
+    user.env["NODE_OPTIONS"] = "--no-deprecation"
+    argv = ["pillion", "pi", "-e", "one.py"]
+    assert user.ask("bash", *argv, command="env | grep NODE_OPT").strip() == (
+        "NODE_OPTIONS=--no-deprecation"
+    )
+    seen = user.ask("env", *argv)
+    assert "'PI_CODING_AGENT': 'true'" in seen and "early.mjs" not in seen
+
+
 def test_a_syntax_error_still_launches_pi_which_blocks(user):
     user.write("bad.py", "\ndef broken(:")
     answer = user.ask("bash", "pillion", "pi", "-e", "bad.py", command="touch ran")

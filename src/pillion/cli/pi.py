@@ -37,11 +37,15 @@ def run(arguments: list[str]) -> NoReturn:
     if python and not ours["--extension"]:
         raise UsageError("--python is for the extensions that -e names. Add one, or leave it out.")
     entries = [Entry(source, python) for source in ours["--extension"]]
-    if errors := plan(entries, Path.cwd(), say=say).errors:
+    groups, errors = plan(entries, Path.cwd(), say=say)
+    if errors:
         raise UsageError("\n".join(errors.values()))
     # Absolute, because a resumed session may have another working directory.
     entries = [anchored(entry, Path.cwd()) for entry in entries]
-    launch.become([pi.path, *rest], launch.variables(entries, ours["--allow"]))
+    variables = launch.variables(entries, ours["--allow"])
+    if pi.node and any(group.own for group in groups):
+        variables |= launch.head_start()
+    launch.become([pi.path, *rest], variables)
 
 
 def _split(arguments: list[str]) -> tuple[dict[str, list[str]], list[str]]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from pydantic_core import from_json
 
 from pillion.abort import Signal
 from pillion.events import Block, Json, ToolCall
@@ -40,24 +42,20 @@ async def judge(
         return call.input if foreign else runtime.normalize(call.tool_name, call.input)
 
     seen: list[Json] = []
-    normal = normalized()
+    text = encode(normal := normalized())
     for guard in guards:
-        view = ToolCall(call.tool_name, _copy(normal), call.tool_call_id, call.parent_tool_call_id)
+        view = ToolCall(
+            call.tool_name, from_json(text), call.tool_call_id, call.parent_tool_call_id
+        )
         if block := await _ask(runtime, guard, view, normal, signal):
             return block
         # Compared as JSON, since Python takes True for 1.
-        if not final and encode(view.input) != encode(normal):
+        if not final and encode(view.input) != text:
             call.input = view.input
-            normal = normalized()
+            text = encode(normal := normalized())
         seen.append(normal)
     stale = [guard for guard, input in zip(guards, seen, strict=True) if input is not normal]
     return await judge(runtime, stale, call, signal, True, foreign) if stale else None
-
-
-def _copy(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _copy(item) for key, item in data.items()}
-    return [_copy(item) for item in data] if isinstance(data, list) else data
 
 
 async def _ask(

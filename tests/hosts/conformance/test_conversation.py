@@ -69,6 +69,29 @@ def test_a_streamed_reply_reaches_a_handler_piece_by_piece(run, notes):
     assert host.errors == []
 
 
+def test_every_piece_of_a_long_call_is_heard_before_it_runs(run, notes):
+    host = run("""
+        import json
+
+        pieces = []
+
+        @ext.on("message_update")
+        async def hear(event):
+            step = event.assistant_message_event
+            await asyncio.sleep(0)
+            if step.type == "toolcall_delta":
+                pieces.append(step.delta)
+            elif step.type == "toolcall_end":
+                note(len(event.message.tool_calls[0].arguments["text"]))
+
+        ext.tool(lambda text: json.loads("".join(pieces)) == {"text": text}, name="save")
+    """)
+    host.model.add(Reply(calls=[call("save", text="word " * 500)], chunk=5), "Done.")
+    host.prompt("Go")
+    assert results_in(host.model.requests[-1]) == ["true"]
+    assert notes() == ["2500"]
+
+
 def test_a_call_that_a_kill_cut_off_is_answered_and_not_run_again(host, extension, notes):
     first = host(
         extension("""

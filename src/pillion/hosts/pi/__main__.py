@@ -4,6 +4,8 @@ those that fit this one."""
 from __future__ import annotations
 
 import gc
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,31 @@ from pillion.hosts.pi.pipes import PROTOCOL, Pipes
 def main() -> None:
     gc.disable()  # until the extensions have loaded: importing makes next to no garbage
     pipes = Pipes()
+    if "--early" in sys.argv:
+        _warm_up()
     frame = pipes.read()
     if frame and frame["method"] == "plan":
+        os.environ.update(frame["params"].get("env", {}))
         pipes.write({"id": frame["id"], **_plan(**frame["params"])})
         frame = pipes.read()
     if frame:
         from pillion.hosts.pi.worker import serve
 
         serve(pipes, frame)
+
+
+def _warm_up() -> None:
+    """Pi is still starting, so do now what any extension would need."""
+    sys.argv.remove("--early")
+    import pillion.hosts.pi.worker  # noqa: F401
+    from pillion import Extension
+
+    def sample(text: str) -> str:
+        """Its schema makes pydantic load the rest of itself."""
+        return text
+
+    (extension := Extension("sample")).tool(sample)
+    extension.tools["sample"].check()
 
 
 def _plan(

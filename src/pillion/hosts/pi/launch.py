@@ -121,6 +121,12 @@ def variables(entries: Iterable[Entry], allow: Iterable[str] = ()) -> dict[str, 
     }
 
 
+def head_start() -> dict[str, str]:
+    """The variables with which Node starts the worker ahead of Pi, and then forgets them."""
+    own, early = os.environ.get("NODE_OPTIONS", ""), (SHIM / "early.mjs").as_uri()
+    return {"NODE_OPTIONS": f"{own} --import={early}", "PILLION_NODE_OPTIONS": own}
+
+
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:
     """Replace this process, so that signals and the exit status are the command's own."""
     sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import gc
 import os
@@ -9,7 +10,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from pydantic_core import to_json
 
@@ -58,7 +59,8 @@ class Worker:
         self.runtime = Runtime([], self.host)
         self._sources: dict[str, list[Extension]] = {}
         self._started = self._stale = False
-        self._updates = _Updates()
+        self._reply: Any = None
+        """The model's reply so far."""
         channel.methods = {n[3:]: getattr(self, n) for n in dir(self) if n.startswith("on_")}
         channel.off_loop["where"] = self._where
         channel.before_send = self._announce
@@ -131,9 +133,7 @@ class Worker:
 
     async def on_event(self, data: Json, signal: Signal) -> Json:
         """The fields that the handlers changed."""
-        event = (
-            self._updates.read(data) if data["type"] == "message_update" else Event.from_wire(data)
-        )
+        event = Event.from_wire(data)
         if not event.editable:
             await self.runtime.emit(event, signal)
             return {}
@@ -144,6 +144,21 @@ class Worker:
         if "content" in changed and "structuredContent" in after:
             changed["structuredContent"] = after["structuredContent"]  # or Pi would drop it
         return changed
+
+    async def on_updates(self, updates: list[Json], signal: Signal) -> Json:
+        """Pieces of the reply. Of most, the shim sends only what the text has `grown` by."""
+        for data in updates:
+            step, grown = data["assistantMessageEvent"], data.get("grown")
+            if grown is not None:
+                step["partial"] = self._reply
+            if grown:
+                block = self._reply.content[step["contentIndex"]]
+                setattr(block, block.type, getattr(block, block.type) + grown)
+            event: Any = Event.from_wire(data)
+            self._reply = event.message
+            await self.runtime.emit(event, signal)
+            await asyncio.sleep(0)  # lets a stop in
+        return {}
 
     async def on_command(self, params: Json, _: Signal) -> None:
         await self.runtime.command(params["name"], params["args"])
@@ -213,22 +228,6 @@ class Worker:
         if callback := self.host.watching.get(params["watch"]):
             with self.runtime.catching("An on_update callback", warn=False):
                 callback(ToolResult.model_validate(params["partial"]))
-
-
-class _Updates:
-    """Keeps the reply so far, since the shim sends only what its text has `grown` by."""
-
-    _reply: Any = None
-
-    def read(self, data: Json) -> Event:
-        step, grown = data["assistantMessageEvent"], data.get("grown")
-        if grown is not None:
-            step["partial"] = self._reply
-            block = self._reply.content[step["contentIndex"]]
-            setattr(block, block.type, getattr(block, block.type) + grown)
-        event: Any = Event.from_wire(data)
-        self._reply = event.message
-        return cast(Event, event)
 
 
 def _call(params: Json) -> ToolCall:

@@ -7,8 +7,55 @@ const ZONELESS = /\d\d:\d\d:\d\d(\.\d+)?$/;
 export const isObject = (value) =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 
-/** @param {any} schema @returns {any[]} */
-const options = (schema) => schema?.anyOf?.flatMap(options) ?? (schema ? [schema] : []);
+/** What the options of a schema allow, worked out once for however many values it has. */
+export class Shape {
+  /** @type {Map<string | number, Shape>} */
+  #children = new Map();
+
+  /** @param {any[]} schemas */
+  constructor(schemas) {
+    /** @type {(schema: any) => any[]} */
+    const options = (schema) => schema.anyOf?.filter(isObject).flatMap(options) ?? [schema];
+    const all = (this.all = schemas.filter(isObject).flatMap(options));
+    const has = (/** @type {string} */ type) => all.some((o) => o.type === type);
+    this.timed = all.some((o) => /time$/.test(o.format));
+    this.textual = has("string") || all.some((o) => !o.type);
+    this.whole = has("integer") && !has("number");
+  }
+
+  /** @param {string | number} key */
+  child(key) {
+    const indexed = typeof key === "number";
+    /** @type {(option: any) => any} */
+    const own = (o) => {
+      const named = indexed ? o.prefixItems : o.properties;
+      return named && Object.hasOwn(named, key) ? named[key] : undefined;
+    };
+    const name = this.all.some(own) ? key : indexed ? -1 : -2;
+    let child = this.#children.get(name);
+    if (!child) {
+      child = new Shape(
+        this.all.map((o) => own(o) ?? (indexed ? o.items : o.additionalProperties)),
+      );
+      this.#children.set(name, child);
+    }
+    return child;
+  }
+}
+
+/**
+ * An array or object with `change` applied to each item. It is copied only if one does change.
+ * @param {any} value @param {(item: any, key: any) => unknown} change
+ */
+function mapped(value, change) {
+  let copy;
+  for (const key of Array.isArray(value) ? value.keys() : Object.keys(value)) {
+    const item = change(value[key], key);
+    if (item !== value[key])
+      (copy ??= Array.isArray(value) ? [...value] : { ...value })[key] = item;
+  }
+  return copy ?? value;
+}
 
 /** @param {string} text */
 function parsed(text) {
@@ -22,32 +69,21 @@ function parsed(text) {
 
 /**
  * Decode an object or array that came as a JSON string, and give a time the zone that Pi insists on.
- * @param {any} value @param {any} schema @param {(string | number)[]} path @returns {any}
+ * @param {any} value @param {Shape} shape @param {(string | number)[]} path @returns {any}
  */
-export function prepare(value, schema, path = []) {
-  const all = options(schema);
+export function prepare(value, shape, path = []) {
+  if (!shape.all.length) return value;
   if (typeof value === "string") {
-    if (all.some((o) => /time$/.test(o.format)) && ZONELESS.test(value)) return `${value}Z`;
-    if (all.some((o) => !o.type || o.type === "string")) return value;
-    if (all.length) value = parsed(value);
+    if (shape.timed && ZONELESS.test(value)) return `${value}Z`;
+    if (!shape.textual) value = parsed(value);
   }
-  if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+  if (typeof value === "number" && shape.whole && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
     // Pi has rounded it already, and a rounded id names something else.
-    if (all.some((o) => o.type === "integer") && !all.some((o) => o.type === "number")) {
-      const where = path.join(".");
-      throw new Error(`${where}: Pi rounds an integer this large. Send its digits as a string.`);
-    }
+    const where = path.join(".");
+    throw new Error(`${where}: Pi rounds an integer this large. Send its digits as a string.`);
   }
-  /** @param {string | number} key @param {(option: any) => any} pick */
-  const child = (key, pick) =>
-    prepare(value[key], { anyOf: all.map(pick).filter(isObject) }, [...path, key]);
-  if (Array.isArray(value)) {
-    return value.map((_, index) => child(index, (o) => o.prefixItems?.[index] ?? o.items));
-  }
-  if (!isObject(value)) return value;
-  const field = (/** @type {string} */ key) =>
-    child(key, (o) => o.properties?.[key] ?? o.additionalProperties);
-  return Object.fromEntries(Object.keys(value).map((key) => [key, field(key)]));
+  if (typeof value !== "object" || value === null) return value;
+  return mapped(value, (item, key) => prepare(item, shape.child(key), [...path, key]));
 }
 
 /**
@@ -58,14 +94,16 @@ export function restore(raw, given) {
   if (raw === undefined || raw === given) return given;
   if (typeof raw === "string" && typeof given === "object") raw = parsed(raw);
   if (Array.isArray(given)) {
-    if (Array.isArray(raw)) return given.map((item, index) => restore(raw[index], item));
+    if (Array.isArray(raw)) return mapped(given, (item, index) => restore(raw[index], item));
     return given.length === 1 ? restore(raw, given[0]) : given;
   }
   if (isObject(given)) {
     if (!isObject(raw)) return given;
-    const dropped = Object.entries(raw).filter(([key, item]) => item === null && !(key in given));
-    const kept = Object.entries(given).map(([key, item]) => [key, restore(raw[key], item)]);
-    return Object.fromEntries([...dropped, ...kept]);
+    const dropped = Object.keys(raw).filter((key) => raw[key] === null && !(key in given));
+    const kept = mapped(given, (item, key) => restore(raw[key], item));
+    return dropped.length
+      ? { ...Object.fromEntries(dropped.map((k) => [k, null])), ...kept }
+      : kept;
   }
   if (typeof raw === "string" && typeof given === "string")
     return given === `${raw}Z` ? raw : given;

@@ -2,6 +2,7 @@
 import { PATIENCE_MS, Stalled } from "./worker.mjs";
 
 const AFTER_STOP_MS = 3000;
+const MAX_BATCH = 200;
 
 /** The worker's start, its stop and the guards carry these. */
 const CARRIED = ["session_start", "session_shutdown", "tool_call", "user_bash"];
@@ -12,24 +13,36 @@ function toWire({ signal, context, systemPromptOptions, ...event }) {
   return event;
 }
 
-/** Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new. */
+/**
+ * Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new, and a
+ * call's arguments only once they have grown by a quarter.
+ */
 class Reply {
   /** The block that is growing, how much of it Python has, and which process that is. */
   #sent = { block: "", length: 0, python: {} };
+  /** How much of the latest call's arguments has come. */
+  #streamed = 0;
 
   /** @param {any} update @param {object} python */
   toWire({ type, assistantMessageEvent: { partial, ...step } }, python) {
+    const before = this.#sent;
+    const block = `${partial.timestamp} ${step.contentIndex}`; // a handler may have missed its start
+    const known = before.python === python && before.block === block;
+    const whole = { type, assistantMessageEvent: { ...step, partial } };
+    if (step.type === "toolcall_delta") {
+      this.#streamed = (known ? this.#streamed : 0) + step.delta.length;
+      if (known && this.#streamed < 1.25 * before.length) {
+        return { type, assistantMessageEvent: step, grown: "" };
+      }
+      this.#sent = { block, length: this.#streamed, python };
+      return whole;
+    }
     const field = /^(text|thinking)_delta$/.exec(step.type)?.[1];
     const text = (field && partial.content[step.contentIndex]?.[field]) ?? "";
-    const before = this.#sent;
     // Python cannot take half of a surrogate pair, so such an ending is sent whole, and again.
-    const whole = field && !/[\ud800-\udbff]/.test(text.slice(-1));
-    const block = `${partial.timestamp} ${step.contentIndex}`; // a handler may have missed its start
-    this.#sent = { block: whole ? block : "", length: text.length, python };
-    const known = before.python === python && before.block === block;
-    if (!whole || !known || text.length < before.length) {
-      return { type, assistantMessageEvent: { ...step, partial } };
-    }
+    const sound = field && !/[\ud800-\udbff]/.test(text.slice(-1));
+    this.#sent = { block: sound ? block : "", length: text.length, python };
+    if (!sound || !known || text.length < before.length) return whole;
     return { type, assistantMessageEvent: step, grown: text.slice(before.length) };
   }
 }
@@ -93,31 +106,56 @@ export function forward(session, worker, name) {
   const on = /** @type {any} */ (session.pi.on);
   /** @type {object[]} */
   const later = [];
-  const streamed = new Reply();
-  on(name, async (event, ctx) => {
-    if (!session.ctx || session.over || !worker.manifest?.events.includes(name)) return;
-    if (worker.overdue) return;
-    const signal = event.signal ?? ctx.signal;
-    const isUpdate = name === "message_update";
-    const wire = isUpdate
-      ? streamed.toWire(event, worker.ready ? worker.process : {})
-      : toWire(event);
-    const reply = worker.request("event", wire, signal);
+  const wanted = () =>
+    session.ctx && !session.over && !worker.overdue && worker.manifest?.events.includes(name);
+
+  /** @param {Promise<any>} reply @param {AbortSignal | undefined} signal */
+  async function changes(reply, signal) {
     // A stop must not wait on a blocked loop. The handler still runs when the loop frees up.
     if (worker.unresponsive) return void reply.catch(() => {});
     try {
       const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
       if (!changed) throw new Error("One was still running after the stop.");
-      if (!Object.keys(changed).length) return;
-      if (changed.added?.splice(MAX_ADDED_MESSAGES).length) {
-        session.warn(`Only the first ${MAX_ADDED_MESSAGES} messages from ${name} were added.`);
-      }
-      return RESULTS[name]?.(changed, event, later) ?? changed;
+      return changed;
     } catch (error) {
       if (session.over) return;
       worker.unresponsive ||= error instanceof Stalled;
       session.warn(`The ${name} handlers were skipped. ${await worker.explain(error)}`);
     }
+  }
+
+  if (name === "message_update") {
+    const streamed = new Reply();
+    /** @type {object[]} */
+    const waiting = [];
+    const send = async (/** @type {AbortSignal | undefined} */ signal) => {
+      while (waiting.length) {
+        const python = worker.ready ? worker.process : {};
+        const batch = waiting.splice(0, MAX_BATCH).map((each) => streamed.toWire(each, python));
+        await changes(worker.request("updates", batch, signal), signal);
+      }
+      worker.hearing = undefined;
+    };
+    // Pieces go in batches, so Pi waits for the handlers only at the ends of a block or a message.
+    on(name, (event, ctx) => {
+      if (!wanted()) return;
+      waiting.push(event);
+      worker.hearing ??= send(ctx.signal);
+      if (!event.assistantMessageEvent.type.endsWith("_delta")) return worker.hearing;
+    });
+    return on("message_end", () => worker.hearing);
+  }
+
+  on(name, async (event, ctx) => {
+    await worker.hearing;
+    if (!wanted()) return;
+    const signal = event.signal ?? ctx.signal;
+    const changed = await changes(worker.request("event", toWire(event), signal), signal);
+    if (!changed || !Object.keys(changed).length) return;
+    if (changed.added?.splice(MAX_ADDED_MESSAGES).length) {
+      session.warn(`Only the first ${MAX_ADDED_MESSAGES} messages from ${name} were added.`);
+    }
+    return RESULTS[name]?.(changed, event, later) ?? changed;
   });
   if (name !== "before_agent_start") return;
   for (let n = 0; n < MAX_ADDED_MESSAGES; n++) on(name, () => ({ message: later.shift() }));

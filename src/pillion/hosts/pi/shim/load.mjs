@@ -6,7 +6,7 @@ import { stripVTControlCharacters } from "node:util";
 import { audit } from "./audit.mjs";
 import { Failures } from "./failures.mjs";
 import { guardCalls } from "./guards.mjs";
-import { messageOf, PythonProcess, within } from "./process.mjs";
+import { EARLY, messageOf, PythonProcess, within, workerCommand } from "./process.mjs";
 import { register } from "./register.mjs";
 import { Worker } from "./worker.mjs";
 
@@ -195,15 +195,15 @@ function readConfig() {
 /** @param {Session} session @param {ReturnType<typeof readConfig>} config */
 async function spawnWorkers(session, { python, extensions }) {
   if (!extensions.length) return;
-  // -P keeps the working directory, which may be an untrusted project, off the import path.
-  const interpreter = python ?? process.env.PILLION_PYTHON;
-  const command = interpreter
-    ? [interpreter, "-P", "-m", "pillion.hosts.pi"]
-    : ["pillion", "pi-worker"];
+  const command = workerCommand(python);
   /** @type {PythonProcess | undefined} */
-  let planner = new PythonProcess(command);
+  const early = INSTALLED ? undefined : Reflect.get(globalThis, EARLY);
+  if (early) Reflect.deleteProperty(globalThis, EARLY);
+  /** @type {PythonProcess | undefined} */
+  let planner = early && !early.gone ? early : new PythonProcess(command);
   try {
-    const asked = planner.request("plan", { protocol: PROTOCOL, base: HERE, extensions });
+    const env = early && process.env; // Pi has added to it since
+    const asked = planner.request("plan", { protocol: PROTOCOL, base: HERE, extensions, env });
     const plan = await within(PLAN_MS, asked);
     if (!plan) throw new Error("Its environment took too long to build. Run `pillion doctor`.");
     for (const [source, fault] of Object.entries(plan.errors)) session.failures.set(source, fault);

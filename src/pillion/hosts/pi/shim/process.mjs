@@ -3,6 +3,15 @@ import { spawn } from "node:child_process";
 
 const MAX_FRAME_BYTES = 64 * 1024 * 1024;
 const POSIX = process.platform !== "win32";
+/** Where early.mjs leaves the process that it has started. */
+export const EARLY = Symbol.for("pillion.early");
+
+/** @param {string | null} python */
+export function workerCommand(python) {
+  const interpreter = python ?? process.env.PILLION_PYTHON;
+  // -P keeps the working directory, which may be an untrusted project, off the import path.
+  return interpreter ? [interpreter, "-P", "-m", "pillion.hosts.pi"] : ["pillion", "pi-worker"];
+}
 
 /** The process ended, or was ended, before it answered. */
 export class Gone extends Error {}

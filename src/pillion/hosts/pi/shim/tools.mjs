@@ -1,5 +1,5 @@
 // Python tools as Pi's tools.
-import { forPi, isObject, prepare, restore } from "./arguments.mjs";
+import { forPi, isObject, prepare, restore, Shape } from "./arguments.mjs";
 import { Gone, messageOf } from "./process.mjs";
 import { PATIENCE_MS } from "./worker.mjs";
 
@@ -135,10 +135,11 @@ export class Tools {
   /** @param {any} definition @returns {import("@earendil-works/pi-coding-agent").ToolDefinition} */
   #define(definition) {
     const { name, parameters } = definition;
+    const shape = new Shape([parameters]);
     return {
       ...definition,
       parameters: forPi(parameters),
-      prepareArguments: (args) => prepare(this.#prepared.get(args) ?? args, parameters),
+      prepareArguments: (args) => prepare(this.#prepared.get(args) ?? args, shape),
       execute: async (id, input, signal, onUpdate, ctx) => {
         const result = await this.#execute(name, id, input, signal, onUpdate, ctx);
         if (result.isError) this.#failed.add(/** @type {object} */ (input));

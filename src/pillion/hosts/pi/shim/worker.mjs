@@ -42,6 +42,8 @@ export class Worker {
   started = false;
   /** Set while its set-up is past the deadline. @type {Error | undefined} */
   overdue;
+  /** Pending while pieces of a reply are on their way to its handlers. @type {Promise<void> | undefined} */
+  hearing;
   /** @type {import("./process.mjs").Serve} */
   serve = () => {};
   onManifest = () => {};
