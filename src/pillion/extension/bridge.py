@@ -34,22 +34,34 @@ class Pending(Generic[T]):
         raise UsageError("This ctx call was used without `await`. Add `await` before it.")
 
     def __eq__(self, other: object) -> bool:
-        return bool(self)
+        return self is other if isinstance(other, Pending) else bool(self)
+
+    __hash__ = object.__hash__  # `asyncio.gather` needs it
+
+
+class PendingAnswer(Pending[T]):
+    """A dialog's. `ctx.ui.select(...) not in {"No"}` must not pass unanswered either."""
+
+    __slots__ = ()
 
     def __hash__(self) -> int:
         return hash(bool(self))
 
 
 def submit(
-    work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, *, nested: bool = False
+    work: Coroutine[Any, Any, T],
+    loop: asyncio.AbstractEventLoop,
+    *,
+    nested: bool = False,
+    pending: type[Pending[Any]] = Pending,
 ) -> Awaitable[T]:
     """Run `work` on the host's loop. Plain code gets the value itself; async code awaits it."""
     running = asyncio._get_running_loop()
     if running is loop:
-        return Pending(loop.create_task(work))
+        return pending(loop.create_task(work))
     future = asyncio.run_coroutine_threadsafe(work, loop)
     if running:
-        return Pending(asyncio.wrap_future(future))
+        return pending(asyncio.wrap_future(future))
     return cast(Awaitable[T], block_on(future, nested=nested))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pillion.abort import Signal
-from pillion.extension.bridge import submit, unless_aborted
+from pillion.extension.bridge import PendingAnswer, submit, unless_aborted
 from pillion.extension.components import Loader, Stacking, ask_for_several, stack
 from pillion.extension.host import Component, Host, Level, Placement
 from pillion.presentation.text import clean
@@ -134,7 +134,7 @@ class UI:
     def _ask(
         self, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None
     ) -> Awaitable[T]:
-        return submit(ask(self, show, declined, timeout), self._loop)
+        return submit(ask(self, show, declined, timeout), self._loop, pending=PendingAnswer)
 
 
 async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None) -> T:

@@ -209,15 +209,20 @@ def test_a_follow_up_can_reword_a_result_and_on_invoked_cannot_fail_one(run, not
 
 
 @pytest.mark.any_pi
-def test_an_error_result_needs_no_value_whatever_the_return_type(run):
+def test_a_result_needs_no_value_if_it_is_an_error_or_declares_none(run):
     host = run("""
         @ext.tool(row=Row(lambda output: output["n"], str))
         def find(fail: bool) -> Result[dict[str, int]]:
             return Result("Nothing there.", is_error=fail)
+
+        @ext.tool
+        async def say(ctx: Context) -> Result[None]:
+            return Result(str(await asyncio.gather(ctx.is_project_trusted(), ctx.get_entries("x"))))
     """)
     failed, wrong = host.start(call("find", fail=True), call("find", fail=False)).wait()
     assert (failed.text, failed.is_error) == ("Nothing there.", True)
     assert wrong.text.startswith("invalid-output")
+    assert host.call("say").text.endswith(", []]")
 
 
 def test_progress_is_thinned_and_its_last_update_arrives(run):

@@ -78,13 +78,14 @@ def test_ctx_blocks_in_plain_code_and_an_unawaited_dialog_is_not_a_yes(run, note
             return [ctx.ui.confirm("Sure?"), ctx.ui.input("Name?"), ctx.is_idle()]
 
         @ext.tool
-        async def forgetful(ctx: Context):
-            if ctx.ui.confirm("Sure?"):
+        async def forgetful(ctx: Context, choose: bool = False):
+            if ctx.ui.select("Sure?", ["No"]) not in {"No"} if choose else ctx.ui.confirm("Sure?"):
                 note("went ahead")
     """)
     host.answer(True, "Ada")
     assert host.call("plain").structured_content == [True, "Ada", False]
-    assert "await" in host.call("forgetful").text
+    for result in host.start(call("forgetful"), call("forgetful", choose=True)).wait():
+        assert "await" in result.text
     assert notes() == []
     assert len(host.dialogs) == 2
 
