@@ -10,8 +10,6 @@ from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
 from pillion.operations.descriptor import Json
 
-_CONTAINERS, _SCALARS = (dict, list, tuple), {str, int, float, bool, type(None)}
-
 
 def as_objects(node: Json) -> Json:
     """One node of a core schema, changed so that it writes named tuples as objects."""
@@ -41,12 +39,16 @@ def _writer(node: Json) -> core_schema.SerSchema:
 def holds_any(value: Any) -> bool:
     """False if it holds an iterator too, since it can then be written only once."""
     level, kinds = [value], set[type]()
-    while level:
-        kinds.update(map(type, level))
-        groups = (each for each in level if isinstance(each, _CONTAINERS))
-        items = chain.from_iterable(g.values() if isinstance(g, dict) else g for g in groups)
-        level = [item for item in items if type(item) not in _SCALARS]
+    while level:  # a level at a time, so that the loops over its members run in C
+        kinds |= (here := set(map(type, level)))
+        maps = _of_kinds(level, {kind for kind in here if issubclass(kind, dict)})
+        arrays = _of_kinds(level, {kind for kind in here if issubclass(kind, list | tuple)})
+        level = [*chain.from_iterable(map(dict.values, maps)), *chain.from_iterable(arrays)]
     return any(map(_names, kinds)) and not any(hasattr(kind, "__next__") for kind in kinds)
+
+
+def _of_kinds(values: list[Any], kinds: set[type]) -> list[Any]:
+    return [each for each in values if type(each) in kinds] if kinds else []
 
 
 def _named(value: Any) -> Any:

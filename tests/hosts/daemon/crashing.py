@@ -72,6 +72,7 @@ ext.tool(write, name="unkeyed")
 SQLiteReceipts.claim = watched(SQLiteReceipts.claim)
 SQLiteReceipts.settle = watched(SQLiteReceipts.settle)
 Database._off_loop = off_loop
+os.fsync = lambda descriptor: None  # for handles and tokens, which only a power cut could lose
 
 if __name__ == "__main__":
     for tool in ext.tools.values():

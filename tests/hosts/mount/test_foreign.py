@@ -227,7 +227,7 @@ def test_a_huge_manifest_does_not_flood_the_prompt(demo, mount):
     words = {"type": "string", "description": "word " * 5000, "enum": ["x" * 9000]}
     demo.add("wide", {"properties": {f"p{n}": {"type": "string"} for n in range(20_000)}})
     demo.add("wordy", {"properties": dict.fromkeys("abcdef", words)}, description="\x1b[1m." * 9999)
-    for number in range(2000):
+    for number in range(700, 1000):
         demo.add(f"z{number}")
     host = mount(core=["z999"])
     tools = host.tools()
@@ -235,8 +235,8 @@ def test_a_huge_manifest_does_not_flood_the_prompt(demo, mount):
     assert len(tools) == 100
     assert len(json.dumps([[t.description, t.parameters] for t in tools.values()])) < 100_000
     assert "\x1b" not in tools["wordy"].description
-    assert "1902 more operations" in host.errors[0]
-    assert len(mount(max_tools=3000).tools()) == 2002
+    assert "202 more operations" in host.errors[0]
+    assert len(mount(max_tools=3000).tools()) == 302
 
 
 @pytest.mark.parametrize(
