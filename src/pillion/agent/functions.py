@@ -11,7 +11,7 @@ from typing import Any
 
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
-from pillion.extension.function import FunctionTool, local_names
+from pillion.extension.function_tool import FunctionTool, local_names
 from pillion.extension.lane import Lane
 from pillion.extension.tool import Policy
 

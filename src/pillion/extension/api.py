@@ -15,7 +15,7 @@ from pillion.extension import faults
 from pillion.extension.callback import Callback
 from pillion.extension.components import stack
 from pillion.extension.context import Context
-from pillion.extension.function import FunctionTool, local_names
+from pillion.extension.function_tool import FunctionTool, local_names
 from pillion.extension.handler import EVENT_NAMES, GUARD_TIMEOUT, Handler
 from pillion.extension.lane import Lane
 from pillion.extension.lifespan import Lifespan

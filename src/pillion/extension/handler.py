@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
+from pillion.abort import Signal
 from pillion.events import EventName
 from pillion.extension.callback import Callback
+from pillion.extension.context import Context
+from pillion.extension.host import Host
 from pillion.extension.tool import Tool, tool_name
 
 if TYPE_CHECKING:
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
 
 EVENT_NAMES: tuple[str, ...] = get_args(EventName)
 GUARD_TIMEOUT = 20.0
+NOTICEABLE = 0.5
+"""Seconds that a command may wait for its turn before the person is told."""
 
 
 @dataclass(eq=False, repr=False)
@@ -30,6 +36,26 @@ class Handler:
     timeout: float = GUARD_TIMEOUT
     description: str = ""
     complete: Callback | None = None
+
+    async def run(self, host: Host, argument: Any, signal: Signal | None = None) -> Any:
+        """As the handler of an event, or of a message on the bus."""
+        ctx = Context(host, self.extension, signal)
+        return await self.callback(argument, ctx, lane=self.extension.lane)
+
+    async def run_typed(self, host: Host, typed: str, *arguments: Any) -> None:
+        """As a command or shortcut. A plain one waits for the extension's thread, since it may
+        share a connection with the tool that is there. The person is told why nothing happens."""
+        ctx, lane = Context(host, self.extension), self.extension.lane
+
+        def tell() -> None:
+            if ahead := lane.ahead_of(self.callback.name):
+                ctx.ui.notify(f"{typed} is waiting for {ahead} to finish.")
+
+        timer = asyncio.get_running_loop().call_later(NOTICEABLE, tell)
+        try:
+            await self.callback(*arguments, ctx, lane=lane, kind="command")
+        finally:
+            timer.cancel()
 
     def covers(self, name: str, tool: Tool | None) -> bool:
         """Whether this guard judges calls of `name`, which is `tool` if it is one of ours."""

@@ -5,22 +5,21 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from pillion.abort import Signal
 from pillion.errors import Failure, UsageError
 from pillion.events import Block, Event, Json, SessionShutdownEvent, SessionStartEvent, ToolCall
-from pillion.extension import commands, faults, guards
+from pillion.extension import faults, guards
 from pillion.extension.api import Extension
 from pillion.extension.context import Context
 from pillion.extension.handler import Handler
 from pillion.extension.host import Host, OnUpdate
-from pillion.extension.keys import Keys
 from pillion.extension.mounts.table import Mounts
 from pillion.extension.projection import Projection, refused
-from pillion.extension.run import ToolRun
 from pillion.extension.tool import Tool, name_taken, suggest, tool_name
+from pillion.extension.tool_run import Keys, ToolRun
 from pillion.messages import AssistantMessage, ToolResult
 from pillion.operations.checks import read_input
 from pillion.presentation.content import failure_text
@@ -84,7 +83,11 @@ class Runtime:
                 handlers[handler.topic].append(handler)
         tools |= self.mounts.tools(extensions, tools)
         self.tools, self.handlers = tools, dict(handlers)
-        self.commands = commands.by_name(self.handlers)
+        self.commands = {  # as in Pi, a clash becomes `name:1` and `name:2`
+            name if len(group) == 1 else f"{name}:{number}": handler
+            for name, group in self._groups("command").items()
+            for number, handler in enumerate(group, 1)
+        }
 
     def _changed(self) -> None:
         self._index(self.extensions)
@@ -154,8 +157,11 @@ class Runtime:
 
     def named(self, kind: str) -> dict[str, Handler]:
         """The first handler of each `shortcut` by its key, or of each `bus` channel by its name."""
+        return {name: group[0] for name, group in self._groups(kind).items()}
+
+    def _groups(self, kind: str) -> dict[str, list[Handler]]:
         topics = ((*topic.partition(":"), group) for topic, group in self.handlers.items())
-        return {name: group[0] for prefix, _, name, group in topics if prefix == kind}
+        return {name: group for prefix, _, name, group in topics if prefix == kind}
 
     async def emit(self, event: Event, signal: Signal | None = None) -> None:
         """Run the handlers in order, chaining their results into `event`. One that raises is
@@ -163,7 +169,7 @@ class Runtime:
         for handler in self.handlers.get(event.type, ()):
             who = f"The {event.type} handler {handler.callback}"
             with self.catching(who, lambda: self._secrets_of(event), handler=handler):
-                if event.take(await self._run(handler, event, signal=signal)):
+                if event.take(await handler.run(self.host, event, signal)):
                     return
                 continue
             if event.take_fault():
@@ -173,13 +179,13 @@ class Runtime:
         """Hand a message from the event bus to its subscribers."""
         for handler in self.handlers.get(f"bus:{channel}", ()):
             with self.catching(f"The subscriber {handler.callback}", handler=handler):
-                await self._run(handler, data)
+                await handler.run(self.host, data)
 
     async def command(self, name: str, args: str = "") -> None:
         if name not in self.commands:
             raise UsageError(f"There is no command /{name}.{suggest(name, self.commands)}")
         with self.catching(f"/{name}", handler=self.commands[name]):
-            await commands.run(self.host, f"/{name}", self.commands[name], args)
+            await self.commands[name].run_typed(self.host, f"/{name}", args)
 
     async def complete(self, name: str, prefix: str) -> list[str]:
         """What a command offers as arguments."""
@@ -193,11 +199,7 @@ class Runtime:
     async def shortcut(self, key: str) -> None:
         for handler in self.handlers.get(f"shortcut:{key}", ()):
             with self.catching(f"The shortcut {handler.callback}", handler=handler):
-                await commands.run(self.host, key, handler)
-
-    async def _run(self, handler: Handler, argument: Any, signal: Signal | None = None) -> Any:
-        ctx = Context(self.host, handler.extension, signal)
-        return await handler.callback(argument, ctx, lane=handler.extension.lane)
+                await handler.run_typed(self.host, key)
 
     # Tools
 
@@ -242,19 +244,9 @@ class Runtime:
         self, call: ToolCall, *, signal: Signal | None = None, on_update: OnUpdate | None = None
     ) -> ToolResult:
         """A whole call, with its events and guards, for a host that has no loop to do that."""
-        return (await self.call_all([call], signal=signal, on_update=on_update))[0]
-
-    async def call_all(
-        self,
-        calls: Sequence[ToolCall],
-        *,
-        signal: Signal | None = None,
-        on_update: OnUpdate | None = None,
-    ) -> list[ToolResult]:
-        """The calls of one message, as Pi runs them: judged in order, then run together."""
         from pillion.extension import sequence  # an agent's own loop takes these steps
 
-        return await sequence.run(self, calls, signal or Signal(), on_update)
+        return (await sequence.run(self, [call], signal or Signal(), on_update))[0]
 
     def explain(self, call: ToolCall) -> ToolResult | None:
         """The result that refuses this call's arguments, or None if they are valid."""

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 async def run(
     runtime: Runtime, calls: Sequence[ToolCall], signal: Signal, on_update: OnUpdate | None
 ) -> list[ToolResult]:
+    """The calls of one message, as Pi runs them: judged in order, then run together."""
     tools = [runtime.tools.get(call.tool_name) for call in calls]
     if len(calls) > 1 and any(tool and tool.sequential for tool in tools):
         return [(await run(runtime, [call], signal, on_update))[0] for call in calls]

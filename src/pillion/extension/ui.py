@@ -115,8 +115,7 @@ class UI:
         *,
         placement: Placement = "aboveEditor",
     ) -> Awaitable[None]:
-        """Show lines, or anything that rich can draw, beside the editor or as the terminal's
-        `header` or `footer`. None clears it."""
+        """Show a picture beside the editor, or as the `header` or `footer`. None clears it."""
         return submit(self._host.set_widget(key, stack(content), placement), self._loop)
 
     def set_title(self, title: str) -> Awaitable[None]:

@@ -23,7 +23,7 @@ from pillion.presentation.text import clean, clip
 
 if TYPE_CHECKING:
     from pillion.extension.mounts.connection import Connection
-    from pillion.extension.run import ToolRun
+    from pillion.extension.tool_run import ToolRun
 
 WAIT, UNATTENDED_WAIT = 300.0, 20.0
 """Seconds that a call waits for `pillion approve`, with a person at the host and without."""

@@ -27,7 +27,7 @@ from pillion.operations.values import encode
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
-    from pillion.extension.run import ToolRun
+    from pillion.extension.tool_run import ToolRun
 
 
 class _Complaint(str):

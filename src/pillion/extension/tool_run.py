@@ -1,9 +1,13 @@
-"""One tool call: its turn, its key, its approval and what follows it."""
+"""One tool call: its turn, its key, its approval, its progress and what follows it."""
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import os
+import time
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -13,16 +17,19 @@ from pillion.errors import Failure
 from pillion.events import ToolCall
 from pillion.extension.approval import refusal
 from pillion.extension.context import Context
-from pillion.extension.host import OnUpdate
+from pillion.extension.host import Host, OnUpdate
 from pillion.extension.lane import Job, Kind
-from pillion.extension.progress import Throttle
 from pillion.extension.projection import Projection
 from pillion.extension.tool import Result, Tool
 from pillion.messages import ToolResult
+from pillion.operations.receipts import fingerprint
 from pillion.operations.values import encode
 
 if TYPE_CHECKING:
     from pillion.extension.runtime import Runtime
+
+BURST = 32
+PER_SECOND = 30
 
 _UNWORDED: Result[Any] = Result()
 
@@ -132,6 +139,70 @@ class ToolRun:
 
     def context(self) -> Context:
         return Context(self.host, self.tool.extension, self.signal, self.call)
+
+
+class Keys:
+    """Each call gets its own idempotency key, except that a repeat of one whose outcome is unknown
+    gets that one's key, and so cannot take effect twice."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._unsettled: dict[str, str] = {}
+
+    def key(self, call: ToolCall, turn: str) -> str:
+        """`turn` names the assistant message, since providers repeat call ids."""
+        same = _same(call)
+        fresh = fingerprint(self._host.session_id, turn, call.tool_call_id, same)
+        return self._unsettled.get(same, fresh)
+
+    def unsettled(self, call: ToolCall, turn: str) -> None:
+        self._unsettled[_same(call)] = self.key(call, turn)
+
+    def settled(self, call: ToolCall) -> None:
+        self._unsettled.pop(_same(call), None)
+
+
+def _same(call: ToolCall) -> str:
+    return fingerprint(call.tool_name, call.input)
+
+
+class Throttle:
+    """Thins progress. A short burst passes whole; then the newest wins, and the last arrives."""
+
+    def __init__(self, send: Callable[[Any], None]) -> None:
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[Any] = deque(maxlen=BURST)
+        self._allowance, self._checked = float(BURST), time.monotonic()
+        self._due = self._closed = False
+
+    def push(self, update: Any) -> None:
+        """Any thread may call this."""
+        self._waiting.append(update)
+        if not self._due and not self._closed:
+            self._due = True
+            self._loop.call_soon_threadsafe(self._flush)
+
+    def close(self) -> None:
+        if self._waiting:
+            self._allowance += 1
+            self._flush()
+        self._closed = True
+
+    def _flush(self) -> None:
+        if self._closed:
+            return
+        now = time.monotonic()
+        self._allowance = min(BURST, self._allowance + (now - self._checked) * PER_SECOND)
+        self._checked = now
+        if self._allowance < 1:
+            self._loop.call_later(1 / PER_SECOND, self._flush)
+            return
+        self._due = False
+        updates = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        for update in updates[-int(self._allowance) :]:
+            self._allowance -= 1
+            self._send(update)
 
 
 def _effect_stands(tool: Tool, error: Exception) -> Failure:
