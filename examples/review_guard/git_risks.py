@@ -73,6 +73,7 @@ class Reading:
         )
         self.shell = Shell(self.bare, cwd)
         self.settings: list[str] = []
+        self.ask_git = functools.cache(ask_git)
         self.computed: list[str] = []
         """Words that must not turn out to be options. They wait for every assignment."""
 
@@ -197,7 +198,7 @@ class Reading:
         found = []
         for directory in self.shell.directories:
             self.shell.spend(MAX_WORK // 200)
-            listing = ask_git("-C", str(directory), *self.settings, *options, "config", "-lz")
+            listing = self.ask_git("-C", str(directory), *self.settings, *options, "config", "-lz")
             entries = (entry.partition("\n") for entry in listing.split("\0"))
             found += [(key, value if has_value else "true") for key, has_value, value in entries]
         return found

@@ -59,7 +59,7 @@ def test_the_user_can_allow_a_force_push(host, repo):
     assert agent.statuses == {"review-guard": "review guard: 0 blocked"}
 
 
-@on_real_agents
+@pytest.mark.parametrize("host_name", ["in-process", "pi-1.11.0"])
 def test_with_nobody_to_ask_no_work_is_destroyed(host, repo):
     repo.write({"notes.txt": "edited", "draft.txt": "new"})
     agent = host(GUARD, cwd=repo.path, ui=False)

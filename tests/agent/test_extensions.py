@@ -393,3 +393,17 @@ async def test_a_lifespan_that_never_closes_does_not_hold_a_cancelled_run(monkey
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+async def test_a_nested_call_that_a_stop_cuts_short_still_ends():
+    async def outer(ctx: Context):
+        await ctx.execute_tool("inner", {})
+
+    async def inner():
+        agent.abort()
+        await asyncio.Event().wait()
+
+    agent = Agent(scripted(call("outer")), tools=[outer, inner])
+    heard = [event async for event in agent.stream("Go.")]
+    ended = [event.tool_name for event in heard if event.type == "tool_execution_end"]
+    assert sorted(ended) == ["inner", "outer"]

@@ -1,11 +1,13 @@
 """Each limit on a provider's reply, just below and just above."""
 
+import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from pillion.messages import dump_messages
-from pillion.models import Prices, adapter, failures, sse
+from pillion.models import Prices, adapter, failures, http, sse
 from pillion.models import reply as builder
 
 
@@ -67,3 +69,19 @@ async def test_absurd_usage_leaves_a_reply_that_can_be_stored(chat, reply, numbe
     assert message.stop_reason == "stop"
     assert 0 <= message.usage.cost.total < 1e9
     json.dumps(json.loads(dump_messages([message])), allow_nan=False)
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(1800, "stop"), (1801, "error")])
+async def test_the_time_that_keep_alives_can_buy(chat, reply, monkeypatch, seconds, outcome):
+    read, times = asyncio.Event(), iter([0, seconds])
+
+    def monotonic():
+        if now := next(times, seconds):
+            read.set()
+        return now
+
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=monotonic))
+    chat.server.answer(": alive\n\n", read.wait, chat.stream("Hi"))
+    message = await reply(chat.model(retries=0))
+    assert message.stop_reason == outcome
+    assert ("idle_timeout" in str(message.error_message)) == (outcome == "error")

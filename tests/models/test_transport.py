@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from email.utils import formatdate
-from functools import partial
 from urllib.parse import quote
 
 import pytest
@@ -109,13 +108,8 @@ async def test_cancelling_the_task_hangs_up(chat, reply):
     await hung_up.wait()
 
 
-@pytest.mark.parametrize(
-    "chunks",
-    [[], [": alive\n\n", partial(asyncio.sleep, 0.005)] * 9999],
-    ids=["silence", "keep-alives"],
-)
-async def test_a_server_that_gets_nowhere_times_out(chat, reply, chunks):
-    chat.server.answer(*chunks, then="stall")
+async def test_a_silent_server_times_out(chat, reply):
+    chat.server.answer(then="stall")
     message = await reply(chat.model(idle_timeout=0.05, retries=0))
     assert "idle_timeout" in message.error_message and is_transient(message)
 

@@ -69,10 +69,15 @@ async def run_call(
 ) -> ToolResult:
     """One call with its hooks and events. `parent` is the call whose tool made this one."""
     call = ToolCall(asked.name, asked.arguments, asked.id, parent)
-    result = await _prepare(run, asked, call, tool, cut_off)
-    if result is None:
-        assert tool
-        result = await _execute(run, asked, call, tool, together=False)
+    try:
+        result = await _prepare(run, asked, call, tool, cut_off)
+        if result is None:
+            assert tool
+            result = await _execute(run, asked, call, tool, together=False)
+    except asyncio.CancelledError:
+        if parent:  # a stop cancels the calling tool, and the run goes on to its end
+            await _announce(run, call, error_result(INTERRUPTED))
+        raise
     if run.listeners():
         await _announce(run, call, result)
     return result

@@ -140,12 +140,33 @@ def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> 
         return scrubber.scrub(value) if scrubber and isinstance(value, str) else value
     if len(value) >= _LONG and not shape.marks_any and not _may_hold_secret(value, scrubber):
         return value
-    if isinstance(value, dict):
-        # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
-        return _redact_fields(
-            value, shape, None if scrubber and is_image(value) else scrubber, omit
-        )
-    return _redact_items(value, shape, scrubber, omit)
+    if isinstance(value, list):
+        if not (changes := _changes(value, shape, scrubber, omit)):
+            return value
+        return [safe for i, item in enumerate(value) if (safe := changes.get(i, item)) is not _DROP]
+    # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
+    scrubber = None if scrubber and is_image(value) else scrubber
+    if changes := _changes(value, shape, scrubber, omit):
+        value = {key: safe for key, safe in (value | changes).items() if safe is not _DROP}
+    return _scrub_keys(value, scrubber) if scrubber else value
+
+
+def _changes(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> dict[Any, Any]:
+    """What takes the place of each member that is not to stay, by its key or index."""
+    named, changes = isinstance(value, dict), {}
+    for key, item in value.items() if named else enumerate(value):
+        inner = BLANK if shape.blank else shape.field(key) if named else shape.item(key)
+        name = (name_of(key, value) if key in VALUE_KEYS else key) if named else ""
+        if omit and inner.omitted:
+            changes[key] = _DROP
+        elif (inner.secret or (name and is_credential(name))) and is_hidden(name, item, inner):
+            if item != MARKER:
+                changes[key] = MARKER
+        elif (scrubber or isinstance(item, (dict, list))) and (
+            safe := _redact(item, inner, scrubber, omit)
+        ) is not item:
+            changes[key] = safe
+    return changes
 
 
 def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
@@ -159,53 +180,6 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
         if scrubber and scrubber.finds_any([*keys, *level.only(str)]):
             return True
     return False
-
-
-def _redact_fields(
-    fields: dict[str, Any], shape: Shape, scrubber: Scrubber | None, omit: bool
-) -> dict[str, Any]:
-    result = fields
-    for key, value in fields.items():
-        inner = BLANK if shape.blank else shape.field(key)
-        if omit and inner.omitted:
-            safe = _DROP
-        elif (inner.secret or key in VALUE_KEYS or is_credential(key)) and is_hidden(
-            name_of(key, fields), value, inner
-        ):
-            safe = value if value == MARKER else MARKER
-        elif scrubber or isinstance(value, (dict, list)):
-            safe = _redact(value, inner, scrubber, omit)
-        else:
-            continue
-        if safe is not value:
-            result = dict(fields) if result is fields else result
-            if safe is _DROP:
-                del result[key]
-            else:
-                result[key] = safe
-    return _scrub_keys(result, scrubber) if scrubber else result
-
-
-def _redact_items(
-    items: list[Any], shape: Shape, scrubber: Scrubber | None, omit: bool
-) -> list[Any]:
-    result = items
-    for index, value in enumerate(items):
-        inner = BLANK if shape.blank else shape.item(index)
-        if omit and inner.omitted:
-            safe = _DROP
-        elif inner.secret and value is not None:
-            safe = value if value == MARKER else MARKER
-        elif scrubber or isinstance(value, (dict, list)):
-            safe = _redact(value, inner, scrubber, omit)
-        else:
-            continue
-        if safe is not value:
-            result = list(items) if result is items else result
-            result[index] = safe
-    return (
-        [item for item in result if item is not _DROP] if omit and result is not items else result
-    )
 
 
 def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:

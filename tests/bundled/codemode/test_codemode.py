@@ -202,6 +202,23 @@ def test_a_script_may_make_as_many_calls_as_the_limit(run, monkeypatch):
     assert "limit of 3 calls" in run("len([await tools.login() for _ in range(4)])")
 
 
+def test_only_so_many_calls_run_at_once(ext, run, monkeypatch):
+    monkeypatch.setattr(f"{SCRIPT}.CONCURRENT_CALLS", 3)
+    running, most = set(), []
+
+    @ext.tool
+    async def count(who: int):
+        running.add(who)
+        most.append(len(running))
+        while max(most) < 3:
+            await asyncio.sleep(0)
+        await asyncio.sleep(0.05)
+        running.remove(who)
+
+    run("import asyncio\nawait asyncio.gather(*[tools.count(who=n) for n in range(4)])")
+    assert (len(most), max(most)) == (4, 3)
+
+
 def test_a_script_is_stopped_only_once_its_time_is_up(run, monkeypatch):
     monkeypatch.setattr(f"{SCRIPT}.SECONDS", 1)
     start = time.monotonic()

@@ -192,11 +192,12 @@ def test_a_full_context_is_compacted_between_turns(pillion_run, extension, setti
     assert "Go." not in json.dumps(host.model.requests[-1])
 
 
-def test_a_stop_ends_the_wait_for_a_retry(pillion_run, settings):
-    host = pillion_run(cwd=settings(retry={"baseDelayMs": 60_000}), args=["-a"])
+def test_a_retry_waits_a_minute_at_most_and_a_stop_ends_that(pillion_run, settings):
+    host = pillion_run(cwd=settings(retry={"baseDelayMs": 60_001}), args=["-a"])
     host.model.add(Reply(status=529, error="overloaded"))
     host.request("prompt", message="Go.")
     host.wait_for(lambda: host.events[-1]["type"] == "entry_appended")
+    assert [event["delayMs"] for event in host.events if "delayMs" in event] == [60_000]
     host.abort()
     ended, settled = [event for event in host.events if event["type"] != "response"][-2:]
     assert (ended["finalError"], settled["aborted"]) == ("Retry cancelled", True)
