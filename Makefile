@@ -2,13 +2,13 @@
 
 PI_LATEST := 1.11.0
 PI_OLDEST := 0.85.1
-TYPESCRIPT := 7.1.2
 JOBS ?= 3
 
 BIN := .venv/bin
 PI := .tools/pi-$(PI_LATEST)/node_modules/.bin
 PIS := $(PI)/pi .tools/pi-$(PI_OLDEST)/node_modules/.bin/pi
-TSC := .tools/typescript-$(TYPESCRIPT)/node_modules/.bin/tsc
+TSC := .tools/typescript-7.1.2/node_modules/.bin/tsc
+PRETTIER := .tools/prettier-3.10.3/node_modules/.bin/prettier
 # What the MCP server is tested against.
 CLAUDE := .tools/claude-2.1.358/package.json
 CODEX := .tools/codex-0.177.4/package.json
@@ -38,13 +38,14 @@ soak: .venv/.dev $(PIS) | node postgres
 fuzz: .venv/.fuzz
 	$(BIN)/python -m fuzz $(ARGS)
 
-lint: .venv/.dev $(PI)/pi $(TSC) | node
+lint: .venv/.dev $(PI)/pi $(TSC) $(PRETTIER) | node
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy examples/review_guard/review_guard.py
 	$(BIN)/lint-imports
 	$(TSC) --project scripts/tsconfig.json
+	$(PRETTIER) --log-level warn --print-width 100 --check src/pillion/hosts/pi/shim
 
 docs: .venv/.dev
 	$(BIN)/python scripts/api_page.py
@@ -76,6 +77,9 @@ $(BIN)/uv:
 
 .tools/typescript-%/node_modules/.bin/tsc: | node
 	$(NPM) --prefix .tools/typescript-$* typescript@$*
+
+.tools/prettier-%/node_modules/.bin/prettier: | node
+	$(NPM) --prefix .tools/prettier-$* prettier@$*
 
 .tools/claude-%/package.json: | node
 	$(NPM) --prefix $(@D) @anthropic-ai/claude-code@$*
