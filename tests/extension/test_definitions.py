@@ -173,3 +173,31 @@ def test_an_extensions_thread_ends_with_it():
         if not thread.is_alive():
             break
     assert not thread.is_alive()
+
+
+@pytest.mark.parametrize(
+    ("slip", "choice"),
+    [
+        (lambda ctx: ctx.send_message("mail", "hello", deliver_as="follow_up"), "followUp"),
+        (lambda ctx: ctx.send_user_message("hello", deliver_as="nextTurn"), "steer"),
+        (lambda ctx: ctx.ui.set_widget("key", "text", placement="below_editor"), "belowEditor"),
+        (lambda ctx: ctx.ui.notify("hello", "warn"), "warning"),
+        (lambda ctx: ctx.set_thinking_level("hard"), "high"),
+    ],
+)
+def test_a_misspelt_choice_is_refused_with_the_right_ones(slip, choice):
+    (ext := Extension("demo")).command("go")(lambda args, ctx: slip(ctx))
+    with Host(ext) as host:
+        host.command("/go")
+    assert choice in host.errors[0].partition("Use one of")[2]
+
+
+def test_one_name_is_not_read_as_its_letters_and_options_need_not_be_text():
+    @(ext := Extension("demo")).tool
+    def pick(ctx: Context):
+        ctx.set_active_tools("pick")
+        return [ctx.get_active_tools(), ctx.ui.select("How many?", [1, 2])]
+
+    with Host(ext) as host:
+        host.answer("2")
+        assert host.call("pick").value == [["pick"], 2]

@@ -13,6 +13,7 @@ from pillion.events import Json
 from pillion.extension.bridge import submit
 from pillion.extension.host import ContextUsage, Delivery, Host, ToolInfo
 from pillion.messages import Content, CustomMessage, Message
+from pillion.operations.descriptor import require_one_of
 from pillion.operations.values import encode, well_formed
 from pillion.presentation.text import clean
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pillion.models.protocol import Model, ThinkingLevel
 
 T = TypeVar("T")
+Queue = Literal["steer", "followUp"]
 
 
 class Actions:
@@ -40,7 +42,9 @@ class Actions:
 
     def set_active_tools(self, names: Iterable[str]) -> Awaitable[None]:
         """Declare only these tools. Unknown, hidden and unavailable names are ignored."""
-        return self._do(self._host.set_active_tools(list(names)))
+        return self._do(
+            self._host.set_active_tools([names] if isinstance(names, str) else [*names])
+        )
 
     def get_commands(self) -> Awaitable[list[Json]]:
         """The slash commands of extensions, prompts and skills: `name`, `description`, `source`."""
@@ -49,9 +53,10 @@ class Actions:
     # Messages
 
     def send_user_message(
-        self, content: str | list[Content], *, deliver_as: Literal["steer", "followUp"] = "followUp"
+        self, content: str | list[Content], *, deliver_as: Queue = "followUp"
     ) -> Awaitable[None]:
         """Start a run as if the user had typed this. During a run, queue it as `deliver_as`."""
+        require_one_of("deliver_as", deliver_as, Queue)
         content = well_formed(content) if isinstance(content, str) else content
         return self._do(self._host.send_user_message(content, deliver_as))
 
@@ -66,6 +71,7 @@ class Actions:
         trigger_turn: bool | None = None,
     ) -> Awaitable[None]:
         """Add a message that the model reads. Only `trigger_turn=True` wakes an idle agent."""
+        require_one_of("deliver_as", deliver_as, Delivery)
         message = CustomMessage(
             custom_type=custom_type,
             content=well_formed(content) if isinstance(content, str) else content,
@@ -154,6 +160,9 @@ class Actions:
 
     def set_thinking_level(self, level: ThinkingLevel) -> Awaitable[None]:
         """Set how much the model reasons in later requests."""
+        from pillion.models.protocol import ThinkingLevel
+
+        require_one_of("level", level, ThinkingLevel)
         return self._do(self._host.set_thinking_level(level))
 
     def compact(self, instructions: str | None = None) -> Awaitable[None]:

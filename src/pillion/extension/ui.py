@@ -12,6 +12,7 @@ from pillion.abort import Signal
 from pillion.extension.bridge import PendingAnswer, submit, unless_aborted
 from pillion.extension.components import Loader, Stacking, ask_for_several, stack
 from pillion.extension.host import Component, Host, Level, Placement
+from pillion.operations.descriptor import require_one_of
 from pillion.presentation.text import clean
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class UI:
         self, title: str, options: Iterable[str], *, timeout: float | None = None
     ) -> Awaitable[str | None]:
         """Ask for one of `options`."""
-        shown = {clean(option): option for option in options}
+        shown = {clean(str(option)): option for option in options}
 
         async def show() -> str | None:
             answer = await self._host.select(clean(title), list(shown))
@@ -102,7 +103,8 @@ class UI:
 
     def notify(self, message: str, level: Level = "info") -> Awaitable[None]:
         """Show a notice, which the model does not read."""
-        return submit(self._host.notify(clean(message), level), self._loop)
+        require_one_of("level", level, Level)
+        return submit(self._host.notify(clean(str(message)), level), self._loop)
 
     def set_status(self, key: str, text: RenderableType | None) -> Awaitable[None]:
         """Show a string or rich text in the footer. None clears it."""
@@ -116,6 +118,7 @@ class UI:
         placement: Placement = "aboveEditor",
     ) -> Awaitable[None]:
         """Show a picture beside the editor, or as the `header` or `footer`. None clears it."""
+        require_one_of("placement", placement, Placement)
         return submit(self._host.set_widget(key, stack(content), placement), self._loop)
 
     def set_title(self, title: str) -> Awaitable[None]:

@@ -96,6 +96,7 @@ def test_a_multi_select_list_takes_keys_and_a_handler_takes_the_persons_command(
     assert not (setup.cwd / "here").exists()
 
 
+@latest_only
 def test_a_component_redraws_and_closes_by_itself_and_a_paste_is_only_typing(
     pi_setup, pi_terminal, extension, here
 ):

@@ -128,12 +128,15 @@ export function forward(session, worker, name) {
     const streamed = new Reply();
     /** @type {object[]} */
     const waiting = [];
-    const send = async (/** @type {AbortSignal | undefined} */ signal) => {
-      while (waiting.length) {
-        const python = worker.ready ? worker.process : {};
-        const batch = waiting.splice(0, MAX_BATCH).map((each) => streamed.toWire(each, python));
-        await changes(worker.request("updates", batch, signal), signal);
-      }
+    /** @param {AbortSignal | undefined} signal */
+    const sendBatch = async (signal) => {
+      const python = worker.ready ? worker.process : {};
+      const batch = waiting.splice(0, MAX_BATCH).map((each) => streamed.toWire(each, python));
+      return worker.request("updates", batch, signal);
+    };
+    /** @param {AbortSignal | undefined} signal */
+    const send = async (signal) => {
+      while (waiting.length) await changes(sendBatch(signal), signal);
       worker.hearing = undefined;
     };
     // Pieces go in batches, so Pi waits for the handlers only at the ends of a block or a message.
