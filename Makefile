@@ -45,7 +45,7 @@ lint: .venv/.dev $(PI)/pi $(TSC) $(PRETTIER) | node
 	$(BIN)/mypy examples/review_guard/review_guard.py
 	$(BIN)/lint-imports
 	$(TSC) --project scripts/tsconfig.json
-	$(PRETTIER) --log-level warn --print-width 100 --check src/pillion/hosts/pi/shim
+	$(PRETTIER) --log-level warn --print-width 100 --check src/pillion/hosts/pi/shim/*js
 
 docs: .venv/.dev
 	$(BIN)/python scripts/api_page.py

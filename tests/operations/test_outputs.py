@@ -214,3 +214,18 @@ def test_the_model_reads_the_names_and_no_secret_behind_one():
         result = host.call("login")
     assert "bulky" in result.text and "bulky" not in str(result.details)
     assert "s3cret" not in result.text + str(result.details)
+
+
+async def test_a_number_too_long_to_read_back_is_refused():
+    ext = Extension("sums")
+
+    @ext.tool(effect="local-write")
+    def power(exponent: int) -> int:
+        return 10**exponent
+
+    assert await ext.client().invoke("power", {"exponent": 4299}) == 10**4299
+    with pytest.raises(Failure, match=r"invalid-output.*4,300 digits") as refused:
+        await ext.client().invoke("power", {"exponent": 4300})
+    assert refused.value.details["outcome"] == "succeeded"
+    with pytest.raises(Failure, match=r"invalid-input.*4,300 digits"):
+        await ext.client().invoke("power", {"exponent": 10**4300})

@@ -53,7 +53,8 @@ def read_json(descriptor: Descriptor, data: bytes) -> object:
     try:
         return from_json(data)
     except ValueError:
-        raise Failure("invalid-input", "The input is nested more than 200 deep.") from None
+        message = "The input is nested more than 200 deep, or has a number of over 4,300 digits."
+        raise Failure("invalid-input", message) from None
 
 
 def input_json(value: object) -> bytes:

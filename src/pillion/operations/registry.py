@@ -25,6 +25,7 @@ from pillion.operations.checks import (
 from pillion.operations.descriptor import Descriptor, Json
 from pillion.operations.events import Events
 from pillion.operations.invocation import Invocation, Operation
+from pillion.operations.outputs import invalid_output
 from pillion.operations.race import interrupted, race
 from pillion.operations.receipts import Receipts
 from pillion.operations.values import encode
@@ -89,7 +90,13 @@ class Registry:
 
     async def invoke(self, call: Invocation) -> Any:
         """The output as JSON data. Whatever goes wrong is raised as a `Failure`."""
-        return from_json(await self.invoke_json(call))
+        data = await self.invoke_json(call)
+        try:
+            return from_json(data)
+        except ValueError:  # the one thing that can be written but not read
+            failure = invalid_output("has a number of over 4,300 digits, which must be a string")
+            descriptor = self.operations[call.name, call.version].descriptor
+            raise after_effect(descriptor, failure) from None
 
     async def invoke_json(self, call: Invocation) -> bytes:
         """`invoke`, for a caller that only passes the output on."""
