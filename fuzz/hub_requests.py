@@ -5,7 +5,7 @@ from unittest import mock
 
 from aiohttp.http import HttpRequestParser
 
-from pillion.hub.express import recognise
+from pillion.hub.fast_path import recognise
 
 LOOP = asyncio.new_event_loop()
 SEEDS = [

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from pillion.hub import express, serve
+from pillion.hub import fast_path, serve
 from pillion.hub.store import Gained
 from pillion.rooms.protocol import REQUEST_BYTES
 
@@ -63,7 +63,7 @@ async def test_every_form_of_a_request_is_understood_and_only_the_plain_one_skip
         post(w.a, "history", body, "Expect: 100-continue"),
         post(w.a, "history", body, "Connection: close"),
         post(w.a, "history", body, "Via: one", "Via: two"),
-        post(w.a, "history", body, "Cookie: " + "x" * express.HEAD_BYTES),
+        post(w.a, "history", body, "Cookie: " + "x" * fast_path.HEAD_BYTES),
     ):
         (raw := await connect(w.hub.url)).write(request)
         assert json.loads((await raw.answer())[1])["result"] == expected

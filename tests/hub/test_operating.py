@@ -66,7 +66,8 @@ async def test_a_draining_hub_is_unready_but_serves(db, session, strict):
 
 
 @on_sqlite
-async def test_sigterm_lets_links_go_and_ends_it_quietly(ada):
+async def test_a_link_leads_to_the_hub_which_ends_quietly_on_sigterm(ada, admin):
+    assert (await admin("link", "ada")).startswith(f"{ada.url}/welcome#")
     link = await (await ada.join(await ada.new_room())).link()
     await link.heard()
     ada.process.send_signal(signal.SIGTERM)

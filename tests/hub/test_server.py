@@ -160,14 +160,17 @@ async def test_a_mistake_at_the_shell_is_named(admin, db):
     assert not db.exists()
     (notes := db.with_name("notes.txt")).write_text("Not a database. " * 100)
     assert "reserved" in await admin("token", "admin", ok=False)
+    assert "UTF-8" in await admin("token", "ada", "--label", "\udcff", ok=False)
     assert "not a database" in await admin("token", "ada", "--db", notes, ok=False)
 
 
 @on_sqlite
-async def test_a_port_in_use_is_named(w, tmp_path):
-    with pytest.raises(UsageError, match="already in use"):
-        async with serve(tmp_path / "other.db", port=int(w.hub.url.rpartition(":")[2])):
-            pass
+async def test_a_port_in_use_or_a_host_that_is_none_is_named(w, tmp_path):
+    port = int(w.hub.url.rpartition(":")[2])
+    for host, cause in (("127.0.0.1", "in use"), ("", "empty"), ("\udcff", "no such address")):
+        with pytest.raises(UsageError, match=cause):
+            async with serve(tmp_path / "other.db", host=host, port=port):
+                pass
 
 
 @on_sqlite

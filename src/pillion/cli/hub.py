@@ -45,13 +45,16 @@ def hub(context: click.Context, host: str, port: int, db: str | None) -> None:
     import asyncio
 
     from pillion.hub.server import run, serve
+    from pillion.hub.store import set_fact
     from pillion.hub.web import passes
 
     async def main() -> None:
         async with serve(_named(db), host=host, port=port) as running:
+            site = running.settings.url or running.url.replace("//0.0.0.0:", "//127.0.0.1:")
+            await running.store.write(lambda tx: set_fact(tx, "url", site))  # for `link`
             click.echo(running.url)
             if path := await running.store.write(passes.for_setup):
-                say(f"Set up this Hub at {(running.settings.url or running.url).rstrip('/')}{path}")
+                say(f"Set up this Hub at {site.rstrip('/')}{path}")
             await asyncio.Event().wait()
 
     with _plainly():
@@ -76,9 +79,11 @@ def token(handle: str, label: str, db: str | None) -> None:
 def link(handle: str, admin: bool, db: str | None) -> None:
     """Print a one-time link with which HANDLE sets a password."""
     from pillion.hub.settings import Settings
+    from pillion.hub.store import fact
     from pillion.hub.web import passes
 
-    site = Settings.from_env().url or f"http://127.0.0.1:{PORT}"
+    served_at = _run(db, lambda tx: fact(tx, "url"))
+    site = Settings.from_env().url or served_at or f"http://127.0.0.1:{PORT}"
     path = _run(db, lambda tx: passes.for_recovery(tx, handle, admin))
     click.echo(site.rstrip("/") + path)
 
@@ -217,3 +222,5 @@ def _plainly() -> Iterator[None]:
         yield
     except Failure as error:
         raise UsageError(f"{error.message} {error.recovery}") from None
+    except UnicodeEncodeError:
+        raise UsageError("An argument is not valid UTF-8. Type it again.") from None

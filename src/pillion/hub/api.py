@@ -15,16 +15,10 @@ from pydantic_core import from_json, to_json
 
 from pillion.errors import Failure
 from pillion.hub import inputs
-from pillion.hub.call import Claims, Json, digest
-from pillion.hub.express import Express
+from pillion.hub.call import Claims, Json, digest, is_conversation, is_room
+from pillion.hub.fast_path import FastPath
 from pillion.hub.links import Links
-from pillion.hub.operations import (
-    ADDED_OPERATIONS,
-    OPERATIONS,
-    Operations,
-    is_conversation,
-    is_room,
-)
+from pillion.hub.operations import ADDED_OPERATIONS, OPERATIONS, Operations
 from pillion.hub.settings import Settings
 from pillion.hub.sockets import Admission, Socket
 from pillion.hub.store import Store, Tx
@@ -51,8 +45,9 @@ class Api:
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", "/v1/{name:.*}", self._handle)]
 
-    def express(self, fallback: Callable[[], asyncio.Protocol]) -> Express:
-        return Express(self._names - {"login_start"}, self._answer, fallback)  # it needs an address
+    def fast_path(self, fallback: Callable[[], asyncio.Protocol]) -> FastPath:
+        names = self._names - {"login_start"}  # it needs the caller's address
+        return FastPath(names, self._answer, fallback)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         name = request.match_info["name"]

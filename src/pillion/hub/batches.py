@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic
 
-from pillion.errors import Failure
 from pillion.hub.store import T
-from pillion.rooms.protocol import failure
-
-log = logging.getLogger(__package__)
 
 BATCH = 256
 LINGER_SECONDS = 0.005
-QUIET_SECONDS = 60
 
 
 class Batches(Generic[T]):
@@ -76,16 +70,3 @@ def _settle(batch: list[tuple[T, asyncio.Future[Any]]], outcomes: list[Any]) -> 
     for (_, done), outcome in zip(batch, outcomes, strict=True):
         if not done.cancelled():
             (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
-
-
-class Faults:
-    """Turns a database's fault into `unavailable`. It is logged each minute, not each request."""
-
-    def __init__(self) -> None:
-        self._last, self._logged_at = "", 0.0
-
-    def __call__(self, message: str, **data: str) -> Failure:
-        if message != self._last or time.monotonic() > self._logged_at + QUIET_SECONDS:
-            self._last, self._logged_at = message, time.monotonic()
-            log.error("%s", message)
-        return failure("unavailable", message, **data)

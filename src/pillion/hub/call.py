@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Row, Tx
-from pillion.rooms.protocol import failure
+from pillion.rooms.protocol import CONVERSATION, ROOM_ID, failure
 
 Json = dict[str, Any]
 
 DAY = 86_400_000
 TOKEN_LIFE = 30 * DAY
 WEBSITE = "website"
+
+is_room = re.compile(ROOM_ID).fullmatch
+is_conversation = re.compile(CONVERSATION).fullmatch
 
 # Disabling an account deletes its devices, so neither query need ask about that.
 _DEVICE = """

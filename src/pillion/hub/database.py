@@ -20,9 +20,9 @@ Db = str | os.PathLike[str]
 
 def open_store(db: Db, *, create: bool = True) -> contextlib.AbstractAsyncContextManager[Store]:
     if is_url(db):
-        from pillion.hub import postgres
+        from pillion.hub.postgres import store
 
-        return postgres.open_store(str(db), create=create)
+        return store.open_store(str(db), create=create)
     if not create and not path_of(db).exists():
         raise UsageError(f"There is no Hub's database at {path_of(db)}. Name it with --db.")
     return sqlite.open_store(path_of(db))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
@@ -12,12 +11,11 @@ from pydantic import ValidationError
 from pillion.errors import Failure
 from pillion.hub import accounts, history, inputs, mail, membership, rooms, sending
 from pillion.hub.batches import Batches
-from pillion.hub.call import WEBSITE, Call, Claims, Json
+from pillion.hub.call import Call, Claims, Json
 from pillion.hub.metrics import Metrics
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Store, Tx
-from pillion.rooms import protocol
 from pillion.rooms.protocol import failure, now
 
 Given = TypeVar("Given", bound=inputs.Input)
@@ -62,9 +60,6 @@ ADDED_OPERATIONS = {
 }
 _ALL_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | {"enter": Operation(membership.enter)}
 
-is_room = re.compile(protocol.ROOM_ID).fullmatch
-is_conversation = re.compile(protocol.CONVERSATION).fullmatch
-
 _FORMATS: dict[str | int, str] = {
     "to": 'Give "@room", or a list of up to 50 addresses such as "ada/api"',
     "member": 'Give an address such as "ada/api"',
@@ -77,19 +72,6 @@ class Operations:
         self._store, self._settings, self._presence = store, settings, presence
         self._sends = Batches(self._send, lingers=True)
         self.used_at, self.metrics = time.monotonic(), Metrics()
-
-    async def for_browser(
-        self, device: str, name: str, data: Json, room: str | None, as_member: bool, chat: str
-    ) -> Json:
-        if room is not None and not is_room(room):
-            raise failure("not_in_room", "That room does not exist.")
-        if chat and not is_conversation(chat):
-            raise failure("not_in_room", "This conversation is not a member of that room.")
-        host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
-        if chat:
-            host, conversation = "web", chat
-        claims = Claims(device.encode(), room, host, conversation, "", browser=True)
-        return await self.run(name, claims, data)
 
     async def run(self, name: str, claims: Claims, data: object) -> Json:
         began, code = time.perf_counter(), "unavailable"

@@ -22,16 +22,16 @@ from pillion import eventloop
 from pillion.errors import Failure, UsageError
 from pillion.hub import accounts, connector, presence, retention, throttle, transfer
 from pillion.hub.api import Api
-from pillion.hub.call import TOKEN_LIFE, Json
+from pillion.hub.call import TOKEN_LIFE, WEBSITE, Claims, Json, is_conversation, is_room
 from pillion.hub.database import Db, open_store, sole_server
-from pillion.hub.express import IDLE_SECONDS
+from pillion.hub.fast_path import IDLE_SECONDS
 from pillion.hub.links import Links
 from pillion.hub.operations import Operations
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Deleted, Event, Revoked, Store, Tx, fact
 from pillion.hub.web import attach
-from pillion.rooms.protocol import REQUEST_BYTES, now
+from pillion.rooms.protocol import REQUEST_BYTES, failure, now
 
 log = logging.getLogger(__package__)
 
@@ -79,7 +79,15 @@ class Hub:
             as_member: Act as the member that `enter` gave the account, and not as an observer.
             chat: Act as this conversation of the remote connector.
         """
-        return await self._operations.for_browser(device, name, data or {}, room, as_member, chat)
+        if room is not None and not is_room(room):
+            raise failure("not_in_room", "That room does not exist.")
+        if chat and not is_conversation(chat):
+            raise failure("not_in_room", "This conversation is not a member of that room.")
+        host, conversation = (WEBSITE, "site") if as_member or name == "enter" else (None, None)
+        if chat:
+            host, conversation = "web", chat
+        claims = Claims(device.encode(), room, host, conversation, "", browser=True)
+        return await self._operations.run(name, claims, data or {})
 
     @contextlib.contextmanager
     def follow(self, hear: Callable[[Event], None]) -> Iterator[None]:
@@ -150,15 +158,15 @@ class Hub:
         )
         await runner.setup()
         assert runner.server
-        express = self._api.express(runner.server)
+        fast_path = self._api.fast_path(runner.server)
         server = await asyncio.get_running_loop().create_server(
-            express, sock=listener, backlog=4096
+            fast_path, sock=listener, backlog=4096
         )
         try:
             yield
         finally:
             server.close()
-            closing = asyncio.create_task(express.close(FINISH_SECONDS))
+            closing = asyncio.create_task(fast_path.close(FINISH_SECONDS))
             await self._links.close_all()
             await runner.cleanup()
             await closing
@@ -261,11 +269,14 @@ def run(main: Coroutine[Any, Any, None]) -> None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    if not host:  # as an unset variable gives. To a socket it means every address
+        raise UsageError("--host is empty. Name an address, such as 0.0.0.0 for all of them.")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+    except (OSError, TypeError) as error:  # the latter, if the name cannot be encoded
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "no such address"
         raise UsageError(
             f"Cannot listen on {host} port {port}: {cause}. Name another --port or --host."
         ) from None

@@ -19,12 +19,13 @@ from pathlib import Path
 from typing import Any
 
 from pillion.errors import Failure, UsageError
-from pillion.hub.batches import Batches, Faults
+from pillion.hub.batches import Batches
 from pillion.hub.schema import migrate
 from pillion.hub.store import (
     CHUNK,
     Chunk,
     Event,
+    Faults,
     Job,
     NeedsWrite,
     Parameters,
@@ -46,22 +47,12 @@ _TUNING = (
 )
 
 
-class _Tx:
+class _Tx(Tx):
     def __init__(self, connection: sqlite3.Connection, *, writable: bool) -> None:
-        self.connection, self.writable = connection, writable
-        self.execute = connection.cursor().execute
-        self.events: list[Event] = []
-        self.wrote = False
+        super().__init__(writable=writable)
+        self.connection, self.execute = connection, connection.cursor().execute
 
     async def all(self, sql: str, *parameters: Any) -> list[Row]:
-        return self.execute(sql, parameters).fetchall()
-
-    async def one(self, sql: str, *parameters: Any) -> Row | None:
-        rows = self.execute(sql, parameters).fetchall()
-        return rows[0] if rows else None
-
-    async def write(self, sql: str, *parameters: Any) -> list[Row]:
-        self._begin_writing()
         return self.execute(sql, parameters).fetchall()
 
     async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
@@ -69,16 +60,8 @@ class _Tx:
         for sql, each in changes.items():
             self.connection.executemany(sql, each)
 
-    def _begin_writing(self) -> None:
-        if not self.writable:
-            raise NeedsWrite
-        self.wrote = True
-
     async def gather(self, readers: Iterable[Awaitable[T]]) -> list[T]:
         return [await reader for reader in readers]
-
-    def emit(self, event: Event) -> None:
-        self.events.append(event)
 
 
 class SQLiteStore:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import time
+from abc import ABC, abstractmethod
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -15,11 +18,13 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pillion.errors import UsageError
+from pillion.errors import Failure, UsageError
+from pillion.rooms.protocol import failure
 
 T = TypeVar("T")
 
 CHUNK = 500
+QUIET_SECONDS = 60
 
 Parameters = tuple[Any, ...]
 Scope = str | Collection[str] | None
@@ -121,16 +126,26 @@ class NeedsWrite(Exception):
     """A job that was given to `read` has something to write after all."""
 
 
-class Tx(Protocol):
+class Tx(ABC):
     """One transaction. Parameters are `?1`, `?2` and so on."""
 
+    def __init__(self, *, writable: bool) -> None:
+        self.events: list[Event] = []
+        self.writable, self.wrote = writable, False
+
+    @abstractmethod
     async def all(self, sql: str, *parameters: Any) -> list[Row]: ...
 
-    async def one(self, sql: str, *parameters: Any) -> Row | None: ...
+    async def one(self, sql: str, *parameters: Any) -> Row | None:
+        rows = await self.all(sql, *parameters)
+        return rows[0] if rows else None
 
     async def write(self, sql: str, *parameters: Any) -> list[Row]:
         """Change something. The rows are those of a RETURNING clause."""
+        self._begin_writing()
+        return await self.all(sql, *parameters)
 
+    @abstractmethod
     async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
         """Run each statement with each of its sets of parameters, all at once.
 
@@ -138,11 +153,18 @@ class Tx(Protocol):
         change twice, and none of the changes may depend on another.
         """
 
+    @abstractmethod
     async def gather(self, readers: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         """Await these side by side, if that saves time. They only read, and raise nothing."""
 
     def emit(self, event: Event) -> None:
         """Publish this once the transaction is durable, and never if it is not."""
+        self.events.append(event)
+
+    def _begin_writing(self) -> None:
+        if not self.writable:
+            raise NeedsWrite
+        self.wrote = True
 
 
 Job = Callable[[Tx], Awaitable[T]]
@@ -171,6 +193,19 @@ class Store(Protocol):
 
     async def load(self, chunks: AsyncIterator[Chunk]) -> None:
         """Replace all that is stored, whole or not at all. There must be no account yet."""
+
+
+class Faults:
+    """Turns a database's fault into `unavailable`. It is logged each minute, not each request."""
+
+    def __init__(self) -> None:
+        self._last, self._logged_at = "", 0.0
+
+    def __call__(self, message: str, **data: str) -> Failure:
+        if message != self._last or time.monotonic() > self._logged_at + QUIET_SECONDS:
+            self._last, self._logged_at = message, time.monotonic()
+            logging.getLogger(__package__).error("%s", message)
+        return failure("unavailable", message, **data)
 
 
 def refuse_occupied(accounts: int) -> None:

@@ -28,15 +28,6 @@ def returns(sql: str) -> bool:
 
 
 @cached
-def sole_table(sql: str) -> str | None:
-    """The table that a statement changes, if it looks at no other."""
-    found = re.match(r"(?:INSERT INTO|UPDATE|DELETE FROM) (\w+) (.*)", sql, re.S)
-    if found and not re.search(r"\b(SELECT|FROM|USING)\b", found[2], re.I):
-        return found[1].lower()
-    return None
-
-
-@cached
 def joined(statements: tuple[str, ...]) -> str:
     """Changes to different tables as one statement, which takes all their parameters in order."""
     parts, taken = [], 0
@@ -49,12 +40,6 @@ def joined(statements: tuple[str, ...]) -> str:
 
 def _shifted(sql: str, by: int) -> str:
     return _PARAMETER.sub(lambda number: str(int(number[0]) + by), sql)
-
-
-@cached
-def numbered(sql: str, parameters: int) -> str:
-    """A change whose RETURNING ends with one more parameter, which says whose row it is."""
-    return f"{sql}, CAST(?{parameters + 1} AS int) AS asker"
 
 
 @cached

@@ -23,6 +23,8 @@ _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 BEGIN = f"{_BEGIN}; SELECT pg_advisory_xact_lock_shared({STORE}, 0)"
 BEGIN_ALONE = f"{_BEGIN}; SELECT pg_advisory_xact_lock({STORE}, 0)"
 
+_TYPES: dict[str, tuple[str, ...]] = {}  # of each statement's parameters
+
 
 class Statements:
     """Sends a transaction's statements. None of them runs before these scopes are locked.
@@ -49,9 +51,11 @@ class Statements:
         await self._lock()
         return await self._connection.fetchmany(dialect.native(sql), each)
 
-    async def parameter_types(self, sql: str) -> tuple[str, ...]:
-        prepared = await self._connection.prepare(dialect.native(sql))
-        return tuple(each.name for each in prepared.get_parameters())
+    async def over_arrays(self, sql: str) -> str:
+        if sql not in _TYPES:
+            prepared = await self._connection.prepare(dialect.native(sql))
+            _TYPES[sql] = tuple(each.name for each in prepared.get_parameters())
+        return dialect.over_arrays(sql, _TYPES[sql])
 
     async def _lock(self) -> None:
         if self._keys:

@@ -1,8 +1,7 @@
 """Running jobs side by side in one transaction, so that they share their round trips.
 
 Each job runs up to its next statement. Those that have reached the same statement send it
-together. So a hundred jobs take as many round trips as one. A job's changes to different tables
-travel as one statement, too.
+together. So a hundred jobs take as many round trips as one.
 """
 
 from __future__ import annotations
@@ -14,12 +13,10 @@ from typing import Any, NamedTuple
 
 from pillion.hub.postgres import dialect
 from pillion.hub.postgres.locks import Statements
-from pillion.hub.store import Event, Job, NeedsWrite, Parameters, Row, T
+from pillion.hub.store import Job, Parameters, Row, T, Tx
 
 Step = Callable[[Statements], Awaitable[Any]]
 """What a job asks for, if that is not a statement that others may share."""
-
-_TYPES: dict[str, tuple[str, ...]] = {}  # of each statement's parameters
 
 
 class Work(NamedTuple):
@@ -27,67 +24,29 @@ class Work(NamedTuple):
     scope: frozenset[str] | None
 
 
-class Run:
+class Run(Tx):
     """One job, and the `Tx` that it is given."""
 
     def __init__(self, job: Job[Any], *, writable: bool) -> None:
-        self.events: list[Event] = []
+        super().__init__(writable=writable)
         self.outcome: Any = None
-        self.wrote = self.raised = False
-        self._job, self._writable = job, writable
-        self._held: dict[str, str] = {}  # changes that are not sent yet, by their table
-        self._parameters: Parameters = ()
+        self._job, self.raised = job, False
 
     async def all(self, sql: str, *parameters: Any) -> list[Row]:
-        if self._held:
-            await self._send_held()
         return await _ask(sql, parameters)
-
-    async def one(self, sql: str, *parameters: Any) -> Row | None:
-        rows = await self.all(sql, *parameters)
-        return rows[0] if rows else None
-
-    async def write(self, sql: str, *parameters: Any) -> list[Row]:
-        self._begin_writing()
-        table = dialect.sole_table(sql)
-        if table is None or table in self._held:
-            await self._send_held()
-        if table is None:
-            return await _ask(sql, parameters)
-        self._held[table] = sql
-        self._parameters += parameters
-        return await self._send_held() if dialect.returns(sql) else []
 
     async def write_all(self, changes: Mapping[str, Sequence[Parameters]]) -> None:
         self._begin_writing()
-        await self._send_held()
         await _ask(partial(_write_all, changes=changes))
 
     async def gather(self, readers: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-        await self._send_held()
         return await _ask(partial(together, coroutines=list(readers)))
-
-    def emit(self, event: Event) -> None:
-        self.events.append(event)
 
     async def main(self) -> None:
         try:
             self.outcome = await self._job(self)
-            await self._send_held()
         except Exception as error:
             self.outcome, self.raised, self.events = error, True, []
-
-    def _begin_writing(self) -> None:
-        if not self._writable:
-            raise NeedsWrite
-        self.wrote = True
-
-    async def _send_held(self) -> list[Row]:
-        if not self._held:
-            return []
-        sql, parameters = dialect.joined(tuple(self._held.values())), self._parameters
-        self._held, self._parameters = {}, ()
-        return await _ask(sql, parameters)
 
 
 @types.coroutine
@@ -139,16 +98,11 @@ async def together(connection: Statements, coroutines: Sequence[Coroutine[Any, A
 
 async def _execute(connection: Statements, sql: str, each: list[Parameters]) -> list[Any]:
     """The rows for each set of parameters."""
-    query = dialect.is_query(sql)
-    if len(each) == 1 or (query and not each[0]):
+    if len(each) == 1 or not each[0] or dialect.returns(sql):
         return [await connection.fetch(sql, one) for one in each]
-    if query:
-        sql = await _over_arrays(connection, sql)
-        rows = await connection.fetch(sql, [*zip(*each, strict=True)])
-    else:  # one by one, since two of them may change the same row
-        if dialect.returns(sql):
-            sql = dialect.numbered(sql, len(each[0]))
-            each = [(*parameters, number) for number, parameters in enumerate(each, 1)]
+    if dialect.is_query(sql):
+        rows = await connection.fetch(await connection.over_arrays(sql), [*zip(*each, strict=True)])
+    else:  # in turn, since two of them may change the same row
         rows = await connection.fetch_each(sql, each)
     answers: list[list[Row]] = [[] for _ in each]
     for row in rows:
@@ -163,13 +117,7 @@ async def _write_all(connection: Statements, changes: Mapping[str, Sequence[Para
             statements.append(dialect.over_rows(sql))
             arrays.append(each)
         elif each:
-            statements.append(await _over_arrays(connection, sql))
+            statements.append(await connection.over_arrays(sql))
             arrays += zip(*each, strict=True)
     if statements:
         await connection.fetch(dialect.joined(tuple(statements)), arrays)
-
-
-async def _over_arrays(connection: Statements, sql: str) -> str:
-    if sql not in _TYPES:
-        _TYPES[sql] = await connection.parameter_types(sql)
-    return dialect.over_arrays(sql, _TYPES[sql])

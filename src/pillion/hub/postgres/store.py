@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from pillion import postgres
 from pillion.errors import Failure, UsageError
-from pillion.hub.batches import Batches, Faults
+from pillion.hub.batches import Batches
 from pillion.hub.postgres import channel, locks
 from pillion.hub.postgres.lockstep import Run, Work, rounds, together
 from pillion.hub.schema import migrate
-from pillion.hub.store import CHUNK, Chunk, Job, NeedsWrite, Scope, T, refuse_occupied
+from pillion.hub.store import CHUNK, Chunk, Faults, Job, NeedsWrite, Scope, T, refuse_occupied
 
 if TYPE_CHECKING:
     from asyncpg import Connection

@@ -66,7 +66,7 @@ def recognise(data: bytes | bytearray) -> Plain | None:
     return None
 
 
-class Express:
+class FastPath:
     """Makes the protocol for each connection.
 
     Args:
@@ -94,8 +94,8 @@ class Express:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, express: Express) -> None:
-        self._express, self._loop = express, asyncio.get_running_loop()
+    def __init__(self, path: FastPath) -> None:
+        self._path, self._loop = path, asyncio.get_running_loop()
         self._buffer = bytearray()
         self._news: asyncio.Future[None] | None = None
         self._ending = self._congested = self._used = False
@@ -103,7 +103,7 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast("asyncio.Transport", transport)
         self._timer = self._loop.call_later(FIRST_SECONDS, self._end_if_idle)
-        self._express.connections[self] = self._loop.create_task(self._serve())
+        self._path.connections[self] = self._loop.create_task(self._serve())
 
     def data_received(self, data: bytes) -> None:
         self._buffer += data
@@ -128,14 +128,14 @@ class _Connection(asyncio.Protocol):
     async def _serve(self) -> None:
         try:
             while await self._received(1):
-                if not (plain := recognise(self._buffer)) or plain.name not in self._express.names:
+                if not (plain := recognise(self._buffer)) or plain.name not in self._path.names:
                     return self._hand_over()
                 name, headers, start, end = plain
                 if len(self._buffer) < end and not await self._received(end):
                     break
                 body, self._used = bytes(self._buffer[start:end]), True
                 del self._buffer[:end]
-                status, json = await self._express.answer(name, headers, body)
+                status, json = await self._path.answer(name, headers, body)
                 if not self._transport.is_closing():
                     self._transport.write(_HEADS[status] % (len(json), json))
                 if self._buffer:  # it has asked ahead, and others must have their turn
@@ -146,7 +146,7 @@ class _Connection(asyncio.Protocol):
             raise
         finally:
             self._timer.cancel()
-            del self._express.connections[self]
+            del self._path.connections[self]
 
     async def _received(self, size: int) -> bool:
         """Wait for this much, and for the peer to take its answers. False if the end has come."""
@@ -163,7 +163,7 @@ class _Connection(asyncio.Protocol):
 
     def _hand_over(self) -> None:
         self._transport.resume_reading()
-        self._transport.set_protocol(protocol := self._express.fallback())
+        self._transport.set_protocol(protocol := self._path.fallback())
         protocol.connection_made(self._transport)
         protocol.data_received(bytes(self._buffer))
 
