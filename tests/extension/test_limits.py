@@ -1,12 +1,13 @@
+import asyncio
 import io
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 
 from pillion import Context, Extension, Row
-from pillion.extension import approval
 from pillion.hosts.pi.launch import SHIM
 from pillion.hosts.pi.pipes import FrameTooLarge, Pipes
 from pillion.testing import Host, call
@@ -17,6 +18,20 @@ MIB = 2**20
 @pytest.fixture
 def ext():
     return Extension("demo")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time stands still, but for `clock(host, seconds)`."""
+    now = [float(int(time.monotonic()))]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def advance(host, seconds):
+        now[0] += seconds
+        for _ in range(10):  # each is a few passes of the host's loop
+            host.tools()
+
+    return advance
 
 
 def test_a_name_of_48_characters_is_kept_and_a_longer_one_is_cut(ext):
@@ -39,11 +54,11 @@ def test_the_model_reads_2000_bytes_of_an_exception(ext):
 
 def test_content_and_a_row_may_be_as_large_as_the_tool_says(ext):
     ext.tool(lambda size: "x" * size, name="say")
-    ext.tool(lambda size: "x" * (size - 2), name="draw", row=Row(str, str, max_bytes=100))
+    ext.tool(lambda size: "x" * (size - 2), name="draw", row=Row(str, str))
     with Host(ext) as host:
         assert host.call("say", size=16_384).text == "x" * 16_384
         assert "omitted" in host.call("say", size=16_385).text
-        assert [host.call("draw", size=size).is_error for size in (100, 101)] == [False, True]
+        assert [host.call("draw", size=2**15 + n).is_error for n in (0, 1)] == [False, True]
 
 
 @pytest.mark.parametrize(("sent", "first"), [(32, 0), (33, 1)])
@@ -59,12 +74,75 @@ def test_a_burst_of_32_updates_passes_whole(ext, sent, first):
     assert values == list(range(first, sent))
 
 
-def test_silence_denies_an_approval(ext, monkeypatch):
-    monkeypatch.setattr(approval, "TIMEOUT", 0.01)
+def test_after_its_burst_progress_gets_30_updates_a_second(ext, clock):
+    bursts = asyncio.Queue()
+
+    @ext.tool
+    async def count(ctx: Context):
+        while True:
+            for n in range(32):
+                ctx.progress(n, 99)
+            await bursts.get()
+
+    @ext.command
+    async def more():
+        bursts.put_nowait(None)
+
+    with Host(ext) as host:
+        host.start(call("count"))
+        host.wait_for(lambda: len(host.updates) == 32)
+        clock(host, 1)
+        host.command("/more")
+        clock(host, 0)
+        assert len(host.updates) == 32 + 30
+
+
+def test_two_minutes_of_silence_deny_an_approval(ext, clock):
     ext.tool(lambda: "wiped", name="wipe", effect="destructive")
     with Host(ext) as host:
         host.hold()
-        assert host.start(call("wipe")).wait()[0].text.startswith("approval-denied")
+        running = host.start(call("wipe"))
+        host.wait_for(lambda: host.dialogs)
+        clock(host, 119.5)
+        assert not running.done
+        clock(host, 1)
+        assert running.wait()[0].text.startswith("approval-denied")
+
+
+def test_a_guard_has_20_seconds(ext, clock):
+    @ext.guard
+    async def ponder(call, ctx):
+        await ctx.ui.notify("thinking")
+        await asyncio.Event().wait()
+
+    with Host(ext) as host:
+        running = host.start(call("bash", command="true"))
+        host.wait_for(lambda: host.notices)
+        clock(host, 0)
+        clock(host, 19.5)
+        assert not running.done
+        clock(host, 1)
+        assert "did not answer within 20 s" in running.wait()[0].text
+
+
+def test_pis_handlers_are_skipped_once_the_loop_has_been_silent_for_20_seconds():
+    script = f"""
+        import {{ mock }} from "node:test";
+        import {{ PATIENCE_MS, Worker }} from {json.dumps((SHIM / "worker.mjs").as_uri())};
+        mock.timers.enable({{ apis: ["setInterval", "Date"], now: 1 }});
+        performance.now = () => Date.now();
+        const never = new Promise(() => {{}});
+        let outcome = "waiting";
+        const worker = new Worker({{}}, [], [], {{ request: () => never }});
+        worker.watch(never, PATIENCE_MS).catch(() => (outcome = "skipped"));
+        for (const ms of [250, 20_000, 250]) {{  // the first tick asks for a sign of life
+          mock.timers.tick(ms);
+          await null;
+          console.log(outcome);
+        }}
+    """
+    said = subprocess.check_output(["node", "--input-type=module", "-e", script], text=True)
+    assert said.split() == ["waiting", "waiting", "skipped"]
 
 
 def test_only_a_key_that_cannot_recur_by_chance_is_hidden_in_results(ext, monkeypatch, tmp_path):
