@@ -77,6 +77,6 @@ class Queue:
         if self._codex is None:
             raise Unsupported("Nothing wakes this run of Codex.")
         command = [self._codex, "queue", f"--thread={session}", f"--message={text}"]
-        done = await execute(command, Path.cwd(), TIMEOUT, max_bytes=2**20, signal=Signal())
+        done = await execute(command, Path.cwd(), None, TIMEOUT, max_bytes=2**20, signal=Signal())
         if done.code:
             raise Unsupported(f"`codex queue` failed: {done.stderr.strip()[-200:]}")
