@@ -15,9 +15,6 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import pydantic
-
-import pillion
 from pillion import background
 from pillion.home import home
 from pillion.rooms.protocol import failure
@@ -111,10 +108,7 @@ class LocalHub:
 
     def _spawn(self, log: Path) -> _Running | None:
         hub = ["pillion.hub", str(self.directory), os.urandom(8).hex()]
-        # In an extension's own environment, the interpreter alone may not find our libraries.
-        roots = [str(Path(str(module.__file__)).parents[1]) for module in (pillion, pydantic)]
         env = {name: value for name, value in os.environ.items() if not name.startswith(_TEAM_ONLY)}
-        env["PYTHONPATH"] = os.pathsep.join(roots)
         log.unlink(missing_ok=True)
         background.start(hub, cwd=self.directory, env=env, log=log).wait(START_SECONDS)
         return self._find()

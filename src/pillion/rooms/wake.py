@@ -100,6 +100,10 @@ class WakeMachine:
         self.spent = self._exchanges = self._failures = 0
         self._spoke, self._retry_at = False, 0.0
 
+    def interrupted(self) -> None:
+        """An earlier process read mail, and ended before its run did."""
+        self._trouble = UNFINISHED
+
     def sent(self) -> None:
         self._spoke = True
 

@@ -309,8 +309,14 @@ def test_a_second_terminal_takes_the_link_and_mail_that_it_saved_before_a_crash_
     host.model.requests.clear()
     host.request("switch_session", sessionPath=str(session))
     w.until_read()
-    w.until_state("online")
+    w.until_reason("may not answer")  # its run never ended, which both sides should know
+    assert "Prompt it to go on" in host.errors[-1]
     assert host.model.requests == [] and session.read_text().count("\\nSaved, not ack") == 1
+    host.prompt("Go on.")
+    host.request("new_session")
+    w.until_state("offline")
+    host.request("switch_session", sessionPath=str(session))
+    w.until_state("online")
 
 
 def test_a_provider_failure_is_retried_and_a_stop_is_not(w, host):

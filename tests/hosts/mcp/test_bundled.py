@@ -1,5 +1,6 @@
 """Mounts, rooms and the example in the docs, for a client with no hooks."""
 
+import asyncio
 import re
 import subprocess
 import sys
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pillion.bundled.rooms import Rooms
+from pillion import hub
+from pillion.rooms import Client
 from pillion.testing.scratch import end
 
 
@@ -39,22 +41,36 @@ def test_a_mounted_daemons_tools_are_served(server, extension, pillion_mcp, monk
     assert host.call(name).text == "void"
 
 
-def test_mail_is_noticed_in_a_result_and_its_batch_can_be_replayed(
-    server, pillion, pillion_mcp, monkeypatch, here
+async def test_mail_is_noticed_in_a_result_and_can_be_replayed_even_after_a_restart(
+    serve, here, monkeypatch
 ):
-    monkeypatch.setenv(
-        "TANDRY_TOKEN", pillion("hub", "token", "ada", "--db", here / "db").stdout.strip()
-    )
-    monkeypatch.setenv("TANDRY_HUB", server("hub", "--port", "0", "--db", here / "db"))
-    reader, writer = pillion_mcp(Rooms()), pillion_mcp(Rooms())
-    code = re.search(r"code (\S+)\.", reader.call("tandry_new_room", name="work").text)[1]
-    for host, name in ((reader, "reader"), (writer, "writer")):
-        host.call("tandry_join", room=code, intro="Here.", name=name)
-    writer.call("tandry_send", to="ada/reader", body="a letter")
-    reader.wait_for(lambda: "Call tandry_inbox" in reader.call("tandry_members").text)
-    assert "a letter" in reader.call("tandry_inbox").text
-    assert "a letter" not in reader.call("tandry_inbox").text
-    assert "a letter" in reader.call("tandry_inbox", replay=True).text
+    def start():
+        return serve("-e", "rooms", "--tandry-conversation", "desk").shake_hands()
+
+    async def call(name, /, **arguments):
+        return await asyncio.to_thread(reader.call, f"tandry_{name}", **arguments)
+
+    async with hub.serve(here / "db") as running:
+        monkeypatch.setenv("TANDRY_TOKEN", await running.token("ada"))
+        monkeypatch.setenv("TANDRY_HUB", running.url)
+        reader = await asyncio.to_thread(start)
+        code = re.search(r"code (\S+)\.", await call("new_room", name="work"))[1]
+        await call("join", room=code, intro="Here.", name="reader")
+        async with Client() as client, client.visit(code, name="writer", intro="Hi.") as writer:
+            await writer.send("reader", "a letter")
+            while "Call tandry_inbox" not in await call("members"):
+                pass
+            assert "Nothing wakes an MCP client" in await call("status")
+            assert "a letter" in await call("inbox")
+            assert "a letter" not in await call("inbox")
+            assert "a letter" in await call("inbox", replay=True)
+            while (await writer.members())[0].unread_from_me:
+                pass
+            reader.process.kill()
+            await writer.send("reader", "a parcel")
+            reader = await asyncio.to_thread(start)
+            assert "a letter" in await call("inbox", replay=True)
+            assert "a parcel" in await call("inbox")
 
 
 def test_the_example_in_the_docs(pillion_mcp, write_extension):

@@ -47,6 +47,7 @@ class Rooms(Extension):
         self._seat: Seat | None = None
         self.lifespan(self._sit)
         self.flag("tandry-wakes", None, description=f"Wakes between two prompts ({BUDGET})")
+        self.flag("tandry-conversation", None, description="Be this member, in any session")
         row = Row(_project, _render, max_bytes=64 * 1024)
         for tool in tools.ALL:
             self.tool(
@@ -99,7 +100,8 @@ class Rooms(Extension):
             if ctx.host != "pi":  # older Pi lacks the event, and would warn of the handler
                 stack.callback(self.on("agent_before_settle", hooks.before_settle))
             client = self._client or await stack.enter_async_context(Client())
-            seat = self._seat = Seat(ctx, client, self._conversation or ctx.session_id, budget)
+            id = self._conversation or ctx.flags.get("tandry-conversation") or ctx.session_id
+            seat = self._seat = Seat(ctx, client, str(id), budget)
             try:
                 yield seat
             finally:

@@ -75,8 +75,7 @@ async def agent_settled(seat: Seat, event: events.AgentSettledEvent) -> None:
         time.monotonic(), seat.waker.fault, stopped=event.aborted or seat.waker.stopped
     )
     if before != seat.machine.reason == UNFINISHED:
-        text = "Rooms: the run failed after it read its mail, and is not tried again."
-        await seat.ctx.ui.notify(f"{text} Prompt it to go on.", "warning")
+        await seat.waker.warn_unfinished()
 
 
 async def ui_prompt_start(seat: Seat, event: events.UIPromptStartEvent) -> None:

@@ -92,11 +92,14 @@ class Mailbox:
             self.introduce = None
             return "\n".join(filter(None, [about, *texts, self.take_expired()]))
 
-    def replay(self, frames: Frames) -> str:
+    async def replay(self, frames: Frames) -> str:
         """The last batch again, for a host that can lose a result unnoticed. It moves nothing."""
         mail, start = self._last
+        mail = mail or await self._conversation.last_read()  # an earlier process gave it
         pieces = _batch(frames, mail, self._room + 500, start, {each.id for each in mail})
         texts = [piece.part.text for piece in pieces]
+        if mail and not self._last[0] and pieces[-1].reaches.seq < mail[-1].seq:
+            texts.append("For the rest of that batch, see tandry_history.")
         return "\n".join(texts) or "There is no batch to replay. See tandry_history."
 
     async def confirm(self, results: Sequence[ToolResultMessage]) -> Outcome:
@@ -164,6 +167,16 @@ class Mailbox:
     def take_expired(self) -> str | None:
         expired, self._expired = self._expired, []
         return reports.expired(expired)
+
+
+def left_unfinished(branch: Sequence[Any]) -> bool:
+    """Whether a session ends in a run that read mail, and neither ended nor was stopped."""
+    for entry in reversed(branch):
+        if entry.get("message", {}).get("stopReason") in ("stop", "length", "aborted"):
+            return False
+        if _bodies([entry]).keys() - {""}:
+            return True
+    return False
 
 
 def _batch(

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 
 from pillion import Context, Failure
 from pillion.bundled.rooms.listener import Listener
-from pillion.bundled.rooms.mailbox import Mailbox
+from pillion.bundled.rooms.mailbox import Mailbox, left_unfinished
 from pillion.bundled.rooms.tasks import Tasks, at_most
 from pillion.bundled.rooms.waker import Waker
 from pillion.rooms import Client, Ended, Joined, Login, workspace_of
@@ -28,9 +28,7 @@ class Seat:
 
     def __init__(self, ctx: Context, client: Client, id: str, budget: int) -> None:
         self.ctx, self.client = ctx, client
-        host = (
-            ctx.host if ctx.host in ("claude", "codex") else "pi"
-        )  # the Hub knows no others
+        host = ctx.host if ctx.host in ("claude", "codex") else "pi"  # the Hub knows no others
         self.conversation = client.conversation(id, host=host)
         self.machine = WakeMachine(budget)
         self.listener = Listener(ctx, self.conversation, self.machine, self.changed)
@@ -46,6 +44,10 @@ class Seat:
     async def start(self) -> None:
         if self.conversation.membership:
             await self.waker.restore()
+            resumed = self.waker.interactive and await self.ctx.is_idle()
+            if resumed and left_unfinished(await self.ctx.get_branch()):
+                self.machine.interrupted()
+                await self.waker.warn_unfinished()
             self.listen()
 
     async def close(self) -> None:

@@ -165,7 +165,7 @@ async def inbox(ctx: Context, replay: bool = False) -> str:
     """
     frames, mailbox = Frames(), ctx.resource.mailbox
     if replay:
-        return frames.result(mailbox.replay(frames))
+        return frames.result(await mailbox.replay(frames))
     return frames.result(await mailbox.read(frames, nested=_nested(ctx)))
 
 

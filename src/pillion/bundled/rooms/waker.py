@@ -40,6 +40,8 @@ class Waker:
     @property
     def unable(self) -> str | None:
         """Why no run can be started."""
+        if self._ctx.host == "mcp":
+            return "Nothing wakes an MCP client. It reads mail when it checks its inbox."
         if self.agent is None and not self.interactive:
             return f"It runs in {self._ctx.mode} mode, which nothing wakes."
         try:
@@ -67,6 +69,10 @@ class Waker:
         except Exception as error:
             self._machine.settle(time.monotonic(), clip(clean(str(error)), 300) or repr(error))
             self._changed()
+
+    async def warn_unfinished(self) -> None:
+        text = "Rooms: the run failed after it read its mail, and is not tried again."
+        await self._ctx.ui.notify(f"{text} Prompt it to go on.", "warning")
 
     async def restore(self) -> None:
         for entry in await self._ctx.get_entries(STATE):
