@@ -79,9 +79,9 @@ async def test_a_search_reads_only_so_many_messages_and_finds_30(w, monkeypatch)
     await asyncio.gather(*(w.a.send([], "needle") for _ in range(31)))
     await asyncio.gather(*(w.a.send([], "hay") for _ in range(6)))
     monkeypatch.setattr(history, "SEARCH_MESSAGES", 40)  # with the intros, all of them
-    assert await searched(w.a, "am") == [3]
+    assert await searched(w.a, "am") == [3, 0]
     assert await searched(w.a, "needle") == [30, 1]
-    assert await searched(w.a, "needle hay") == [0]
+    assert await searched(w.a, "needle hay") == [0, 0]
     await w.a.send([], "hay")
     assert await searched(w.a, "am") == [2, 1]
 

@@ -16,6 +16,9 @@ NEWEST = 2**62
 SEARCH_MESSAGES = 2000
 SEARCH_BYTES = 2 * 2**20
 
+_BODIES = "SELECT seq, body FROM messages WHERE room = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
+_SIZE = f"SELECT coalesce(sum(length(body)), 0) FROM ({_BODIES}) AS step"
+
 
 async def find(tx: Tx, room: str, id: str) -> Row | None:
     return await tx.one("SELECT * FROM messages WHERE room = ?1 AND id = ?2", room, id)
@@ -71,20 +74,24 @@ async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
 
 async def search(call: Call, given: inputs.Search) -> Json:
     tx, viewer = call.tx, await call.viewer()
-    newest = "SELECT seq, {} FROM messages WHERE room = ?1 AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
-    stretch = (viewer.room, NEWEST if given.before is None else given.before)
-    sizes = await tx.all(newest.format("length(body)"), *stretch, SEARCH_MESSAGES + 1)
-    count = min(SEARCH_MESSAGES, fitting([row[1] for row in sizes], SEARCH_BYTES))
-    rows = await tx.all(newest.format("body, dm, sender, recipients"), *stretch, count)
-    found, before = [], rows[-1][0] if count < len(sizes) else None
-    if matches(given.query, b" ".join([row[1] for row in rows]).decode()):  # most stretches do not
-        eyes = await _eyes(tx, viewer)
-        found = [r[0] for r in rows if readable(r, eyes) and matches(given.query, r[1].decode())]
+    eyes, found = await _eyes(tx, viewer), list[Row]()
+    before = NEWEST if given.before is None else given.before
+    step, messages_left, bytes_left = 100, SEARCH_MESSAGES, SEARCH_BYTES
+    while before and len(found) < HISTORY_PAGE and (step := min(step, messages_left)):
+        [size] = await tx.all(_SIZE, viewer.room, before, step)
+        if size[0] > bytes_left:
+            step //= 2
+            continue
+        rows = await tx.all(_BODIES, viewer.room, before, step)
+        before = rows[-1][0] if len(rows) == step else 0
+        messages_left, bytes_left = messages_left - step, bytes_left - size[0]
+        if matches(given.query, b" ".join([row[1] for row in rows]).decode()):  # most do not
+            seqs = [row[0] for row in rows if matches(given.query, row[1].decode())]
+            found += [r for r in await _newest_first(tx, viewer.room, seqs) if readable(r, eyes)]
     if len(found) > HISTORY_PAGE:
-        found, before = found[:HISTORY_PAGE], found[HISTORY_PAGE - 1]
-    rows = await _newest_first(tx, viewer.room, found)
-    messages = await describe(call, viewer, rows[::-1], receipts=True)
-    return {"messages": messages, "nextBefore": before}
+        found, before = found[:HISTORY_PAGE], found[HISTORY_PAGE - 1]["seq"]
+    messages = await describe(call, viewer, found[::-1], receipts=True)
+    return {"messages": messages, "nextBefore": before or None}
 
 
 async def _newest_first(tx: Tx, room: str, seqs: list[int]) -> list[Row]:
