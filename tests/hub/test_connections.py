@@ -143,6 +143,28 @@ async def test_a_connection_that_has_asked_may_be_silent_for_an_hour(w, connect,
     assert await raw.reader.read() == b""
 
 
+async def test_a_body_that_stalls_for_a_minute_is_dropped(w, connect, wait):
+    slow, stalled = [await connect(w.hub.url) for _ in range(2)]
+    request = post(w.a, "members", b"{}", "Expect: 100-continue")
+    for raw in (slow, stalled):
+        raw.write(request[:-1])
+        await raw.reader.readuntil(b"\r\n\r\n")
+    await wait(59)
+    slow.write(request[-1:])
+    assert (await slow.answer())[0] == 200
+    await wait(2)
+    assert await stalled.reader.read() == b""
+    slow.write(post(w.a, "members"))
+    assert (await slow.answer())[0] == 200
+
+
+async def test_a_head_that_never_ends_is_dropped(w, connect, wait):
+    (raw := await connect(w.hub.url)).write(b"GET /health HTTP/1.1\r\nHo")
+    await w.a("members")
+    await wait(3601)
+    assert await raw.reader.read() == b""
+
+
 async def test_a_hub_that_stops_answers_what_it_has_begun_and_hangs_up(db, connect, strict):
     async with serve(db) as hub:
         ada = strict.Caller(None, hub.url, {"Authorization": f"Bearer {await hub.token('ada')}"})

@@ -17,6 +17,7 @@ from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
 from pillion import eventloop
 from pillion.errors import Failure, UsageError
@@ -24,7 +25,7 @@ from pillion.hub import accounts, connector, presence, retention, throttle, tran
 from pillion.hub.api import Api
 from pillion.hub.call import TOKEN_LIFE, WEBSITE, Claims, Json, is_conversation, is_room
 from pillion.hub.database import Db, open_store, sole_server
-from pillion.hub.fast_path import IDLE_SECONDS
+from pillion.hub.fast_path import FIRST_SECONDS, IDLE_SECONDS
 from pillion.hub.links import Links
 from pillion.hub.operations import Operations
 from pillion.hub.presence import Presence
@@ -233,7 +234,7 @@ async def serve(
         await presence.forget_absent_nodes(store)
         stack.push_async_callback(_surviving, hub._save_activity)
 
-        app = web.Application(client_max_size=REQUEST_BYTES)
+        app = web.Application(client_max_size=REQUEST_BYTES, middlewares=[_drop_if_stalled])
         attach(app, hub)
         connector.attach(app, hub)
         app.add_routes(hub._routes())
@@ -289,3 +290,12 @@ async def _surviving(chore: Callable[[], Awaitable[None]]) -> None:
         pass  # the store has logged it, and the next round tries again
     except Exception:
         log.exception("The Hub's upkeep failed.")
+
+
+@web.middleware
+async def _drop_if_stalled(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """aiohttp would wait for the rest of a body for ever."""
+    if request.transport and not request.content.is_eof():
+        timer = asyncio.get_running_loop().call_later(FIRST_SECONDS, request.transport.abort)
+        request.content.on_eof(timer.cancel)
+    return await handler(request)
