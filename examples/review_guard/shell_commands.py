@@ -33,7 +33,10 @@ EXPANSIONS = {
     "process_substitution",
     "simple_expansion",
 }
-DOCUMENT = re.compile(r"""(?ms)(?<!<)<<-? ?(['"]?)(\w+)\1(?!\w)([^\n]*)\n(.*?)(?:^\t*\2$|\Z)""")
+DOCUMENT = re.compile(
+    r"""(?ms)(?<!<)<<-? ?(['"]?)(\w+)\1(?=[ \t\n;&|)<>])((?:\\\n|[^\n])*+)\n(.*?)^\t*\2$"""
+)
+CLOSED_QUOTES = r"""(?s)(?:[^'"`\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")*+"""
 TOKEN = re.compile(
     r"""(?P<space>[ \t]+) | (?P<newline>\n)
       | (?P<redirect>\d{0,3}(?:<<<|[<>]&-|[<>]+[&|]?) | &>>?)
@@ -92,7 +95,8 @@ def _with_documents_inline(script: str) -> tuple[bytes, Node]:
     source, places, done = b"", [], 0
     for found in DOCUMENT.finditer(script):
         quote, _, rest, body = found.groups()
-        if not quote and re.search(r"\$[({]|[`\\]", body):
+        runs_commands = not quote and re.search(r"\$[({]|[`\\]", body)
+        if runs_commands or not re.fullmatch(CLOSED_QUOTES, rest):
             continue
         source += script[done : found.start()].encode() + b" "
         places.append(len(source))
@@ -107,7 +111,7 @@ def _with_documents_inline(script: str) -> tuple[bytes, Node]:
 
 
 def source_of(expansion: re.Match[str]) -> str:
-    return bytes.fromhex(expansion[1]).decode(errors="replace")
+    return bytes.fromhex(expansion[1]).decode(errors="replace").replace("\\\n", "")
 
 
 def _missed(node: Node) -> str:

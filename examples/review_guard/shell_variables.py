@@ -22,7 +22,7 @@ REVISION = re.compile(
 )
 READERS = {"read", "readarray", "mapfile", "getopts"}
 DECLARERS = {"declare", "export", "local", "readonly", "typeset"}
-SET_BY_THE_SHELL = re.compile(r"REPLY|MAPFILE|OPTARG|(OLD)?PWD|FUNCNAME|DIRSTACK|BASH_\w+")
+SET_BY_THE_SHELL = re.compile(r"IFS|REPLY|MAPFILE|OPTARG|(OLD)?PWD|FUNCNAME|DIRSTACK|BASH_\w+")
 
 
 class Variables:
@@ -69,10 +69,11 @@ class Variables:
         readings = self.readings(word) if depth < 4 else None
         if readings and "" not in readings:  # an earlier line may have set what seems unset
             return any(self.may_be_option(each, depth + 1) for each in readings)
-        sources = " ".join(map(source_of, EXPANSION.finditer(word)))
-        is_file = not sources and re.fullmatch(rf"[\w/{COMPUTED}]+\.\w+", word)  # as *.py is
-        spells_one = re.search(r"\s(-\w*f|--[fmh]|\+\w)", sources)
-        return bool(spells_one or not (is_file or word[0].isalnum()))
+        if COMPUTED in (text := EXPANSION.sub(" ", word)):  # a pattern
+            return not re.fullmatch(rf"[\w/{COMPUTED}]+\.\w+", word)  # such as *.py
+        # Any expansion may be a space, or may print what its source spells.
+        text += " ".join(map(source_of, EXPANSION.finditer(word)))
+        return not word[0].isalnum() or bool(re.search(r"\s(-\w*f|--[fmh]|\+\w)", text))
 
     def _values(self, source: str) -> set[str] | None:
         if re.fullmatch(rf"(?:\$\(|`){LOOK_UP}(?: \|\| {LOOK_UP})*[)`]", source):

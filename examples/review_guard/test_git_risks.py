@@ -99,6 +99,7 @@ FORCED = [
     "printf 'set -e\\ngit push -f\\n' > p.sh && bash p.sh",
     "python3 -c \"import os; os.system('git push -f')\"",
     "python3 - <<'EOF' 2>&1 | tail\nfrom subprocess import run\nrun(['git', 'push',\n '-f'])\nEOF",
+    "cat <<'E' 2>&1 | tail && \\\n  git push -f\nx\nE",
     "git push --dry-run --no-dry-run -f",
 ]
 
@@ -150,6 +151,10 @@ HIDDEN = [
     "for b in main ' -f'; do git push origin main$b; done",
     "for i in 1 2; do git push origin main $o; o=-f; done",
     "git push origin main$(echo ' -f')",
+    "git push origin main${IFS}-f",
+    "x=' -f'; git push origin main$\\\nx",
+    "cat <<E 2>&1 | 'tail\n'\nE\ngit push -f #'\nE",
+    "cat <<END-X 2>&1 | tail\nx\nEND-X\ngit push -f\nEND",
     "echo \"<<'E'\n\"; git push -f\nE\ncat <<'F' 2>&1 | tail\nF",
 ]
 

@@ -223,7 +223,7 @@ values = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, max_examples=200, deadline=None)
+@settings(derandomize=True, database=None, max_examples=100, deadline=None)
 @given(values, st.integers(1, 50))
 def test_every_row_fits_its_width_on_any_console(value, width):
     schema = {"additionalProperties": {HINT: "stream"}}

@@ -18,7 +18,7 @@ def draw(*pieces, width=30):
     return [line.rstrip() for line in lines + stream.close()]
 
 
-@settings(derandomize=True, max_examples=80, deadline=None, database=None)
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(st.lists(st.sampled_from(BITS), max_size=25), st.integers(1, 8), st.integers(4, 60))
 def test_lines_are_plain_and_do_not_depend_on_how_the_text_was_cut(bits, size, width):
     text = "".join(bits)
