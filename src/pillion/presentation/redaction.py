@@ -154,6 +154,7 @@ def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> 
 def _changes(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> dict[Any, Any]:
     """What takes the place of each member that is not to stay, by its key or index."""
     named, changes = isinstance(value, dict), {}
+    key: Any
     for key, item in value.items() if named else enumerate(value):
         inner = BLANK if shape.blank else shape.field(key) if named else shape.item(key)
         name = (name_of(key, value) if key in VALUE_KEYS else key) if named else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from pillion.presentation.text import strip_ansi
@@ -26,6 +27,8 @@ class Scrubber:
         self._lengths: dict[str, set[int]] = {}
         if len(self._spellings) > _FEW:
             self._shortest = min(map(len, self._spellings))
+            letters = re.escape("".join(set("".join(self._spellings))))
+            self._runs = re.compile(f"[{letters}]{{{self._shortest},}}")  # where one may stand
             for spelling in self._spellings:
                 self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
 
@@ -65,10 +68,11 @@ class Scrubber:
                 if spelling in text:
                     spans += _occurrences(spelling, text)
             return spans
-        for start in range(len(text) - self._shortest + 1):
-            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                if text[start : start + length] in self._spellings:
-                    spans.append((start, start + length))
+        for run in self._runs.finditer(text):
+            for start in range(run.start(), run.end() - self._shortest + 1):
+                for length in self._lengths.get(text[start : start + _SHORTEST], ()):
+                    if text[start : start + length] in self._spellings:
+                        spans.append((start, start + length))
         return spans
 
 
