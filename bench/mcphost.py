@@ -122,6 +122,9 @@ def large() -> None:
     for extra in (0, 497):
         starts = (functools.partial(first_list, command, extra) for command in commands)
         row(f"Start and list {extra + 3} tools", *(timed(each, b"lookup", 1) for each in starts))
+    sdk = [sys.executable, "-c", "import gc, os; gc.disable(); import mcp; os._exit(0)"]
+    [floor] = in_turn(timed(lambda: subprocess.check_output(sdk), b"", 1), rounds=2)
+    print(f"Of each start, Python and importing the SDK: {floor:,.0f} ms")
     with running(commands[0]) as ours, running(commands[1]) as peer:
         for work, line in (
             ("A 10 MB argument and result", call("echo", text="a line\n" * 1_250_000)),

@@ -263,8 +263,9 @@ def test_a_send_says_who_is_told_and_what_was_wrong(world, me, framed):
     assert world.peer.inbox().messages == []
 
 
-def test_an_unreachable_hub_is_reported_and_no_send_looks_accepted(world, me, monkeypatch):
+def test_an_unreachable_hub_is_reported_and_no_send_looks_accepted(world, bare, monkeypatch):
     monkeypatch.setattr(transport, "RETRY_DELAYS", (0, 0, 0))
+    world.join(me := bare())
     world.do(world.serving.aclose())
     first, second = (me.call("tandry_send", to="bob/peer", body="Hello.") for _ in range(2))
     assert first.is_error and first.text.startswith("unavailable") and "id=m_" in first.text

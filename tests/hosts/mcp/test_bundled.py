@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pillion import hub
+from pillion.bundled.rooms import Rooms
 from pillion.rooms import Client
 from pillion.testing.scratch import end
 
@@ -42,13 +43,13 @@ def test_a_mounted_daemons_tools_are_served(server, extension, pillion_mcp, monk
 
 
 async def test_mail_is_noticed_in_a_result_and_can_be_replayed_even_after_a_restart(
-    serve, here, monkeypatch
+    pillion_mcp, here, monkeypatch
 ):
     def start():
-        return serve("-e", "rooms", "--tandry-conversation", "desk").shake_hands()
+        return pillion_mcp(Rooms(), flags={"tandry-conversation": "desk"})
 
     async def call(name, /, **arguments):
-        return await asyncio.to_thread(reader.call, f"tandry_{name}", **arguments)
+        return (await asyncio.to_thread(reader.call, f"tandry_{name}", **arguments)).text
 
     async with hub.serve(here / "db") as running:
         monkeypatch.setenv("TANDRY_TOKEN", await running.token("ada"))
@@ -66,11 +67,12 @@ async def test_mail_is_noticed_in_a_result_and_can_be_replayed_even_after_a_rest
             assert "a letter" in await call("inbox", replay=True)
             while (await writer.members())[0].unread_from_me:
                 pass
-            reader.process.kill()
+            await asyncio.to_thread(reader.close)
             await writer.send("reader", "a parcel")
             reader = await asyncio.to_thread(start)
             assert "a letter" in await call("inbox", replay=True)
             assert "a parcel" in await call("inbox")
+            await asyncio.to_thread(reader.close)
 
 
 def test_the_example_in_the_docs(pillion_mcp, write_extension):

@@ -80,7 +80,7 @@ def cheap_hashes(monkeypatch):
 def no_turns(monkeypatch):
     """So that a frame which should not be sent would come before the next pong."""
     monkeypatch.setattr(live, "LONGEST_GAP", 0)
-    monkeypatch.setattr(feed, "GAP_SECONDS", 0)
+    monkeypatch.setattr(feed, "LONGEST_GAP", 0)
 
 
 @pytest.fixture

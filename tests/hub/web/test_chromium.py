@@ -194,6 +194,7 @@ async def test_room_open_signs_in_to_the_private_hub_once_and_no_other_port_lear
     await page.wait_for_url("**/rooms/r_*")
     await page.get_by_label("Message", exact=True).press_sequentially("**Noted**\n")
     await expect(page.locator(".message strong")).to_have_text("Noted")
+    await expect(page.locator("#connection")).to_contain_text("run pillion room open")
     room, overheard = page.url, []
 
     async def neighbour(request):

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("pillion.hub")
 
-GAP_SECONDS = 0.2
-"""Between one round of news and the next, at least."""
+GAP_SECONDS, LONGEST_GAP = 0.2, 2.0
+"""Between one round of news and the next: at least, and at most."""
 MOST_MESSAGES, MOST_BYTES = 300, 2**20
 """Of one round. Past either, the pages fetch themselves again."""
 
@@ -79,7 +79,8 @@ class Feed:
                 for follower in () if told else self.followers:
                     follower.outdate()
                 # Other work meanwhile counts too, so a busy Hub's mail comes first.
-                await asyncio.sleep(max(GAP_SECONDS, min(3 * (time.process_time() - began), 2)))
+                cost = time.process_time() - began
+                await asyncio.sleep(min(max(3 * cost, GAP_SECONDS), LONGEST_GAP))
 
     async def _round(self) -> bool:
         """False if the pages must fetch themselves."""

@@ -127,10 +127,11 @@ class Follower(Watcher):
                 self._woken.set()
 
     def push(self, parts: str) -> None:
-        self._news += parts
-        if self._changed or len(self._news) > 8 * MOST_BYTES:  # a slow browser is owed no more
+        if self._changed or len(self._news) > MOST_BYTES:  # a slow browser is owed no more
             self.outdate()
-        self._woken.set()
+        else:
+            self._news += parts
+            self._woken.set()
 
     def outdate(self) -> None:
         self._changed, self._news = True, ""
