@@ -16,8 +16,8 @@ from pillion.cli import agents, options, say
 from pillion.cli.inside import leave
 from pillion.errors import UsageError
 from pillion.home import allowed_tools, home, log_path
+from pillion.hosts.environment import Environment
 from pillion.hosts.mcp.agents.tools import TITLES, Agent
-from pillion.hosts.native.environment import Environment
 from pillion.hosts.stdio import print_to, take_stdio
 from pillion.packages.planning import Entry, anchored
 
@@ -72,9 +72,9 @@ def mcp(
     reader, writer = take_stdio()
 
     from pillion.extension.loader import load
+    from pillion.hosts.flags import read_flags
     from pillion.hosts.mcp import main
     from pillion.hosts.mcp.host import McpHost
-    from pillion.hosts.native.flags import read_flags
 
     token = _token() if http else ""
     runtime = _runtime(served := McpHost(shared=http), allow)

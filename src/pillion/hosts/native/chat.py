@@ -16,9 +16,9 @@ from pillion.events import Event, Json
 from pillion.extension import faults
 from pillion.extension.runtime import Runtime
 from pillion.home import allowed_tools
+from pillion.hosts.environment import Environment
+from pillion.hosts.flags import read_flags
 from pillion.hosts.native import model_choice, session_choice
-from pillion.hosts.native.environment import Environment
-from pillion.hosts.native.flags import read_flags
 from pillion.hosts.native.front_end import FrontEnd, Listener, SessionEvent
 from pillion.hosts.native.host import NativeHost
 from pillion.hosts.native.loader import Loader

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 
 from pillion.home import home
+from pillion.hosts.environment import HANDED_OVER
 from pillion.hosts.native import session_choice
 from pillion.hosts.native.chat import Chat
-from pillion.hosts.native.environment import HANDED_OVER
 from pillion.hosts.native.modes.attachments import piped_text
 from pillion.hosts.native.options import Options
 from pillion.hosts.native.project import trust
