@@ -8,7 +8,7 @@ from aiohttp import web
 
 from pillion.hub import accounts
 from pillion.hub.store import Row, Tx
-from pillion.hub.web import entry, passwords, sessions
+from pillion.hub.web import passwords, sessions, signing_in
 from pillion.hub.web.routing import Routes
 from pillion.hub.web.visit import Visit
 from pillion.rooms.protocol import Device, failure, now, plain_code
@@ -43,7 +43,7 @@ async def change_password(visit: Visit) -> web.Response:
     if visit.private:
         raise failure("forbidden", "A private Hub has no passwords.")
     if (await _ways_in(visit))[0]:
-        await entry.check_password(
+        await signing_in.check_password(
             visit, me.handle, form["current"], "The current password is wrong."
         )
     hashed = await passwords.hashed(form["password"])

@@ -12,7 +12,7 @@ from pillion.errors import UsageError, how_to_install
 from pillion.hub.call import digest
 from pillion.hub.settings import Settings
 from pillion.hub.store import Tx
-from pillion.hub.web import entry
+from pillion.hub.web import signing_in
 from pillion.hub.web.routing import Routes
 from pillion.hub.web.visit import Fields, Visit
 from pillion.rooms.protocol import failure
@@ -32,7 +32,7 @@ def check(settings: Settings) -> None:
 @routes.post("/oidc/start", who="anyone")
 async def start(visit: Visit) -> web.Response:
     _require_provider(visit)
-    from pillion.hub.web.provider import Provider
+    from pillion.hub.web.oidc_provider import Provider
 
     form, flow = visit.form, {"next": visit.form["next"]}
     if len(urlencode(flow, errors="replace")) > 1750:  # whole or not at all: a cookie holds 4 KiB
@@ -40,7 +40,7 @@ async def start(visit: Visit) -> web.Response:
     if form["connect"]:
         flow["connect"] = visit.me.account
     elif form["link"]:
-        await entry.check_link(visit)
+        await signing_in.check_link(visit)
         flow |= {"link": form["link"].rpartition("#")[2].strip(), "handle": form["handle"][:64]}
     url, proofs = await Provider(visit.hub.settings, f"{visit.site}/oidc/back").begin()
     response = await visit.leave(url)
@@ -52,7 +52,7 @@ async def start(visit: Visit) -> web.Response:
 @routes.get("/oidc/back", who="anyone")
 async def back(visit: Visit) -> web.Response:
     _require_provider(visit)
-    from pillion.hub.web.provider import Provider
+    from pillion.hub.web.oidc_provider import Provider
 
     try:
         flow = Fields(bytes.fromhex(visit.cookie("flow")).decode())
@@ -67,7 +67,7 @@ async def back(visit: Visit) -> web.Response:
     provider = Provider(visit.hub.settings, f"{visit.site}/oidc/back")
     identity = digest(await provider.finish(visit.query["code"], flow))
     if flow["link"]:
-        response = await entry.admit(visit, flow["link"], flow["handle"], identity=identity)
+        response = await signing_in.admit(visit, flow["link"], flow["handle"], identity=identity)
     elif flow["connect"]:
         response = await _connect(visit, flow["connect"], identity)
     else:
@@ -92,7 +92,7 @@ async def _connect(visit: Visit, account: str, identity: bytes) -> web.Response:
         raise failure("forbidden", "Another account began this.", recovery="Start again.")
 
     async def connect(tx: Tx) -> None:
-        await entry.require_unconnected(tx, identity, account)
+        await signing_in.require_unconnected(tx, identity, account)
         await tx.write("UPDATE people SET identity_hash = ?2 WHERE account = ?1", account, identity)
 
     await visit.write(connect)

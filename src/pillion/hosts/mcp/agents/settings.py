@@ -11,7 +11,7 @@ from pillion.errors import UsageError
 from pillion.home import home
 from pillion.hosts.mcp.agents import tools
 from pillion.hosts.mcp.agents.installed import HOOK, TIMEOUT, Installed
-from pillion.hosts.mcp.agents.layout import TTY, Table, edit, parse, read
+from pillion.hosts.mcp.agents.settings_file import TTY, Table, edit, parse, read
 from pillion.hosts.mcp.agents.tools import SERVER, Agent, Json
 
 _WEEK = 7 * 24 * 3600
