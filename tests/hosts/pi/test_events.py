@@ -215,14 +215,14 @@ def test_each_session_gets_a_fresh_extension_and_its_stored_entries(each_pi, ext
     assert pi.errors == []
 
 
-def test_the_working_directory_follows_a_resumed_session(each_pi, extension, tmp_path):
+def test_the_working_directory_follows_a_resumed_session(pi, extension, tmp_path):
     path = extension("ext.tool(lambda ctx: [os.getcwd(), str(ctx.cwd)], name='where')")
     (tmp_path / "other").mkdir()
-    elsewhere = each_pi(path, cwd=tmp_path / "other")
+    elsewhere = pi(path, cwd=tmp_path / "other")
     elsewhere.prompt("hello")
-    pi = each_pi(path)
-    pi.request("switch_session", sessionPath=str(elsewhere.session_file))
-    assert pi.call("where").structured_content == [str(elsewhere.cwd)] * 2
+    host = pi(path)
+    host.request("switch_session", sessionPath=str(elsewhere.session_file))
+    assert host.call("where").structured_content == [str(elsewhere.cwd)] * 2
 
 
 def test_ctx_reads_and_changes_the_session(in_each_pi):

@@ -285,10 +285,10 @@ def test_the_persons_command_does_not_run_if_its_handler_dies(in_each_pi):
     assert not (pi.cwd / "here").exists()
 
 
-def test_the_persons_command_does_not_run_while_its_handler_cannot_load(in_each_pi):
+def test_the_persons_command_does_not_run_while_its_handler_cannot_load(in_pi):
     for source, runs in [("ext.on('user_bash', lambda: None)", False), (GUARD, True)]:
-        in_each_pi(source)
-        pi = in_each_pi("1 / 0")
+        in_pi(source)
+        pi = in_pi("1 / 0")
         output = pi.request("bash", command="touch here")["output"]
         assert (pi.cwd / "here").exists() == runs
         assert runs or "ZeroDivisionError" in output
