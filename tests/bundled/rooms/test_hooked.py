@@ -128,3 +128,16 @@ async def test_a_run_that_ends_before_its_wake_returns_leaves_it_wakeable(world,
     for body in ("First.", "Second."):
         world.peer.send("ada/me", body)
         await me.until(lambda body=body: body in str(me.wakes))
+
+
+async def test_wakes_without_the_owner_are_bounded(world, me):
+    for count in range(1, 21):
+        world.peer.send("ada/me", "Thanks.")
+        await me.until(lambda count=count: len(me.wakes) == count)
+        await me.hook("UserPromptSubmit", prompt=me.wakes[-1])
+        await me.call("tandry_inbox")
+        await me.hook("Stop")
+    world.peer.send("ada/me", "Noted.")
+    await me.until(lambda: "pause" in (world.me().reason or "").lower())
+    assert len(me.wakes) == 20
+    assert "Noted." in await me.call("tandry_inbox")
