@@ -145,7 +145,10 @@ async def test_an_output_fits_its_schema_whatever_the_annotation(case, wrappers)
         (Any, os.terminal_size((80, 24)), {"columns": 80, "lines": 24}),
         (Any, iter([POINT, SecretStr("s3cret")]), [NAMED, "s3cret"]),
         (dict, {POINT: POINT}, {"1,2": NAMED}),
+        (collections.Counter[Point], collections.Counter([POINT]), {"1,2": 1}),
+        (dict[Point | None, int], {POINT: 1}, {"1,2": 1}),
         (Point, (1, 2), NAMED),
+        (Iterable[Point], {POINT: 1}, [NAMED]),
         (Iterable[Point], iter([POINT]), [NAMED]),
         (Iterable[SecretStr], iter([SecretStr("s3cret")]), ["s3cret"]),
         (Iterable[Count], [Count(np.int64(1))], [{"total": 1}]),
@@ -169,6 +172,43 @@ async def test_an_instance_with_a_field_of_the_wrong_type_is_refused(hint):
     assert "s3cret" not in str(raised.value.details)
 
 
+@pytest.mark.parametrize(
+    ("hint", "value", "data"),
+    [
+        (bool, 1, True),
+        (float | None, decimal.Decimal("1.5"), 1.5),
+        (list[float], [decimal.Decimal(2)], [2.0]),
+        (decimal.Decimal, 0, "0"),
+        (Point, (1, 2), NAMED),
+    ],
+)
+async def test_an_instances_field_is_converted_as_a_dicts_would_be(hint, value, data):
+    fields = {"item": hint, "either": int | str}
+    model = create_model("Row", **fields)
+    row = dataclasses.make_dataclass("Row", fields.items())
+    for kind, make in [(model, model.model_construct), (row, row)]:
+        assert await returned(kind, make(item=value, either="1")) == {"item": data, "either": "1"}
+
+
+async def test_a_serializer_with_no_return_type_is_not_held_to_its_fields():
+    class Sloppy(BaseModel):
+        day: Annotated[datetime.date, PlainSerializer(lambda day: day.year)]
+        tags: list[str] = ()
+
+    ext = Extension("demo")
+
+    @ext.tool
+    def give() -> Sloppy:
+        return Sloppy(day="2027-01-02")
+
+    assert await ext.client().invoke("give", {}) == {"day": 2027, "tags": []}
+
+
+async def test_images_may_come_from_a_generator():
+    data = await returned(Iterable[Image | str], iter(["a", Image(b"\x89PNG")]))
+    assert [block["type"] for block in data["content"]] == ["text", "image"]
+
+
 async def test_an_image_is_no_string():
     with pytest.raises(Failure, match="invalid-output"):
         await returned(str, Image(b"\x89PNG"))
@@ -178,6 +218,14 @@ class Loose(BaseModel, extra="allow"):
     pass
 
 
+class Parent(BaseModel, polymorphic_serialization=True):
+    pass
+
+
+class Child(Parent):
+    a: Any
+
+
 @pytest.mark.parametrize(
     ("hint", "wrap"),
     [
@@ -185,6 +233,7 @@ class Loose(BaseModel, extra="allow"):
         (tuple, tuple),
         (dict, lambda value: {"a": value}),
         (Loose, lambda value: Loose(a=value)),
+        (Parent, lambda value: Child(a=value)),
         (Boxed, Boxed),
         (JsonValue, list),
         (Annotated[int, PlainSerializer(lambda n: json.loads("[" * n + "]" * n))], lambda _: 191),

@@ -86,6 +86,18 @@ def _failing_fast(node: Json) -> Json:
     return node | {"fail_fast": True} if node["type"] in _COLLECTIONS else node
 
 
+def nodes_in(schema: Any) -> list[Json]:
+    """Each schema in a core schema, serializers included."""
+    found: list[Json] = []
+
+    def note(node: Json) -> Json:
+        found.append(node)
+        return node
+
+    rewritten(schema, note)
+    return found
+
+
 def rewritten(node: Any, change: Callable[[Json], Json]) -> Any:
     """A copy of a core schema, with each schema in it passed through `change`, innermost first."""
     if type(node) in (list, tuple):

@@ -8,13 +8,15 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
 
+from pillion.operations.adapters import nodes_in
 from pillion.operations.descriptor import Json
 
 
 def as_objects(node: Json) -> Json:
     """One node of a core schema, changed so that it writes named tuples as objects."""
-    if node["type"] == "dict" and "keys_schema" in node:
-        if node["keys_schema"]["type"] in ("any", "named-tuple", "definition-ref"):
+    if "keys_schema" in node:
+        kinds = {each["type"] for each in nodes_in(node["keys_schema"])}
+        if kinds & {"any", "named-tuple", "definition-ref"}:
             del node["keys_schema"]  # a key stays a string, whatever it is made from
     elif node["type"] == "any":
         node.setdefault("serialization", core_schema.plain_serializer_function_ser_schema(_named))

@@ -5,51 +5,58 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic_core import SchemaSerializer, ValidationError, from_json
+from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, core_schema, from_json
 
 from pillion.errors import Failure
-from pillion.operations.adapters import build, rewritten, schema_of
+from pillion.operations.adapters import build, nodes_in, rewritten, schema_of
 from pillion.operations.arguments import bounded, issues_of
 from pillion.operations.descriptor import Json
 from pillion.operations.extent import MAX_DEPTH, too_deep
 from pillion.operations.named_tuples import as_objects, holds_any
 from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
 
-_OPEN = ("any", "definition-ref", "function-plain", "function-wrap", "is-instance", "json")
+_OPEN = {"any", "definition-ref", "function-plain", "function-wrap", "is-instance", "json"}
+_TRUSTED = {"model", "dataclass", "function-after", "function-plain", "function-wrap"}
+"""What validation takes on trust, such as the fields of an instance."""
 _MISMATCH = "does not match its declared type"
 
 
 class Output:
     def __init__(self, hint: Any, namespace: Json) -> None:
-        if typing.get_origin(hint) in (Iterable, Iterator, Generator):
+        self._iterates = typing.get_origin(hint) in (Iterable, Iterator, Generator)
+        if self._iterates:
             hint = list[(*typing.get_args(hint), Any)[0]]  # type: ignore[misc]
-        adapter = build(Any if _is_opaque(hint) else hint, namespace)
-        kinds: set[str] = set()
-        self._core = rewritten(adapter.core_schema, lambda node: as_objects(_noted(node, kinds)))
+        adapter = self._adapter = build(Any if _is_opaque(hint) else hint, namespace)
+        nodes = nodes_in(adapter.core_schema)
+        kinds = {"any" if _admits_more(node) else node["type"] for node in nodes}
         self._declares_names = "named-tuple" in kinds
-        self._open = not kinds.isdisjoint(_OPEN)
+        self._open = bool(kinds & _OPEN)
         """Whether the type lets a value have any shape. If not, its JSON needs no search."""
-        self._validator = adapter.validator
-        self._serializer = self._naming if self._declares_names else adapter.serializer
-        self.schema = schema_of(self._core if self._declares_names else adapter.core_schema)
+        self._confirms = bool(kinds & _TRUSTED) and not any(map(_is_undescribed, nodes))
+        self._validator, self._serializer = adapter.validator, adapter.serializer
+        core = adapter.core_schema
+        if self._declares_names:
+            core, self._serializer = rewritten(core, as_objects), self._naming
+        self.schema = schema_of(core)
         self._takes_lists = self.schema.get("type") != "object"
 
     def dump(self, value: object, secrets: set[str]) -> bytes:
         """The true values of its secrets are added to `secrets`."""
+        if self._takes_lists and isinstance(value, Iterator):  # it can be read only once
+            value = list(value)
+        elif self._iterates and isinstance(value, Mapping):
+            value = list(value.keys())
         if self._open and (blocks := image_blocks(value)):
             return encode(blocks)
         try:
-            if self._takes_lists and isinstance(value, Iterator):  # it can be read only once
-                value = list(value)
             try:
                 value = self._validator.validate_python(value)
             except ValidationError:  # numpy values and data frames may yet fit, once plain
                 value = self._validator.validate_python(from_json(encode(value, None, secrets)))
-            data = encode(value, self._serializer, secrets, self._confirm)
-            # Most results have no array but the outermost, and need no search.
+            data = self._write(value, self._serializer, secrets)
             return self._searched(value, data, secrets) if self._open else data
         except NotJson as error:
             raise invalid_output(f"is not JSON ({error})") from None
@@ -61,13 +68,23 @@ class Output:
         check_depth(data)
         nested = data.find(b"[", type(value) is list) >= 0  # most have no array but the outermost
         if nested and not self._declares_names and holds_any(value):
-            return encode(value, self._naming, secrets, self._confirm)
+            return self._write(value, self._naming, secrets)
         return data
+
+    def _write(self, value: object, serializer: SchemaSerializer, secrets: set[str]) -> bytes:
+        try:
+            return encode(value, serializer, secrets, self._confirm if self._confirms else None)
+        except Failure:
+            return encode(value, self._converting, secrets, self._confirm)
 
     @functools.cached_property
     def _naming(self) -> SchemaSerializer:
         """Slower where the type says `Any`, so only for results that need it."""
-        return SchemaSerializer(self._core, _use_prebuilt=False)
+        return _serializer_of(self._adapter.core_schema)
+
+    @functools.cached_property
+    def _converting(self) -> SchemaSerializer:
+        return _serializer_of(rewritten(self._adapter.core_schema, _converted))
 
     def _confirm(self, data: bytes) -> None:
         """pydantic takes an instance of a class on trust, and at most warns as it writes one."""
@@ -81,10 +98,45 @@ class Output:
             raise invalid_output(_MISMATCH, found)
 
 
-def _noted(node: Json, kinds: set[str]) -> Json:
-    extras = node.get("extra_behavior") or node.get("config", {}).get("extra_fields_behavior")
-    kinds.add("any" if extras == "allow" else node["type"])
-    return node
+def _serializer_of(core: Any) -> SchemaSerializer:
+    return SchemaSerializer(rewritten(core, as_objects), _use_prebuilt=False)
+
+
+def _admits_more(node: Json) -> bool:
+    """Whether it writes fields that it does not declare."""
+    options = node | node.get("config", {})
+    extras = options.get("extra_behavior") or options.get("extra_fields_behavior")
+    return extras == "allow" or bool(options.get("polymorphic_serialization"))
+
+
+def _is_undescribed(node: Json) -> bool:
+    """An author's serializer with no return type. The schema then only guesses what it writes."""
+    writer = node.get("serialization", {})
+    if "function" not in writer or "return_schema" in writer:
+        return False
+    return not str(getattr(writer["function"], "__module__", "")).startswith("pydantic")
+
+
+def _converted(node: Json) -> Json:
+    """A class's field is converted as a dict's would be: 1 to True, or a Decimal to a float.
+
+    Not if that would parse it or run a validator a second time, or needs the rest of the schema.
+    """
+    if node["type"] not in ("model-field", "dataclass-field"):
+        return node
+    declared = node["schema"]
+    if any(n["type"].startswith(("function", "json", "definition")) for n in nodes_in(declared)):
+        return node
+    validate = SchemaValidator(declared).validate_python
+
+    def convert(value: Any) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            return value
+
+    writer = core_schema.plain_serializer_function_ser_schema(convert, return_schema=declared)
+    return node | {"schema": core_schema.any_schema(serialization=writer)}
 
 
 def output_of(hint: Any, namespace: Json) -> Output:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer
 
@@ -106,8 +106,9 @@ def encode(
     `confirm` is shown the JSON if the value was not quite what `serializer` expects.
     """
     serializer, secrets = serializer or _ANYTHING, set() if secrets is None else secrets
+    strictness: Literal["error", "none"] = "error" if confirm else "none"
     try:
-        data = serializer.to_json(value, by_alias=True, fallback=_convert, warnings="error")
+        data = serializer.to_json(value, by_alias=True, fallback=_convert, warnings=strictness)
     except PydanticSerializationError:
         data = _encode_slowly(value, serializer, secrets)
         if confirm:
