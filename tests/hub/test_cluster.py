@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import itertools
 import json
+from functools import partial
 
 import aiohttp
+import asyncpg
 import pytest
 
 from pillion import Failure
 from pillion.hub import store
-from pillion.hub.postgres import channel
+from pillion.hub.postgres import channel, locks
+from pillion.rooms.protocol import now
 
 
 @pytest.fixture
@@ -150,20 +153,65 @@ async def test_a_reader_that_acknowledges_as_it_goes_skips_nothing(w, other):
     assert sorted(seen) == sorted(itertools.chain(*await sending))
 
 
-async def test_a_write_that_waited_for_a_room_sees_what_it_waited_for(w, node):
-    """Its first query travels with its locks, and still must not read before it has them."""
+@pytest.fixture
+async def holding(db, stack):
+    """`async with holding(room) as (peer, waited_for)`: another node's open transaction."""
+    peer = await asyncpg.connect(db, server_settings={"search_path": "pillion_hub"})
+    stack.push_async_callback(peer.close)
 
-    async def add_one(tx):
-        [[seq]] = await tx.all("SELECT seq FROM rooms")
-        await tx.all("SELECT pg_sleep(0.005)")
-        await tx.write("UPDATE rooms SET seq = ?1", seq + 1)
+    async def waited_for():
+        return await peer.fetchval("SELECT count(*) FROM pg_locks WHERE NOT granted")
 
-    async def add_ten(hub):
-        for _ in range(10):
-            await hub.store.write(add_one, w.room["id"])
+    @contextlib.asynccontextmanager
+    async def holding(room):
+        async with peer.transaction():
+            await locks.Statements(peer, [room]).fetch("SELECT 1", ())
+            yield peer, waited_for
 
-    await asyncio.gather(add_ten(w.hub), add_ten(await node()))
-    assert (await w.a.send([]))["seq"] == 24
+    return holding
+
+
+FIRST_STATEMENTS = [
+    ("SELECT seq FROM rooms", (), [7]),
+    ("SELECT seq FROM rooms WHERE false", (), []),
+    ("SELECT seq FROM rooms WHERE id = ?1", (None,), []),
+    ("SELECT seq FROM rooms LIMIT ?1", (0,), []),
+    ("SELECT max(seq) FROM rooms WHERE seq > ?1", (0,), [7]),
+    ("SELECT seq FROM rooms UNION SELECT 9 ORDER BY 1 DESC", (), [9, 7]),
+    ("WITH r AS (SELECT seq FROM rooms) SELECT * FROM r", (), [7]),
+    ("INSERT INTO hub_facts SELECT gen_random_uuid(), seq FROM rooms RETURNING value", (), ["7"]),
+    ("DELETE FROM attempts WHERE name = ?1", ("none",), []),
+]
+
+
+@pytest.mark.parametrize("askers", [1, 2])
+async def test_any_first_statement_waits_for_its_room_and_then_holds_it(
+    w, holding, eventually, askers
+):
+    """The locks travel with it, and it must still see what it waited for."""
+    held = f"SELECT count(*) FROM pg_locks WHERE classid = {locks.SCOPES} AND granted"
+
+    async def job(sql, parameters, tx):
+        found = await tx.gather(tx.all(sql, *parameters) for _ in range(askers))
+        return [row[0] for row in found[-1]], (await tx.one(held))[0]
+
+    for sql, parameters, values in FIRST_STATEMENTS:
+        await w.sql("UPDATE rooms SET seq = 6")
+        async with holding(room := w.room["id"]) as (peer, waited_for):
+            writing = asyncio.create_task(w.hub.store.write(partial(job, sql, parameters), room))
+            await eventually(waited_for)
+            await peer.execute("UPDATE rooms SET seq = 7")
+        assert await writing == (values, 1), sql
+
+
+async def test_a_message_is_dated_once_it_has_its_turn_at_the_room(w, holding, eventually):
+    async with holding(w.room["id"]) as (_, waited_for):
+        sending = asyncio.create_task(w.a.send([]))
+        await eventually(waited_for)
+        await asyncio.sleep(0.002)
+        released = now()
+    await sending
+    assert (await w.sql("SELECT max(created_at) FROM messages"))[0][0] >= released
 
 
 async def test_more_news_than_one_notification_holds_crosses_whole(w, node):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pillion.hub.presence import Presence
 from pillion.hub.settings import Settings
 from pillion.hub.store import Row, Tx
-from pillion.rooms.protocol import CONVERSATION, ROOM_ID, failure
+from pillion.rooms.protocol import CONVERSATION, ROOM_ID, failure, now
 
 Json = dict[str, Any]
 
@@ -75,6 +75,7 @@ class Call:
         return self._accept(await self.tx.one(_DEVICE, self.claims.key, self.now))
 
     def _accept(self, device: Row | None) -> Row:
+        self.now = now()  # the first query may have waited for its turn at the room
         if device is None:
             raise failure("not_logged_in", "The Hub does not accept this token.")
         if self.claims.host == WEBSITE and not self.claims.browser:
