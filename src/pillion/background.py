@@ -47,11 +47,12 @@ def start(
 
 
 def _finding_pillion(env: Mapping[str, str]) -> Mapping[str, str]:
-    """Under `--python`, Pillion is in a folder that the interpreter alone would not look in."""
+    """Under `--python`, Pillion is in a folder that the interpreter alone would not look in. And
+    a relative PYTHONPATH would mean something else in the server's directory."""
     own = sysconfig.get_path("purelib")
     added = [each for each in sys.path if each != own and Path(each, "pillion.py").is_file()]
-    paths = os.pathsep.join(filter(None, [*added, env.get("PYTHONPATH")]))
-    return {**env, "PYTHONPATH": paths} if added else env
+    added += map(os.path.abspath, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+    return {**env, "PYTHONPATH": os.pathsep.join(added)} if added else env
 
 
 def last_line(log: Path) -> str:

@@ -175,6 +175,14 @@ def test_a_server_finds_pillion_where_its_starter_did(tmp_path, monkeypatch):
     assert background.last_line(log) == "It is the stand-in."
 
 
+def test_a_relative_pythonpath_holds_in_a_servers_own_directory(tmp_path, monkeypatch):
+    (tmp_path / "server.py").write_text("print('up')")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path)
+    env = os.environ | {"PYTHONPATH": "."}
+    assert background.start(["server"], cwd=elsewhere, env=env, log=tmp_path / "log").wait() == 0
+
+
 async def test_a_daemon_that_cannot_start_says_why(write_extension, failure):
     broken = write_extension(SOURCE.replace("yield", "yield 1 / 0"))
     async with connect("my-shop", start=broken, start_timeout=60) as client:
