@@ -34,6 +34,9 @@ LIFETIME = 5 * 60
 MAX_PENDING = 256
 MAX_PENDING_BYTES = 48 * 1024 * 1024
 MAX_OUTCOMES = 256
+MAX_COMMENT = 2000
+SMALL = 4096
+"""Bytes. Vehicle's manifest gives this for the request that answers, and for its event."""
 
 Decision = Literal["granted", "denied"]
 
@@ -76,6 +79,15 @@ class _Request:
         return ours == (call.name, call.version, input_hash, call.caller)
 
 
+class _Resolving(Descriptor):
+    """The manifest has Vehicle's limit. A comment may come on top, however long in bytes."""
+
+    def to_wire(self) -> Json:
+        wire = super().to_wire()
+        wire["limits"]["maxRequestBytes"] = SMALL
+        return wire
+
+
 class Approvals:
     def __init__(self, events: Events) -> None:
         self.effects: set[Effect] = {"destructive", "external-write", "open-world"}
@@ -115,7 +127,7 @@ class Approvals:
         requestId: str,
         decision: Decision,
         decidedBy: str | None = None,
-        comment: Annotated[str, MaxLen(2000)] | None = None,
+        comment: Annotated[str, MaxLen(MAX_COMMENT)] | None = None,
     ) -> Answer:
         """Grants or denies a pending Vehicle approval request, minting a real capability on \
 grant."""
@@ -138,7 +150,10 @@ grant."""
         if decision == "granted":
             answer["capability"] = os.urandom(32).hex()
             self._granted[answer["capability"]] = _Request(request.about, request.caller, b"")
-        self._events.publish(topic(RESOLVED), to_json({"requestId": requestId} | outcome))
+        news = {"requestId": requestId} | outcome
+        if len(to_json(news)) > SMALL:  # `status` still has it
+            news.pop("comment", None)
+        self._events.publish(topic(RESOLVED), to_json(news))
         return answer
 
     async def status(self, requestId: str, call: Invocation) -> dict[str, Any]:
@@ -160,11 +175,14 @@ grant."""
 
     @functools.cached_property
     def operations(self) -> dict[tuple[str, int], Operation]:
-        small = {"timeout": 5, "max_timeout": 5, "max_request_bytes": 4096}
+        small = {"timeout": 5, "max_timeout": 5, "max_request_bytes": SMALL}
         approver = small | {"permissions": (RESOLVE_PERMISSION,)}
         built_in, everything = Operation.built_in, MAX_PENDING_BYTES + MAX_PENDING * 16384
+        resolve = built_in(RESOLVE, self.resolve, max_response_bytes=SMALL, **approver)
+        roomier: Json = {"max_request_bytes": SMALL + MAX_COMMENT * len(r"\u0000")}
+        resolve.descriptor = _Resolving(**vars(resolve.descriptor) | roomier)
         return {
-            (RESOLVE, 1): built_in(RESOLVE, self.resolve, max_response_bytes=4096, **approver),
+            (RESOLVE, 1): resolve,
             (STATUS, 1): built_in(STATUS, self.status, effect="read", **small),
             (PENDING, 1): built_in(
                 PENDING, self.pending, effect="read", max_response_bytes=everything, **approver
@@ -181,7 +199,7 @@ grant."""
         )
         return [
             describe(REQUESTED, asked, requested, 16384),
-            describe(RESOLVED, answered, resolved, 4096),
+            describe(RESOLVED, answered, resolved, SMALL),
         ]
 
     def _file(

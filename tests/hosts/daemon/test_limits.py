@@ -195,8 +195,20 @@ async def test_waiting_inputs_and_a_comment_are_bounded(ext, failure, monkeypatc
     client = ext.client()
     request = (await failure(client.invoke("drop"))).details["requestId"]
     assert await code(client.invoke("drop")) == ["approval-required", "capacity-exceeded"][past]
-    denial = client.resolve(request, "denied", comment="é" * (2000 + past))
+    denial = client.resolve(request, "denied", comment="x" * (2000 + past))
     assert await code(denial) == [None, "invalid-input"][past]
+
+
+@pytest.mark.parametrize("character", ["否", "👎", "\x01"])
+async def test_a_comment_is_counted_in_characters(ext, failure, character):
+    ext.tool(lambda: 1, name="drop", effect="destructive")
+    client, heard, comment = ext.client(), [], character * 2000
+    await client.subscribe(approvals.RESOLVED, heard.append)
+    request = (await failure(client.invoke("drop"))).details["requestId"]
+    await client.resolve(request, "denied", decided_by="ada", comment=comment)
+    status = await client.invoke(approvals.STATUS, {"requestId": request})
+    assert status["outcome"]["comment"] == comment
+    assert [list(each) for each in heard] == [["requestId", "decision", "decidedAt", "decidedBy"]]
 
 
 async def test_an_input_that_waits_for_approval_can_be_listed(ext, past):
