@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from shell_commands import COMPUTED, DOCUMENT, EXPANSION, Command, Unreadable
+from shell_commands import COMPUTED, DOCUMENT, Command, Unreadable
 from shell_programs import (
     MAX_WORK,
     Found,
@@ -69,12 +69,14 @@ class Reading:
         self.line, self.bare = line, unquoted(line)
         self.hints = [re.search(word, self.bare) for word in ("(?i)git", r"\b(push|reset|clean)\b")]
         self.moves_config = bool(
-            re.search(r"\b(GIT_CONFIG\w*|GIT_DIR|(XDG_CONFIG_)?HOME)=", self.bare)
+            re.search(
+                r"\b(GIT_CONFIG\w*|GIT_(COMMON_)?DIR|(XDG_CONFIG_)?HOME)=|--config-env", self.bare
+            )
         )
         self.shell = Shell(self.bare, cwd)
         self.settings: list[str] = []
         self.ask_git = functools.cache(ask_git)
-        self.computed: list[str] = []
+        self.computed: set[str] = set()
         """Words that must not turn out to be options. They wait for every assignment."""
 
     def risks(self) -> Iterator[Risk]:
@@ -114,7 +116,6 @@ class Reading:
                 yield UNCLEAR
             if COMPUTED in call.word:
                 return
-        options = without_unknown_directories(options)
         match name:
             case "push" | "send-pack":
                 yield from self.push(options, args)
@@ -140,12 +141,12 @@ class Reading:
                 for word in {"foreach", "run"}.intersection(args):
                     command = Command(args[args.index(word) + 1 :], [])
                     yield from self.judge(self.shell.command(command))
-            case _ if name not in git_commands() and name != "lfs":  # often not installed yet
-                yield from self.alias(options, name, args, call.runs)
+            case _ if name not in git_commands():  # lfs is often not installed yet
+                yield from self.alias(options, name, args, call.runs and name != "lfs")
 
     def push(self, options: list[str], args: list[str]) -> Iterator[Risk]:
         flags, operands = read_options(args, PUSH_VALUES)
-        self.computed += [word for word in args if COMPUTED in word]
+        self.computed.update(word for word in args if COMPUTED in word)
         if is_dry_run(flags):
             return
         if is_forced(args):
@@ -156,7 +157,8 @@ class Reading:
             yield UNCLEAR
         config = self.config(options)
         remotes = {key[7:].rpartition(".")[0] for key, _ in config if key.startswith("remote.")}
-        for remote in remotes.intersection(operands[:1] or remotes):
+        named = [word for word in operands[:1] if COMPUTED not in word]
+        for remote in remotes.intersection(named or remotes):
             for key, value in config:
                 mirrors = key == f"remote.{remote}.mirror" and not is_false(value)
                 if mirrors or (key == f"remote.{remote}.push" and value.startswith("+")):
@@ -164,10 +166,12 @@ class Reading:
 
     def clean(self, options: list[str], args: list[str]) -> Iterator[Risk]:
         flags, _ = read_options(args, ("-e", "--exclude"))
+        forced = given(flags, "-f", "--force", "-i", "--interactive")
+        if forced or not is_dry_run(flags):
+            self.doubt(args)
         if is_dry_run(flags):
             return
-        self.doubt(args)
-        if given(flags, "-f", "--force", "-i", "--interactive"):
+        if forced:
             yield CLEAN
         elif self.moves_config:
             yield UNCLEAR
@@ -191,7 +195,7 @@ class Reading:
 
     def doubt(self, args: list[str]) -> None:
         before = args[: args.index("--")] if "--" in args else args
-        self.computed += [word for word in before if COMPUTED in word]
+        self.computed.update(word for word in before if COMPUTED in word)
 
     def config(self, options: list[str]) -> list[tuple[str, str]]:
         """Git's settings in each directory that the line may have entered by now."""
@@ -236,18 +240,7 @@ def discards_all(name: str, args: list[str]) -> bool:
             return False
     whole = not WHOLE_TREE.isdisjoint(operands)
     resolves = given(flags, "--ours", "--theirs", "-p", "--patch")
-    return (whole and not resolves) or (forced and "--" not in args)
-
-
-def without_unknown_directories(options: list[str]) -> list[str]:
-    """`-C "$dir"` is taken like `cd "$dir"`: the settings of the known directories count."""
-    kept: list[str] = []
-    for word in options:
-        if kept[-1:] == ["-C"] and EXPANSION.search(word):
-            kept.pop()
-        else:
-            kept.append(word)
-    return kept
+    return (whole and not resolves) or (forced and "--" not in args[:-1])
 
 
 def is_false(value: str) -> bool:

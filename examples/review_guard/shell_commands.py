@@ -18,6 +18,8 @@ COMPUTED = "\ue000"
 EXPANSION = re.compile(f"{COMPUTED}((?:[0-9a-f]{{2}})*)\ue001")
 """The same mark with its source, in hex so that no later reading splits it."""
 UNKNOWN = f"{COMPUTED}\ue001"
+QUOTED = f"{COMPUTED}22"
+"""How the mark starts within double quotes, where the shell does not split its value."""
 MAX_SOURCE = 200
 INLINE = "999<"
 """Comes before a here-document that was made one word. The grammar trips over `<<<` as well."""
@@ -62,6 +64,7 @@ class Command:
 
 
 def commands(script: str) -> Iterator[Command]:
+    script = script.replace(QUOTED, COMPUTED)  # those quotes were an outer shell's
     # A lone $ is only text, but the grammar would join it to the next word.
     source = re.sub(r"\$(?=\s)", "_", script).encode(errors="replace")
     root = Parser(BASH).parse(source).root_node
@@ -111,7 +114,8 @@ def _with_documents_inline(script: str) -> tuple[bytes, Node]:
 
 
 def source_of(expansion: re.Match[str]) -> str:
-    return bytes.fromhex(expansion[1]).decode(errors="replace").replace("\\\n", "")
+    source = bytes.fromhex(expansion[1]).decode(errors="replace")
+    return source.removeprefix('"').replace("\\\n", "")
 
 
 def _missed(node: Node) -> str:
@@ -165,7 +169,7 @@ def _unquote(token: re.Match[str]) -> str:
         case "pattern":
             return COMPUTED
         case "double":
-            return re.sub(r'\\\n|\\([$`"\\])', r"\1", text)
+            return re.sub(r'\\\n|\\([$`"\\])', r"\1", text).replace(COMPUTED, QUOTED)
         case "ansi" if re.fullmatch(r"(?:[^\\]|\\[nt'\"\\]|\\x[2-7][0-9a-fA-F])*", text):
             return codecs.decode(text.encode("ascii", "backslashreplace"), "unicode_escape")
         case "ansi":

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 
-from shell_commands import COMPUTED, EXPANSION, UNKNOWN, source_of
+from shell_commands import COMPUTED, EXPANSION, QUOTED, UNKNOWN, source_of
 
 ASSIGNMENT = re.compile(rf"(\w+)(\+?=|{COMPUTED}.*\]\+?=)(.*)", re.DOTALL)
 
@@ -15,11 +15,12 @@ SET_UP = re.compile(
     r"[$<]\((?:[\w./-]*/)?(?:ssh-agent|(?:py|rb|nod|dir|j|go)env|conda|(?:micro)?mamba|brew|fnm"
     r"|mise|opam|minikube|kubectl|poetry|pixi)(?: [\w.=/-]+)*\)"
 )
-# These print the name of a branch or a commit.
+# These print the name of a branch or a commit, or nothing.
 REVISION = re.compile(
     r"(?:\$\(|`)git (?:branch --show-current|describe(?: --[\w=]+)*|merge-base(?: [\w./@{}~^-]+)+"
     r"|(?:rev-parse|symbolic-ref)(?: --abbrev-ref| --short| --verify| -q)* \w[\w./@{}~^-]*)[)`]"
 )
+MAX_READINGS = 200
 READERS = {"read", "readarray", "mapfile", "getopts"}
 DECLARERS = {"declare", "export", "local", "readonly", "typeset"}
 SET_BY_THE_SHELL = re.compile(r"IFS|REPLY|MAPFILE|OPTARG|(OLD)?PWD|FUNCNAME|DIRSTACK|BASH_\w+")
@@ -32,6 +33,7 @@ class Variables:
         self.values: dict[str, set[str]] = defaultdict(set)
         self.unknown = set(re.findall(r"\$\{(\w+):?=", line))
         self.all_unknown = bool(re.search(r"\bIFS=(?!\S* +read\b)|\$\{!\w+:?=", line))
+        self.sourced = False
 
     def note_assignments(self, words: list[str]) -> None:
         for found in filter(None, map(ASSIGNMENT.fullmatch, words)):
@@ -39,6 +41,7 @@ class Variables:
 
     def note_program(self, name: str, args: list[str]) -> None:
         """Some of the shell's own commands set variables that are not written as `name=`."""
+        self.sourced |= name in ("source", ".")
         names = [word.partition("=")[0] for word in args]
         if name in READERS or (name == "printf" and "".join(args).startswith("-v")):
             self.unknown.update(names, (word[2:] for word in names if word.startswith("-")))
@@ -60,26 +63,34 @@ class Variables:
             return None
         return [word[: found.start()] + value + word[found.end() :] for value in sorted(values)]
 
-    def may_be_option(self, word: str, depth: int = 0) -> bool:
-        """Whether a computed word may give an option or a `+refspec`, and not only names."""
-        if COMPUTED not in word:
-            return any(part.startswith(("-", "+", ":")) for part in word.split())
-        if re.match(r"--[\w-]+=", word):
-            word = word.lstrip("-")
-        readings = self.readings(word) if depth < 4 else None
-        if readings and "" not in readings:  # an earlier line may have set what seems unset
-            return any(self.may_be_option(each, depth + 1) for each in readings)
-        if COMPUTED in (text := EXPANSION.sub(" ", word)):  # a pattern
-            return not re.fullmatch(rf"[\w/{COMPUTED}]+\.\w+", word)  # such as *.py
-        # Any expansion may be a space, or may print what its source spells.
-        text += " ".join(map(source_of, EXPANSION.finditer(word)))
-        return not word[0].isalnum() or bool(re.search(r"\s(-\w*f|--[fmh]|\+\w)", text))
+    def may_be_option(self, word: str) -> bool:
+        """Whether a computed word may give an option, a `+refspec` or a `:refspec`."""
+        pending = [word.lstrip("-") if re.match(r"--[\w-]+=", word) else word]
+        for _ in range(MAX_READINGS):
+            word = pending.pop()
+            if found := EXPANSION.search(word):
+                pending += (word.replace(found[0], each, 1) for each in self._worst(found))
+            elif re.search(r"(?:^|\s)[-+:]", word) or _may_match_option(word):
+                return True
+            if not pending:
+                return False
+        return True
+
+    def _worst(self, expansion: re.Match[str]) -> set[str]:
+        """Its values, with `+` for any one word and ` +` for any number of them."""
+        quoted, source = expansion[0].startswith(QUOTED), source_of(expansion)
+        values, variable = self._values(source), VARIABLE.fullmatch(source)
+        if values is None:
+            return {"+" if quoted else " +"}
+        if variable and (self.sourced or values == {""}):  # set where we cannot see
+            values = values | {"+"}
+        return values if quoted else {value.replace(QUOTED, COMPUTED) for value in values}
 
     def _values(self, source: str) -> set[str] | None:
         if re.fullmatch(rf"(?:\$\(|`){LOOK_UP}(?: \|\| {LOOK_UP})*[)`]", source):
             return set(re.findall(LOOK_UP, source))
         if REVISION.fullmatch(source):
-            return {"HEAD"}
+            return {"HEAD", ""}
         if SET_UP.fullmatch(source):
             return {":"}
         if source.startswith("$((") and re.fullmatch(r"[\w +*/%$-]*", source[3:-2]):
@@ -91,3 +102,9 @@ class Variables:
             return None
         values = self.values[name] | {value for value in (os.environ.get(name), default) if value}
         return values or {""}
+
+
+def _may_match_option(word: str) -> bool:
+    """Whether a glob or braces may give one. `*.py` cannot."""
+    plain = re.sub(rf"[*?\[{COMPUTED}]", "*", word)
+    return "*" in plain and not re.fullmatch(r"[\w/*]+\.\w+|https?://\S+", plain)
