@@ -1,11 +1,14 @@
 import copy
 import json
+import random
 from typing import Annotated
 from urllib.parse import quote, quote_plus
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
+from pillion.presentation import redaction
+from pillion.presentation.approval import approval_text
 from pillion.presentation.redaction import (
     MARKER,
     environment_secrets,
@@ -28,7 +31,8 @@ def pin(schema):
     "name",
     """password token accessToken refresh_token API-KEY apikey secret Authorization credential
     client_secret githubToken Set-Cookie privateKey passphrase PGPASSWORD AWS_SECRET_ACCESS_KEY
-    credentials api_keys access_tokens page_access_token NEXT_AUTH_TOKEN password2""".split(),  # noqa: SIM905
+    credentials api_keys access_tokens page_access_token NEXT_AUTH_TOKEN password2
+    email_change_token BACK_END_TOKEN signup_completion_token metaMaskToken after_token""".split(),  # noqa: SIM905
 )
 def test_a_name_that_ends_like_a_credential_is_one(name):
     assert is_credential(name)
@@ -196,16 +200,63 @@ def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
     "value",
     [
         {"properties": {"password": {"type": "string", "minLength": 8, "writeOnly": True}}},
-        {"volumes": [{"secret": {"secretName": "tls"}}], "imagePullSecrets": [{"name": "hub"}]},
-        {"secrets": [{"name": "DATABASE_URL", "created_at": "2020-01-10T14:59:22Z"}]},
         {"dependencies": {"cookie": "^0.5.0", "jsonwebtoken": "9.0.2"}},
         {"scroll_token": "s", "IdempotencyToken": "i", "total_token": 30, "cls_token": "[CLS]"},
         [{"name": "Accept", "value": "text/html"}, {"name": "has_token", "value": True}],
+        [{"name": "Cookie", "value": 12}, {"name": "Victoria's Secret", "value": "$1,200"}],
+        {"env": [{"name": "REQUIRE_PASSWORD", "value": "false"}]},
     ],
 )
 def test_what_only_describes_a_secret_is_shown(value):
     assert redact(value) is value
     assert secrets_in(value) == set()
+
+
+@pytest.mark.parametrize(
+    ("value", "secret"),
+    [
+        ({"password": "1.22.333"}, "1.22.333"),
+        ({"credential": {"name": "s3cret"}}, "s3cret"),
+        ({"secrets": {"webhook_path": "s3cret", "other": "x"}}, "s3cret"),
+        ({"credentials": {"at": "s3cret", "rt": "x"}}, "s3cret"),
+        ({"credentials": {"user": "x", "scopes": [{"id": "s3cret"}]}}, "s3cret"),
+        ({"password": {"type": "string", "default": "s3cret"}}, "s3cret"),
+        ({"name": "db", "key": "password", "value": "s3cret"}, "s3cret"),
+    ],
+)
+def test_a_secret_that_looks_ordinary_is_still_hidden_and_sought(value, secret):
+    assert secret not in json.dumps(redact(value)) + approval_text(value)
+    assert secret in secrets_in(value)
+
+
+def test_a_variable_is_never_a_paging_token(monkeypatch):
+    monkeypatch.setenv("FB_PAGE_TOKEN", "value-one")
+    assert "value-one" in environment_secrets()
+
+
+def test_the_quick_look_at_a_long_value_agrees_with_the_walk(monkeypatch):
+    rng = random.Random(1)
+    words = ["a", "name", "Key", "value", "pin", "token", "s3cret", "s3\x1b[1mcret", "cre", "\x1b]"]
+    words += ["\x07", "s3", "cret", "\n", "é", "\x9b", MARKER, ""]
+    schemas = [
+        None,
+        pin(SECRET),
+        {"items": pin({HINT: "omit"})},
+        {"items": {"$ref": "#"}, **pin(SECRET)},
+    ]
+
+    def made(depth):
+        members = [made(depth - 1) for _ in range(rng.randint(0, 3) if depth else 0)]
+        text = "".join(rng.choices(words, k=rng.choice([1, 1, 3])))
+        return rng.choice([text, members or 1, {rng.choice(words): each for each in members}])
+
+    for _ in range(2000):
+        case = made(3), rng.choice(schemas), rng.choice([(), {"s3cret", "cre"}, {"s3\ncret"}])
+        results = []
+        for long in (0, 64):
+            monkeypatch.setattr(redaction, "_LONG", long)
+            results.append(redact(*case, omit=True))
+        assert results[0] == results[1], case
 
 
 def test_only_the_secret_part_of_a_credential_is_sought_elsewhere():

@@ -6,6 +6,7 @@ import json
 import re
 from typing import Any
 
+from pillion.presentation.names import name_of
 from pillion.presentation.redaction import (
     MARKER,
     decode,
@@ -43,7 +44,7 @@ def _mask(name: str, value: Any, shape: Shape, depth: int) -> Any:
     if isinstance(value, dict):
         fields = {}
         for key, item in value.items():
-            fields[key] = _mask(key, item, shape.field(key), depth + 1)
+            fields[key] = _mask(name_of(key, value), item, shape.field(key), depth + 1)
         return fields
     if isinstance(value, list):
         items = []

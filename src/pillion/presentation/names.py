@@ -9,6 +9,7 @@ from typing import Any
 
 NAME_KEYS = ("name", "Name", "key", "Key")
 VALUE_KEYS = ("value", "Value")
+_FLAGS = ("true", "false", "True", "False", "0", "1")
 
 _ENDINGS = (
     *("password", "passwd", "passphrase", "secret", "credential", "authorization", "cookie"),
@@ -23,18 +24,23 @@ _SINGULARS = (*_ENDINGS, "token")
 _HARMLESS_TOKENS = {
     *("next", "prev", "previous", "page", "nextpage", "paging", "pagination", "cursor"),
     *("continuation", "continue", "resume", "resumption", "starting", "skip", "sync", "delta"),
-    *("forward", "backward", "after", "before", "start", "end", "scroll", "offset", "marker"),
-    *("idempotency", "change", "max", "per", "first", "stop", "total", "prompt", "completion"),
-    *("bos", "eos", "pad", "unk", "cls", "sep", "mask"),
+    *("forward", "backward", "max", "per", "first", "stop", "bos", "eos", "pad", "unk"),
 }
-# Within a credential, a field that ends in one of these says something about it, and is not it.
+# These do so only as the whole name: `signup_completion_token` is a credential.
+_HARMLESS_ALONE = {
+    *("scroll", "offset", "marker", "idempotency", "total", "prompt", "completion"),
+    *("cls", "sep", "mask"),
+}
+# Beside a credential's secret part, these say something about it.
 _DESCRIPTIONS = {
-    *("name", "username", "type", "kind", "title", "label", "description", "ref"),
-    *("domain", "path", "region", "scope", "scopes", "status", "version", "symbol", "mode"),
-    *("at", "date", "time", "created", "updated", "expires", "expiry", "expiration", "format"),
-    *("length", "count", "decimals", "required"),
+    *("name", "username", "type", "kind", "title", "label", "description", "domain", "path"),
+    *("region", "scope", "scopes", "status", "version", "createdat", "updatedat", "expiresat"),
+    *("created", "updated", "expires", "expiry", "expiration", "tokentype", "samesite"),
 }
-_VERSION = re.compile(r"[\^~]?\d{1,3}\.\d{1,3}\.\d{1,3}")  # of a package, such as `cookie`
+_SCHEMA_KEYS = {"type", "title", "description", "format", "minLength", "maxLength", "writeOnly"}
+_PACKAGES = ("cookie", "webtoken")  # as in a package.json
+_VERSION = re.compile(r"[\^~]?\d{1,3}\.\d{1,3}\.\d{1,3}")
+_VARIABLE_ENDINGS = ("key", "pass", "pwd", "pat", "token")
 _NOT_LETTERS = re.compile(r"[^A-Za-z]+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
@@ -49,31 +55,39 @@ def is_secret_field(name: str, value: Any) -> bool:
     ending = _ending(name[-64:])
     if ending is None or isinstance(value, bool):
         return False
-    if isinstance(value, (dict, list)):
-        return any(part != "" for part in secret_parts(value))
-    if isinstance(value, str):
-        return bool(value) and not _VERSION.fullmatch(value)
+    if isinstance(value, dict) and value.get("type") == "string" and value.keys() <= _SCHEMA_KEYS:
+        return False  # the JSON Schema of such a field
+    if isinstance(value, str) and name.endswith(_PACKAGES) and _VERSION.fullmatch(value):
+        return False
     return ending == "singular" if isinstance(value, (int, float)) else bool(value)
 
 
-def secret_parts(credential: Any) -> Iterator[Any]:
-    """The scalars in a credential, but for flags and those that describe it, such as its name."""
+def secret_parts(credential: Any) -> Iterator[str]:
+    """The strings in a credential, but for those that describe another, as a cookie's domain."""
     pending = [credential]
     while pending:
         value = pending.pop()
         if isinstance(value, dict):
-            pending += (item for key, item in value.items() if not _describes(key, item))
+            rest = [item for key, item in value.items() if not _describes(key, item)]
+            pending += (
+                rest if any(item and isinstance(item, str) for item in rest) else value.values()
+            )
         elif isinstance(value, list):
             pending += value
-        elif value is not None and not isinstance(value, bool):
+        elif isinstance(value, str):
             yield value
 
 
 def name_of(key: str, fields: dict[str, Any]) -> str:
-    """A field's name. Headers and variables often come as `{"name": ..., "value": ...}`."""
-    if key not in VALUE_KEYS:
+    """A field's name. Headers and variables often come as `{"name": ..., "value": ...}`.
+
+    So do charts and settings, where `Oat cookie` has a price and `USE_TOKEN` is `"true"`.
+    """
+    value = fields[key]
+    if key not in VALUE_KEYS or not isinstance(value, str) or value in _FLAGS:
         return key
-    return next((name for name in map(fields.get, NAME_KEYS) if isinstance(name, str)), key)
+    names = (name for name in map(fields.get, NAME_KEYS) if isinstance(name, str))
+    return next((name for name in names if " " not in name and is_credential(name)), key)
 
 
 def may_become_credential(start: str) -> bool:
@@ -85,7 +99,7 @@ def may_become_credential(start: str) -> bool:
 def is_secret_variable(name: str) -> bool:
     """Variables are named more loosely than fields: `STRIPE_KEY`, `SECRET_KEY_BASE`."""
     words = _words(name)
-    if is_credential(name) or (len(words) > 1 and words[-1] in ("key", "pass", "pwd", "pat")):
+    if is_credential(name) or (len(words) > 1 and words[-1] in _VARIABLE_ENDINGS):
         return True
     if not words or words[-1] in ("file", "path", "dir", "url", "uri", "name", "id", "endpoint"):
         return False
@@ -100,13 +114,13 @@ def _ending(name: str) -> str | None:
     if letters.endswith("token"):
         words = _words(name)
         before = words[-1].removesuffix("token") or "".join(words[-2:-1])
-        if before in _HARMLESS_TOKENS:
+        if before in _HARMLESS_TOKENS or letters.removesuffix("token") in _HARMLESS_ALONE:
             return None
     return "singular"
 
 
 def _describes(key: str, value: Any) -> bool:
-    return not isinstance(value, dict) and not _DESCRIPTIONS.isdisjoint(_words(key[-64:])[-1:])
+    return isinstance(value, str) and _NOT_LETTERS.sub("", key[-64:]).lower() in _DESCRIPTIONS
 
 
 def _words(name: str) -> list[str]:

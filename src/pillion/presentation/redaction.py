@@ -184,7 +184,7 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
 
 
 def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
-    keys = "\0".join(fields)
+    keys = "\n".join(fields)  # no escape runs past it
     if scrubber.scrub(keys) is keys:
         return fields
     result: dict[str, Any] = {}
@@ -203,7 +203,7 @@ def _strings(secret: Any, shape: Shape) -> Iterator[str]:
     elif shape.marks_any:
         yield from (text for level in levels([secret]) for text in level.only(str))
     else:
-        yield from (part for part in secret_parts(secret) if isinstance(part, str))
+        yield from secret_parts(secret)
 
 
 def _readings(text: str) -> list[Any]:
