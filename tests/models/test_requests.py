@@ -147,6 +147,7 @@ async def test_a_results_image_reaches_a_model_that_takes_images(api, reply, sen
         lambda m: m[2].content.append(IMAGE),
         lambda m: m.pop(2),
         lambda m: m.insert(1, calling("a")),
+        lambda m: m.__setitem__(1, load_messages(dump_messages(m).replace("[1]", "[true]"))[1]),
     ],
 )
 @pytest.mark.parametrize("later", [[], [calling("b"), result("b", "Rain")]])
@@ -291,3 +292,10 @@ async def test_a_limit_as_large_as_the_window_leaves_room_for_the_prompt(
     model = chat.model(context_window=32_768, max_tokens=32_768)
     await reply(model, UserMessage(content="and " * words))
     assert least < chat.server.body["max_tokens"] < most
+
+
+async def test_an_images_bytes_do_not_shorten_the_reply(chat, reply):
+    chat.says("Hi")
+    photo = ImageContent(data="aGkh" * 100_000, mime_type="image/png")
+    await reply(chat.model(max_tokens=64_000), UserMessage(content=[photo]))
+    assert chat.server.body["max_tokens"] == 64_000

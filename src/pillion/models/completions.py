@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pillion.messages import Content, ImageContent, ThinkingContent, ToolCallContent, text_of
 from pillion.models.encoding import Json, decode, encode
 from pillion.models.failures import ProviderError, reported
@@ -14,6 +16,8 @@ from pillion.operations.values import well_formed
 OPENAI = ("openai", "https://api.openai.com/v1", "OPENAI_API_KEY")
 _MAX_NAME = 256
 _TEMPLATE_TOKENS = 512  # What a chat template may add to a prompt.
+_IMAGE_TOKENS = 2048
+_IMAGE_DATA = re.compile(rb'"url":"data:[^"]*')
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Gateways pass on their upstream's own finish reasons.
 _CUT_OFF = {"length", "model_length", "max_tokens", "max_output_tokens"}
@@ -87,7 +91,11 @@ class OpenAICompletions(Http):
         if wanted <= (least := self.context_window // 8):
             return wanted
         size = sum(map(len, prompt.items)) + len(encode([*map(function, prompt.tools)]))
-        return min(wanted, max(self.context_window - size // 3 - _TEMPLATE_TOKENS, least))
+        room = self.context_window - size // 3 - _TEMPLATE_TOKENS
+        if room < wanted:  # An image takes far fewer tokens than its bytes suggest.
+            images = (found for item in prompt.items for found in _IMAGE_DATA.finditer(item))
+            room += sum((each.end() - each.start()) // 3 - _IMAGE_TOKENS for each in images)
+        return min(wanted, max(room, least))
 
     def _thinking_fields(self, request: Request) -> Json:
         effort, on = self._effort(request), self._level(request) != "off"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import is_
 from typing import Any, NamedTuple
 
 from pillion.messages import Message, OtherMessage, ToolResultMessage
@@ -70,8 +71,10 @@ class Encoder:
     def _take_start(self, messages: list[Message]) -> _Start:
         for index in reversed(range(len(messages))):
             if start := self._starts.pop(id(messages[index]), None):
-                same = start.messages == messages[:index] and start.parts == start.copies
-                return start if same and messages[index].role == "assistant" else _Start()
+                same = len(start.messages) == index and all(map(is_, start.messages, messages))
+                if same and start.parts == start.copies and messages[index].role == "assistant":
+                    return start
+                break
         return _Start()
 
     def _turns(self, groups: Iterable[Group], used_ids: set[str]) -> list[bytes]:
