@@ -185,6 +185,20 @@ def test_a_fault_names_its_file_and_its_event(new_session):
     assert all(fault["extensionPath"].endswith("/demo.py") for fault in faults)
 
 
+def test_an_rpc_client_gets_the_title_but_no_header_or_footer(new_session):
+    host = new_session("""
+        @ext.command
+        async def dress(args, ctx):
+            await ctx.ui.set_title("My\\nshop")
+            for placement in ("header", "footer", "belowEditor"):
+                await ctx.ui.set_widget(placement, "hello", placement=placement)
+    """)
+    host.command("/dress")
+    title, widget = (each for each in host.events if each["type"] == "extension_ui_request")
+    assert (title["method"], title["title"]) == ("setTitle", "My shop")
+    assert (widget["widgetKey"], widget["widgetLines"]) == ("belowEditor", ["hello"])
+
+
 def test_a_command_names_its_file_and_can_end_rpc_mode(setup, extension):
     path = extension("ext.command('bye')(lambda args, ctx: ctx.shutdown())")
     process = setup(path).spawn("--mode=rpc")

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -102,6 +103,17 @@ def test_an_old_instance_cannot_reach_the_next_session(new_session, notes):
     host.command("/leave")
     assert (host.statuses, host.entries()) == ({}, [])
     assert notes() == ["This ctx belongs to a session that has ended."]
+
+
+def test_a_session_names_its_parent_only_if_it_was_handed_something(new_session):
+    host = new_session("ext.command('hand')(lambda args, ctx: ctx.new_session(draft=args))")
+    files = []
+    for command in ("/hand", "/hand over", "/hand"):
+        host.command(command)
+        host.prompt("Go.")
+        files.append(host.request("get_state")["sessionFile"])
+    parents = [Session.open(Path(file)).header.get("parentSession") for file in files]
+    assert parents == [None, files[0], None]
 
 
 def test_an_extensions_queued_message_outlasts_a_cleared_queue_and_a_reload(new_session):

@@ -91,6 +91,20 @@ TOOLS = """
         await ctx.append_entry("score", 7)
         await ctx.ui.custom(Typed())
 
+    class Film:
+        frames, done = 0, False
+        handle = print
+
+        def render(self, width):
+            self.frames += 1
+            self.done = self.frames >= 8
+            return "playing"
+
+    @ext.command("film")
+    async def film(args: str, ctx: Context) -> None:
+        await ctx.ui.custom(Film())
+        await ctx.ui.notify("The end.")
+
     @ext.entry_renderer("score")
     def score(data, expanded):
         return f"SCORE {data}"
@@ -305,6 +319,8 @@ def test_extensions_draw_and_a_broken_picture_harms_nothing(project, chat):
     screen.press("C-c", "x", "BSpace")
     screen.wait_for(r"^>\nmy footer\s*\Z")
     assert screen.title == "Shop"
+    send(screen, "/film")
+    screen.wait_for("The end")  # drawn again and again, and ended, with no key
     chat(project, "-c").wait_for(r"echo: .*hi\s+SCORE 7")
 
 
