@@ -81,7 +81,7 @@ class Variables:
         quoted, source = expansion[0].startswith(QUOTED), source_of(expansion)
         values, variable = self._values(source), VARIABLE.fullmatch(source)
         if values is None:
-            return {"+" if quoted else " +"}
+            return {"+" if quoted and not re.match(r"\$\{?(\w+\[)?@", source) else " +"}
         if variable and (self.sourced or values == {""}):  # set where we cannot see
             values = values | {"+"}
         return values if quoted else {value.replace(QUOTED, COMPUTED) for value in values}

@@ -158,6 +158,7 @@ HIDDEN = [
     'x="$(echo ,-f | tr , " ")"; git push origin main$x',
     'sh -c "git push origin main$(echo ,-f | tr , " ")"',
     "b=main; echo b=+main > vars; . ./vars; git push origin $b",
+    'set -- "" -f; git push origin "main$@"',
     "b='?main'; touch +main; git push origin $b",
     "git checkout --detach; git push origin $(git branch --show-current)+main",
     "git clone . ../m -c remote.a.url=../origin.git -c remote.a.mirror; d=../m; git -C $d push a",
