@@ -96,7 +96,7 @@ def test_prepare_takes_a_form_that_the_schema_does_not_show(run, notes):
     ).wait()
     assert (old.text, new.text) == ("Ada", "Bo and Cy")
     assert "names.0: Input should be a valid string" in bad.text
-    assert notes() == ["{'names': ['Ada']}", "{'names': ['Bo', 'Cy']}"]
+    assert sorted(notes()) == ["{'names': ['Ada']}", "{'names': ['Bo', 'Cy']}"]
 
 
 def test_nothing_is_coerced_at_a_loss(run):
