@@ -43,13 +43,14 @@ class Projection:
     def result(self, output: Any, wording: Result[Any]) -> ToolResult:
         """It raises if the tool's own row cannot be made. The raw output is never used instead."""
         tool, schema = self._tool, self._tool.signature.output_schema
-        safe = redact(output, schema, self._recognisable(self._given | _keys_in(output)))
+        keys = _keys_in(output)
+        safe = redact(output, schema, self._recognisable(self._given | keys))
         if safe is not output:  # what one field hides, another may repeat
             safe = redact(safe, schema, self._recognisable(secrets_in(output, schema)))
         if wording.text is not None:
             said = scrub(well_formed(wording.text), self._recognisable(self.secrets(output)))
-        elif isinstance(output, str) and safe != MARKER:
-            said = scrub(output, faults.concealed | self.returned)
+        elif isinstance(output, str) and safe != MARKER:  # it may repeat what the model wrote
+            said = scrub(output, self._recognisable(keys))
         else:
             said = safe
         shown = redact(safe, schema, omit=True) if tool.omits else safe

@@ -146,3 +146,14 @@ def test_the_calls_of_one_message_see_each_others_changes(coding):
         call("bash", command="cat new/dir/a"),
     ).wait()
     assert [result.text for result in results[-2:]] == ["<20>", "<20>"]
+
+
+def test_a_key_in_use_is_neither_read_from_a_file_nor_written_over(coding, put, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", key := "sk-0123456789abcdef")
+    put(".env", f"DEBUG=0\nSHOP_API_KEY={key}\n")
+    seen = coding.call("read", path=".env").text
+    assert seen.strip() == "DEBUG=0\nSHOP_API_KEY=[REDACTED]"
+    assert key not in coding.call("grep", pattern="SHOP", path=".env").text
+    assert coding.call("write", path=".env", content=seen.replace("=0", "=1")).is_error
+    assert not edit(coding, ("DEBUG=0", "DEBUG=1"), path=".env").is_error
+    assert (coding.cwd / ".env").read_text() == f"DEBUG=1\nSHOP_API_KEY={key}\n"

@@ -43,6 +43,8 @@ SOURCE = """
                 return [{"note": said, "issued": SecretStr(marked("returned", way))}] * 2
             case "wording":
                 return Result(said, {"session_token": marked("returned", way)})
+            case "text":
+                return f"KEY={marked('environment', way)} {marked('concealed', way)}"
             case "progress":
                 await ctx.progress(1, 2, said)
             case "failure":
@@ -77,7 +79,9 @@ SOURCE = """
         if event.input.get("way") == "handler":
             raise ValueError(everything("handler"))
 """
-WAYS = "fields table wording progress failure exception group nested unencodable guard handler"
+WAYS = """
+    fields table wording text progress failure exception group nested unencodable guard handler
+"""
 
 
 def planted(way):
