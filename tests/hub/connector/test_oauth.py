@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pillion.hub import accounts
+from pillion.hub import accounts, throttle
 from pillion.hub.connector import grants, provider
 
 sqlite = pytest.mark.parametrize("backend", ["sqlite"])
@@ -133,12 +133,18 @@ async def test_registration_refuses_unsafe_addresses_and_a_name_stays_text(w, ap
 async def test_registration_is_limited_and_never_displaces_a_client_in_use(w, app, monkeypatch):
     monkeypatch.setattr(provider, "REGISTRATIONS_PER_HOUR", 5)
     monkeypatch.setattr(grants, "IDLE_CLIENTS", 2)
+    began = throttle.now()
     ada, other = await app(w, "ada"), await app(w)
     answers = [await other.register() for _ in range(4)]
     assert [each.status for each in answers] == [201, 201, 201, 429]
     assert int(answers[-1].headers["Retry-After"]) > 0
     assert len(await w.hub.store.read(lambda tx: tx.all("SELECT id FROM oauth_clients"))) == 3
     assert await ada.refresh() is None
+    [ends] = await w.hub.store.read(lambda tx: tx.one("SELECT max(ends_at) FROM attempts"))
+    assert began + 3_600_000 <= ends <= throttle.now() + 3_600_000
+    for ms, status in ((-1, 429), (0, 201)):
+        monkeypatch.setattr(throttle, "now", lambda ms=ms: ends + ms)
+        assert (await other.register()).status == status
 
 
 @sqlite

@@ -6,7 +6,7 @@ import re
 import aiohttp
 import pytest
 
-from pillion.hub.web import feed
+from pillion.hub.web import feed, live
 
 
 @pytest.fixture
@@ -53,6 +53,18 @@ async def test_each_follower_is_sent_what_its_own_fetch_would_show(w, follow):
             assert item(sent, message) == item(fetched, message)
 
 
+async def test_a_follower_is_sent_no_sign_of_a_dm_that_it_may_not_read(w, follow):
+    ada, cyd = await follow(w, "ada"), await follow(w, "cyd")
+    first = await w.a.send([w.b, w.c], "To both", dm=True)
+    await ada("To both")
+    await w.b.send([w.c], "Psst", dm=True)
+    await cyd("Psst")
+    await w.b.send([w.c], "Behind her back", replyTo=first["id"])
+    await cyd("Behind her back")
+    last = await w.a.send([], "The end")
+    assert (await ada("The end")).lstrip().startswith(f'<li id="{last["id"]}"')
+
+
 async def test_a_follower_is_sent_presence_and_fetches_after_a_deletion(w, follow):
     page = await follow(w, "ada")
     await w.b.link(wakeable=True, busy=True)
@@ -70,6 +82,19 @@ async def test_past_a_limit_of_one_round_the_page_fetches_itself(w, follow, monk
     assert "changed" not in await page(sent[1]["id"])
     await w.b("read", upTo=sent[4]["seq"])
     assert await page("changed") == "changed"
+
+
+async def test_a_browser_that_falls_too_far_behind_is_only_told_to_fetch(w, follow, monkeypatch):
+    followers, push = [], live.Follower.push
+    monkeypatch.setattr(live.Follower, "push", lambda self, parts: followers.append(self))
+    page = await follow(w, "ada")
+    await w.a.send([])
+    while not followers:
+        await asyncio.sleep(0.01)
+    for behind, frame in ((2**20, "x" * 2**20 + "!"), (2**20 + 1, "changed")):
+        push(followers[0], "x" * behind)  # with no pause, in which it could be sent
+        push(followers[0], "!")
+        assert await page(frame) == frame
 
 
 async def test_a_follower_whose_right_has_ended_is_sent_nothing_more(w, follow):

@@ -1,14 +1,17 @@
 import asyncio
 import html
+import itertools
 import re
 import time
 from html.parser import HTMLParser
+from unittest import mock
 
 import aiohttp
 import pytest
 
 from pillion.hub import serve
-from pillion.hub.web import live, markdown
+from pillion.hub.web import live, markdown, messages
+from pillion.hub.web.live import LONGEST_GAP
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -146,13 +149,29 @@ async def test_pages_are_told_of_a_change_in_turn(w, heard, monkeypatch):
     assert time.monotonic() - began > 0.035  # a lower bound, which no load can break
 
 
-async def test_a_watched_page_keeps_300_messages(site):
+@pytest.mark.parametrize(("cost", "gap"), [(0.006, 0.02), (0.05, 0.15), (0.07, 0.2)])
+async def test_a_turn_lasts_three_times_an_updates_cost_within_bounds(monkeypatch, cost, gap):
+    cpu, sleep = itertools.count(0, cost), mock.AsyncMock()
+    monkeypatch.setattr(live, "LONGEST_GAP", LONGEST_GAP)
+    monkeypatch.setattr(live, "time", mock.Mock(monotonic=lambda: 0, process_time=cpu.__next__))
+    monkeypatch.setattr(live, "asyncio", mock.Mock(wraps=asyncio, sleep=sleep))
+    audience = live.Audience()
+    for _ in range(60):
+        with audience.updating():
+            await audience.turn()
+    sleep.assert_awaited_with(pytest.approx(gap))
+
+
+async def test_a_watched_page_keeps_300_messages_unless_they_are_long(site, monkeypatch):
     w = await site(send_bucket_size=1000)
     await asyncio.gather(*(w.b.send([]) for _ in range(298)))  # after three intros
     ada = await w.person("ada")
     for oldest in (2, 1):
         page = await ada.get(w.here, oldest=oldest)
         assert len(bodies(page)) == 300 and link(page, "Earlier").endswith("before=2")
+    for most, shown in ((150, 60), (149, 30)):  # the Hub gives 30 at a time, here of 5 bytes
+        monkeypatch.setattr(messages, "MOST_BYTES", most)
+        assert len(bodies(await ada.get(w.here, oldest=1))) == shown
 
 
 async def test_no_route_shows_another_accounts_dm(w, heard):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pillion.hub import throttle
 from pillion.hub.web import passes
 
 # For the tests that between them run each of the website's own queries.
@@ -134,6 +135,13 @@ async def test_guesses_at_a_password_are_throttled_even_when_made_at_once(site):
     assert (await w.visitor().login("bob")).status == 303
     known, unknown = [await w.visitor().login(handle, "wrong") for handle in ("bob", "zed")]
     assert known.text == unknown.text
+
+
+async def test_wrong_guesses_count_for_fifteen_minutes(site, monkeypatch):
+    visitor = (await site(password_guesses=1)).visitor()
+    for ms, status in ((0, 403), (899_999, 429), (900_000, 403)):
+        monkeypatch.setattr(throttle, "now", lambda ms=ms: 2**41 + ms)
+        assert (await visitor.login("ada")).status == status
 
 
 async def test_an_address_gets_five_times_the_guesses_and_a_handle_ten_times(site):

@@ -1,7 +1,8 @@
 """A room's news for the pages that follow it: new messages, receipts and presence.
 
 It is read and drawn once for all of them. The tables only say where to look: whatever is shown
-comes from the Hub's operations, and a DM from one that its own reader made.
+comes from the Hub's operations, and a DM from one that its own reader made. A page that
+has no news is sent nothing, since even an empty frame would tell when others write in private.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pillion.errors import Failure
 from pillion.hub import history, roster
-from pillion.hub.call import WEBSITE, Json
+from pillion.hub.call import WEBSITE
 from pillion.hub.store import Changed, Event, Linked, Missed, Posted, Read, Row, Tx, marks
 from pillion.hub.web.visit import Visit, draw
 from pillion.rooms.protocol import HISTORY_PAGE, Member, Message, Page
@@ -35,9 +36,10 @@ _DELIVERED = "SELECT seq FROM deliveries WHERE member = ?1 AND seq > ?2 AND seq 
 
 
 class _Changes(NamedTuple):
-    """Sets of `seq`: the messages to draw again, and those to read, which add what they quote."""
+    """Sets of `seq`: the messages that have changed, and all that it takes to draw them."""
 
-    drawn: set[int]
+    new: range
+    read: set[int]
     public: set[int]
     private: dict[str, set[int]]
     """By the account that may read them."""
@@ -48,14 +50,17 @@ class Feed:
         self.followers: set[Follower] = set()
         self._hub, self._room, self._newest = hub, room, newest
         self._reads: list[Read] = []
-        self._outdated = False
+        self._outdated = self._linked = False
+        self._presence = ""
         self._news = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
     def _hear(self, event: Event) -> None:
         match event:
-            case Posted(self._room) | Linked(self._room):
+            case Posted(self._room):
                 pass
+            case Linked(self._room):
+                self._linked = True
             case Read(self._room) if len(self._reads) < MOST_MESSAGES:
                 self._reads.append(event)
             case Read(self._room) | Changed(self._room) | Missed():
@@ -84,21 +89,23 @@ class Feed:
 
     async def _round(self) -> bool:
         """False if the pages must fetch themselves."""
-        reads, self._reads = self._reads, []
-        outdated, self._outdated = self._outdated, False
+        reads, outdated, linked = self._reads, self._outdated, self._linked
+        self._reads, self._outdated, self._linked = [], False, False
         self._newest, changes = await self._hub.store.read(lambda tx: self._find(tx, reads))
         if outdated or changes is None or not (followers := list(self.followers)):
             return False
         visits = [each.visit for each in followers]
-        members = (await visits[0].call("members"))["members"]
+        members = list(map(Member.model_validate, (await visits[0].call("members"))["members"]))
         public = await _read(visits[0], changes.public, "room")
         private = [
             await _read(each, changes.private.get(each.me.account, ()), "correspondence")
             for each in visits
         ]
-        frames = await draw(lambda: _frames(visits, members, public, private, changes.drawn))
+        presence, frames = await draw(lambda: _draw(visits, members, public, private, changes))
+        moved, self._presence = linked or presence != self._presence, presence
         for follower, frame in zip(followers, frames, strict=True):
-            follower.push(frame)
+            if frame or moved:
+                follower.push(frame + presence)
         return True
 
     async def _find(self, tx: Tx, reads: list[Read]) -> tuple[int, _Changes | None]:
@@ -109,18 +116,17 @@ class Feed:
             return await tx.all(sql, self._room, *values) if values else []
 
         newest = await newest_in(tx, self._room)
-        seqs = set(range(self._newest + 1, newest + 1)[: MOST_MESSAGES + 1])
+        changes = _Changes(range(self._newest + 1, newest + 1), set(), set(), {})
         for _, member, after, up_to in reads:
             read = await tx.all(_DELIVERED, member, after, up_to, MOST_MESSAGES + 1)
-            seqs.update(row[0] for row in read)
-        if len(seqs) > MOST_MESSAGES:
+            changes.read.update(row[0] for row in read)
+        if len(seqs := changes.read.union(changes.new[: MOST_MESSAGES + 1])) > MOST_MESSAGES:
             return newest, None
         drawn = await rows("seq", seqs)
-        drawn += await rows("id", _originals(row for row in drawn if row["seq"] > self._newest))
+        drawn += await rows("id", _originals(row for row in drawn if row["seq"] in changes.new))
         wanted = drawn + await rows("id", _originals(drawn))
         if sum({row["seq"]: row["size"] for row in wanted}.values()) > MOST_BYTES:
             return newest, None
-        changes = _Changes({row["seq"] for row in drawn}, set(), {})
         members = await roster.by_id(tx, (id for row in wanted for id in _confidants(row)))
         for row in wanted:
             if not row["dm"]:
@@ -154,24 +160,27 @@ async def _read(visit: Visit, seqs: Iterable[int], view: str) -> list[Message]:
     return [message for page in pages for message in Page.model_validate(page).messages]
 
 
-def _frames(
+def _draw(
     visits: list[Visit],
-    members: list[Json],
+    members: list[Member],
     public: list[Message],
     private: list[list[Message]],
-    seqs: set[int],
-) -> list[str]:
-    """Each follower's HTML. Most of them get the same."""
+    changes: _Changes,
+) -> tuple[str, list[str]]:
+    """The HTML of everyone's presence, and of each follower's messages. Most get the same."""
     from pillion.hub.web import render
 
-    present = [Member.model_validate(each) for each in members]
-    presence = render.render("presence.html", {"members": present})
-    people = {m.address.partition("/")[0]: m.address for m in present if m.host == WEBSITE}
+    people = {m.address.partition("/")[0]: m.address for m in members if m.host == WEBSITE}
+    seqs = changes.read.union(changes.new)
     drawn, frames = dict[tuple[object, ...], str](), list[str]()
     for visit, own in zip(visits, private, strict=True):
         by_id = {each.id: each for each in sorted(public + own, key=lambda each: each.seq)}
         here, mine, parts = f"{visit.root}/rooms/{visit.room}", people.get(visit.me.handle), []
-        for message in (each for each in by_id.values() if each.seq in seqs):
+        # A reply changes its original's receipts, but only for those who may read the reply.
+        answered = {each.reply_to for each in by_id.values() if each.seq in changes.new}
+        for message in by_id.values():
+            if not (message.seq in seqs or message.id in answered):
+                continue
             owned = message.sender.startswith(f"{visit.me.handle}/")
             whose = visit.me.account if message.visibility == "dm" else None
             if (key := (message.id, here, owned, mine in message.to, whose)) not in drawn:
@@ -179,5 +188,5 @@ def _frames(
                 seen = message.model_copy(update={"owned": owned})
                 drawn[key] = render.draw(seen, here, mine, original)
             parts.append(drawn[key])
-        frames.append("".join([*parts, presence]))
-    return frames
+        frames.append("".join(parts))
+    return render.render("presence.html", {"members": members}), frames
