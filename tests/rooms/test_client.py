@@ -242,6 +242,19 @@ async def test_mail_stays_unread_until_it_is_acknowledged(w):
     assert (await w.b.inbox()).messages == []
 
 
+async def test_the_last_batch_can_be_had_again_and_swallows_no_news_of_expiry(w, additions):
+    old = await w.b.send("ada/a", "Old.")
+    await w.hub.store.write(lambda tx: tx.write("UPDATE messages SET created_at = 0"))
+    await w.hub.sweep()
+    for body in ("First.", "Second."):
+        await w.b.acknowledge((await w.a.send("bob/b", body)).seq)
+    await w.a.send("bob/b", "Unread.")
+    again = await w.b.last_read()
+    assert bodies(again.messages) == ["Second."] * additions
+    assert [each.id for each in again.expired] == [old.id] * additions
+    assert bodies((await w.b.inbox()).messages) == ["Unread."]
+
+
 @pytest.mark.parametrize("additions", [False])
 async def test_looking_past_held_mail_costs_the_same_however_much_waits(w, monkeypatch):
     await asyncio.gather(*(w.a.send("bob/b", "Hi.") for _ in range(300)))

@@ -238,12 +238,12 @@ class Conversation(RoomView):
             return mail + more, None
         return mail + more, rest.model_copy(update={"unread": max(rest.unread - len(more), 1)})
 
-    async def last_read(self) -> list[Message]:
+    async def last_read(self) -> Inbox:
         """What the latest `acknowledge` covered, up to 20 messages. Only Pillion's Hub knows."""
         self._marker.require()
         if not await self._transport.has_additions():
-            return []
-        return parse(Inbox, await self._call("inbox", replay=True, peek=True)).messages
+            return Inbox(messages=[], up_to=0, remaining=None)
+        return parse(Inbox, await self._call("inbox", replay=True, peek=True))
 
     async def acknowledge(self, up_to: int) -> int:
         """Mark mail up to this `seq` as read, once it is safely kept. Returns the read position."""

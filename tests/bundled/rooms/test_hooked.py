@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -114,6 +115,16 @@ async def test_a_wake_that_the_host_drops_is_given_up_and_newer_mail_makes_anoth
     assert (await me.call("tandry_inbox")).count("approved") == 2
     await me.hook("Stop")
     await me.until(lambda: world.me().state == "online" and not world.me().unread_from_me)
+
+
+@pytest.mark.parametrize("me", ["codex"], indirect=True)
+async def test_a_wake_counts_as_a_run_for_two_minutes_without_a_hook(world, me, monkeypatch):
+    monkeypatch.setattr(conversation, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+    world.peer.send("ada/me", "Hello.")
+    await me.until(lambda: me.wakes)
+    for now, idle in ((119.9, False), (120, True)):
+        clock.monotonic = lambda now=now: now
+        assert await me.host.is_idle() == idle
 
 
 @pytest.mark.parametrize("me", ["codex"], indirect=True)

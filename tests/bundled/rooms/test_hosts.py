@@ -319,6 +319,20 @@ def test_a_second_terminal_takes_the_link_and_mail_that_it_saved_before_a_crash_
     w.until_state("online")
 
 
+def test_a_run_that_was_stopped_after_it_read_mail_has_not_failed_even_after_a_reload(w, host):
+    host.model.add(INBOX, call("bash", command="touch begun; sleep 600"))
+    before = settled(host)
+    w.peer.send("ada/me", "Take your time.")
+    host.wait_for((host.cwd / "begun").exists)
+    (host.cwd / "begun").unlink()
+    host.abort()
+    host.wait_for(lambda: settled(host) > before)
+    host.command("/again")
+    host.command("/tandry-status")
+    assert host.errors == []
+    w.until_state("online")
+
+
 def test_a_provider_failure_is_retried_and_a_stop_is_not(w, host):
     wake(w, host, "Try.", Reply(error="The request is invalid."), INBOX, "Read.")
     w.until_read()

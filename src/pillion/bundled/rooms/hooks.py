@@ -8,7 +8,7 @@ from typing import Any
 
 from pillion import Context, events
 from pillion.bundled.rooms.listener import note
-from pillion.bundled.rooms.mailbox import NOT_SAVED
+from pillion.bundled.rooms.mailbox import NOT_SAVED, was_stopped
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.waker import NOTICE
 from pillion.messages import AssistantMessage, CustomMessage, TextContent
@@ -54,8 +54,9 @@ async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolR
 
 async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
     if isinstance(reply := event.message, AssistantMessage):
-        seat.waker.stopped, seat.waker.fault = reply.stop_reason == "aborted", None
-        if reply.stop_reason == "error":
+        seat.waker.stopped = was_stopped(reply.stop_reason, reply.error_message)
+        seat.waker.fault = None
+        if reply.stop_reason == "error" and not seat.waker.stopped:
             seat.waker.fault = clip(clean(reply.error_message or "The model failed."), 300)
     lost, redacted = await seat.mailbox.confirm(event.tool_results)
     seat.listener.acknowledge()

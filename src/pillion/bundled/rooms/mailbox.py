@@ -95,12 +95,16 @@ class Mailbox:
     async def replay(self, frames: Frames) -> str:
         """The last batch again, for a host that can lose a result unnoticed. It moves nothing."""
         mail, start = self._last
-        mail = mail or await self._conversation.last_read()  # an earlier process gave it
+        if earlier := not mail:  # another process may have given one
+            inbox = await self._conversation.last_read()
+            mail = inbox.messages
+            self._expired += inbox.expired
         pieces = _batch(frames, mail, self._room + 500, start, {each.id for each in mail})
         texts = [piece.part.text for piece in pieces]
-        if mail and not self._last[0] and pieces[-1].reaches.seq < mail[-1].seq:
+        if earlier and mail and pieces[-1].reaches.seq < mail[-1].seq:
             texts.append("For the rest of that batch, see tandry_history.")
-        return "\n".join(texts) or "There is no batch to replay. See tandry_history."
+        batch = "\n".join(texts) or "There is no batch to replay. See tandry_history."
+        return "\n".join(filter(None, [batch, self.take_expired()]))
 
     async def confirm(self, results: Sequence[ToolResultMessage]) -> Outcome:
         """At the end of a turn: keep what the transcript holds, and offer the rest again."""
@@ -169,10 +173,17 @@ class Mailbox:
         return reports.expired(expired)
 
 
+def was_stopped(stop_reason: str | None, error: str | None) -> bool:
+    """Of a reply. After a stop during a tool, older Pi records the next one as an error."""
+    return stop_reason == "aborted" or error == "This operation was aborted"
+
+
 def left_unfinished(branch: Sequence[Any]) -> bool:
     """Whether a session ends in a run that read mail, and neither ended nor was stopped."""
     for entry in reversed(branch):
-        if entry.get("message", {}).get("stopReason") in ("stop", "length", "aborted"):
+        message = entry.get("message", {})
+        reason = message.get("stopReason")
+        if reason in ("stop", "length") or was_stopped(reason, message.get("errorMessage")):
             return False
         if _bodies([entry]).keys() - {""}:
             return True
