@@ -26,11 +26,11 @@ def test_python_and_javascript_extensions_load_together(user):
 
 def test_the_workers_head_start_leaves_the_environment_as_pi_has_it(user):
     user.extension("one.py", "import os\next.tool(lambda: repr(os.environ.copy()), name='env')")
-    user.env["NODE_OPTIONS"] = "--no-deprecation"
+    user.write("mine.mjs", "process.env.NODE_OPTIONS_AT_FIRST = process.env.NODE_OPTIONS")
+    user.env["NODE_OPTIONS"] = mine = "--import=./mine.mjs"
     argv = ["pillion", "pi", "-e", "one.py"]
-    assert user.ask("bash", *argv, command="env | grep NODE_OPT").strip() == (
-        "NODE_OPTIONS=--no-deprecation"
-    )
+    options = user.ask("bash", *argv, command="env | grep NODE_OPT").split()
+    assert {*options} == {f"NODE_OPTIONS={mine}", f"NODE_OPTIONS_AT_FIRST={mine}"}
     seen = user.ask("env", *argv)
     assert "'PI_CODING_AGENT': 'true'" in seen and "early.mjs" not in seen
 

@@ -3,11 +3,15 @@ import io
 import json
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
 from pillion import Context, Extension, Row
+from pillion.errors import LoadError
+from pillion.extension.lane import Job
+from pillion.extension.loader import load
 from pillion.hosts.pi.launch import SHIM
 from pillion.hosts.pi.pipes import FrameTooLarge, Pipes
 from pillion.testing import Host, call
@@ -143,6 +147,58 @@ def test_pis_handlers_are_skipped_once_the_loop_has_been_silent_for_20_seconds()
     """
     said = subprocess.check_output(["node", "--input-type=module", "-e", script], text=True)
     assert said.split() == ["waiting", "waiting", "skipped"]
+
+
+def test_a_set_up_in_pi_has_30_seconds():
+    script = f"""
+        import {{ mock }} from "node:test";
+        import {{ Worker }} from {json.dumps((SHIM / "worker.mjs").as_uri())};
+        mock.timers.enable({{ apis: ["setTimeout"] }});
+        const ctx = {{ sessionManager: {{ getSessionId() {{}}, getSessionFile() {{}} }} }};
+        const session = {{ ctx, answered: () => false, warn() {{}} }};
+        const worker = new Worker(session, [], [], {{ request: () => new Promise(() => {{}}) }});
+        worker.manifest = {{}};
+        worker.start();
+        for (const ms of [29_999, 1]) {{
+          mock.timers.tick(ms);
+          await new Promise(setImmediate);
+          console.log(worker.ready);
+        }}
+    """
+    said = subprocess.check_output(["node", "--input-type=module", "-e", script], text=True)
+    assert said.split() == ["true", "false"]
+
+
+def test_an_import_has_30_seconds(write_extension, monkeypatch):
+    path = str(write_extension("from pillion import Extension\next = Extension('slow')"))
+    ends_within = Job.ends_within
+
+    def load_taking(seconds):
+        monkeypatch.setattr(Job, "ends_within", lambda job, s: ends_within(job, s) and seconds < s)
+        return load(path)
+
+    assert [each.name for each in load_taking(29.9)] == ["slow"]
+    with pytest.raises(LoadError, match="still running after 30 s"):
+        load_taking(30.1)
+
+
+def test_calls_wait_2_seconds_behind_a_plain_tool_that_was_stopped(ext, clock, closing):
+    started, go = threading.Event(), threading.Event()
+    ext.tool(lambda: started.set() or go.wait(), name="stubborn")
+    ext.tool(lambda: None, name="later")
+    host = closing(Host(ext))
+    try:
+        host.start(call("stubborn"))
+        started.wait()
+        host.abort()
+        running = host.start(call("later"))
+        clock(host, 0)
+        clock(host, 1.9)
+        assert not running.done
+        clock(host, 0.2)
+        assert "stubborn was stopped but is still running" in running.wait()[0].text
+    finally:
+        go.set()
 
 
 def test_only_a_key_that_cannot_recur_by_chance_is_hidden_in_results(ext, monkeypatch, tmp_path):

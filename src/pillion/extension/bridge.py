@@ -65,10 +65,10 @@ def submit(
     return cast(Awaitable[T], block_on(future, nested=nested))
 
 
-async def unless_aborted(work: Coroutine[Any, Any, T], signal: Signal, default: T) -> T:
+async def unless_aborted(work: Awaitable[T], signal: Signal, default: T) -> T:
     """The value of `work`, which is cancelled in favour of `default` when `signal` aborts."""
     loop = asyncio.get_running_loop()
-    task = loop.create_task(work)
+    task = asyncio.ensure_future(work, loop=loop)
     if signal.aborted:
         task.cancel()
     unsubscribe = signal.subscribe(lambda: loop.call_soon_threadsafe(task.cancel))

@@ -37,8 +37,8 @@ async def execute(
     process = await asyncio.create_subprocess_exec(
         *argv, cwd=cwd, stdin=stdin, stdout=pipe, stderr=pipe
     )
-    if process.stdin and input is not None:
-        process.stdin.write(input)  # it is sent as the program reads, and then closed
+    if process.stdin and not process.stdin.is_closing():  # a quick program has ended already
+        process.stdin.write(input or b"")  # it is sent as the program reads, and then closed
         process.stdin.close()
     stdout, stderr = bytearray(), bytearray()
     flooded = asyncio.get_running_loop().create_future()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pillion.abort import Signal
@@ -82,7 +82,7 @@ class UI:
 
         return self._ask(show, False, timeout)
 
-    def wait_for(self, title: str, work: Coroutine[Any, Any, T]) -> Awaitable[T | None]:
+    def wait_for(self, title: str, work: Awaitable[T]) -> Awaitable[T | None]:
         """The value of `work`, with a spinner meanwhile. Esc or a stop cancels it, and gives None.
 
         The spinner is a dialog, so `work` must not open another.

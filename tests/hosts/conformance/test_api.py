@@ -162,7 +162,8 @@ def test_a_command_can_ask_show_and_store(run):
                 await ctx.ui.multi_select("Parts?", ["a", Choice("b", "Bee")]),
                 await ctx.ui.wait_for("Thinking", asyncio.sleep(0, "thought")),
             ]
-            assert {"set-up", "crash"} <= {each["name"] for each in await ctx.get_commands()}
+            commands = await ctx.ui.wait_for("Listing", ctx.get_commands())
+            assert {"set-up", "crash"} <= {each["name"] for each in commands}
             await ctx.ui.set_title("Title")
             await ctx.append_entry("answers", answers)
             await ctx.ui.set_status("demo", "\\x1b[2Jready")
@@ -248,6 +249,7 @@ def test_exec_runs_a_program_and_a_timeout_kills_it(run):
         @ext.tool
         async def python(code: str, ctx: Context, timeout: float | None = None):
             given = {"timeout": timeout, "input": "é" * 500_000}
+            await asyncio.gather(*(ctx.exec("true", input="unread") for _ in range(9)))
             return await ctx.exec(sys.executable, ["-c", code], **given)
     """)
     ran = host.call("python", code="import os; print(os.getcwd()); exit(3)").structured_content

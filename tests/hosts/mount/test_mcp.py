@@ -250,7 +250,7 @@ def test_a_line_without_end_is_not_held_and_ends_the_server(pillion_host, monkey
     monkeypatch.setattr(transports, "MAX_BYTES", LIMIT)
     monkeypatch.setattr(transports, "MAX_SKIPPED_BYTES", 20_000_000)
     host = pillion_host(mounting(command=plain(WRITE), approval=False))
-    host.call("write_it")
+    assert host.call("write_it", run="print('x' * 20_000_000)").text.isdigit()
     tracemalloc.start()
     said = host.call("write_it", run="print('x' * 20_000_001, end='', flush=True); input()").text
     peak = tracemalloc.get_traced_memory()[1]

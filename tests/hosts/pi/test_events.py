@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from pillion.events import EVENTS
-from pillion.testing import call
+from pillion.testing import Reply, call
 
 
 def said(request):
@@ -397,3 +397,47 @@ def test_an_edit_to_a_payload_keeps_the_parts_that_json_cannot_hold(pi, extensio
     host = pi(here / "before.js", edit, here / "after.js")
     host.prompt("hello")
     assert host.model.requests[0]["config"] == [True, 1, 7]
+
+
+def test_a_handler_of_pieces_may_cause_other_events(in_each_pi, notes):
+    pi = in_each_pi("""
+        ext.on("ui_prompt_start", lambda: note("asking"))
+
+        @ext.on("message_update")
+        async def hear(event, ctx):
+            if event.assistant_message_event.type == "text_start":
+                await ctx.ui.confirm("Go on?")
+    """)
+    pi.hold()
+    pi.request("prompt", message="Go")
+    pi.wait_for(lambda: notes() == ["asking"])
+    pi.abort()
+
+
+def test_a_stop_drops_the_pieces_that_a_slow_handler_has_yet_to_hear(in_each_pi, notes):
+    pi = in_each_pi("""
+        ext.on("agent_end", lambda: note("end"))
+
+        @ext.on("message_update")
+        async def hear(event):
+            if (step := event.assistant_message_event).type == "text_delta":
+                note(step.delta)
+                await asyncio.sleep(0.1 if len(step.delta) == 4 else 0)
+    """)
+    pieces = [f"{n:04}" for n in range(1000)]
+    pi.model.add(Reply(text="".join(pieces), chunk=4), Reply(text="next one", chunk=8, delay=0.1))
+    pi.request("prompt", message="Go")
+    pi.wait_for(lambda: "0999" in json.dumps(pi.events[-3:]) and notes())
+    pi.abort()
+    pi.prompt("Again")
+    *heard, end, later, _ = notes()
+    assert (heard, end, later) == (pieces[: len(heard)], "end", "next one")
+
+
+def test_an_edited_input_inherits_nothing_that_its_guard_did_not_see(in_each_pi):
+    pi = in_each_pi("""
+        ext.guard("read")(lambda call: call.input.update(limit=5))
+    """)
+    (pi.cwd / "lines").write_text("one\ntwo")
+    [result] = pi.start(call("read", path="lines", __proto__={"offset": 2})).wait()
+    assert result.text == "one\ntwo"

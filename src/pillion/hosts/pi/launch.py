@@ -124,7 +124,7 @@ def variables(entries: Iterable[Entry], allow: Iterable[str] = ()) -> dict[str, 
 def head_start() -> dict[str, str]:
     """The variables with which Node starts the worker ahead of Pi, and then forgets them."""
     own, early = os.environ.get("NODE_OPTIONS", ""), (SHIM / "early.mjs").as_uri()
-    return {"NODE_OPTIONS": f"{own} --import={early}", "PILLION_NODE_OPTIONS": own}
+    return {"NODE_OPTIONS": f"--import={early} {own}", "PILLION_NODE_OPTIONS": own}
 
 
 def become(command: list[str], environment: dict[str, str]) -> NoReturn:

@@ -9,8 +9,9 @@ import os
 import sys
 import threading
 import traceback
+from collections import deque
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import to_json
 
@@ -61,6 +62,8 @@ class Worker:
         self._started = self._stale = False
         self._reply: Any = None
         """The model's reply so far."""
+        self._unheard: deque[Json] = deque()
+        self._hearing = asyncio.Lock()
         channel.methods = {n[3:]: getattr(self, n) for n in dir(self) if n.startswith("on_")}
         channel.off_loop["where"] = self._where
         channel.before_send = self._announce
@@ -145,20 +148,29 @@ class Worker:
             changed["structuredContent"] = after["structuredContent"]  # or Pi would drop it
         return changed
 
-    async def on_updates(self, updates: list[Json], signal: Signal) -> Json:
-        """Pieces of the reply. Of most, the shim sends only what the text has `grown` by."""
-        for data in updates:
-            step, grown = data["assistantMessageEvent"], data.get("grown")
-            if grown is not None:
-                step["partial"] = self._reply
-            if grown:
-                block = self._reply.content[step["contentIndex"]]
-                setattr(block, block.type, getattr(block, block.type) + grown)
-            event: Any = Event.from_wire(data)
-            self._reply = event.message
-            await self.runtime.emit(event, signal)
-            await asyncio.sleep(0)  # lets a stop in
-        return {}
+    async def on_updates(self, updates: list[Json], signal: Signal) -> None:
+        """Pieces of the reply."""
+        self._unheard += updates
+        async with self._hearing:  # batches overlap once the shim has stopped waiting for one
+            while self._unheard:
+                await self.runtime.emit(self._next_update(), signal)
+                await asyncio.sleep(0)  # lets a stop in
+
+    async def on_drop_updates(self, _params: None, _: Signal) -> None:
+        self._unheard.clear()
+
+    def _next_update(self) -> Event:
+        """Of most, the shim sends only what the text has `grown` by."""
+        data = self._unheard.popleft()
+        step, grown = data["assistantMessageEvent"], data.get("grown")
+        if grown is not None:
+            step["partial"] = self._reply
+        if grown:
+            block = self._reply.content[step["contentIndex"]]
+            setattr(block, block.type, getattr(block, block.type) + grown)
+        event = Event.from_wire(data)
+        self._reply = cast(Any, event).message
+        return event
 
     async def on_command(self, params: Json, _: Signal) -> None:
         await self.runtime.command(params["name"], params["args"])

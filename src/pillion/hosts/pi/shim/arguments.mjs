@@ -15,8 +15,8 @@ export class Shape {
   /** @param {any[]} schemas */
   constructor(schemas) {
     /** @type {(schema: any) => any[]} */
-    const options = (schema) => schema.anyOf?.filter(isObject).flatMap(options) ?? [schema];
-    const all = (this.all = schemas.filter(isObject).flatMap(options));
+    const options = (schema) => schema?.anyOf?.flatMap(options) ?? (schema ? [schema] : []);
+    const all = (this.all = schemas.flatMap(options));
     const has = (/** @type {string} */ type) => all.some((o) => o.type === type);
     this.timed = all.some((o) => /time$/.test(o.format));
     this.textual = has("string") || all.some((o) => !o.type);
@@ -31,7 +31,8 @@ export class Shape {
       const named = indexed ? o.prefixItems : o.properties;
       return named && Object.hasOwn(named, key) ? named[key] : undefined;
     };
-    const name = this.all.some(own) ? key : indexed ? -1 : -2;
+    // Keys that no option names share one child, so that no input can make this grow.
+    const name = this.all.some((o) => own(o) !== undefined) ? key : indexed ? -1 : -2;
     let child = this.#children.get(name);
     if (!child) {
       child = new Shape(

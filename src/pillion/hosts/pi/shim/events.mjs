@@ -13,18 +13,58 @@ function toWire({ signal, context, systemPromptOptions, ...event }) {
   return event;
 }
 
-/**
- * Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new, and a
- * call's arguments only once they have grown by a quarter.
- */
-class Reply {
+/** The pieces of a reply, on their way to one worker's `message_update` handlers. */
+class Pieces {
+  /** @type {object[]} */
+  #waiting = [];
   /** The block that is growing, how much of it Python has, and which process that is. */
   #sent = { block: "", length: 0, python: {} };
   /** How much of the latest call's arguments has come. */
   #streamed = 0;
 
-  /** @param {any} update @param {object} python */
-  toWire({ type, assistantMessageEvent: { partial, ...step } }, python) {
+  /**
+   * @param {import("./worker.mjs").Worker} worker
+   * @param {(reply: Promise<any>, signal?: AbortSignal) => Promise<any>} wait It may give up.
+   */
+  constructor(worker, wait) {
+    this.worker = worker;
+    this.wait = wait;
+  }
+
+  /** @param {object} update @param {AbortSignal} [signal] */
+  add(update, signal) {
+    this.#waiting.push(update);
+    this.worker.hearing ??= this.#hear(signal);
+  }
+
+  /** @param {AbortSignal} [signal] */
+  async #hear(signal) {
+    while (this.#waiting.length) {
+      if ((await this.wait(this.#send(signal), signal)) || !signal?.aborted) continue;
+      // What is left would hold up the stop, or be heard during the next reply.
+      this.#waiting = [];
+      this.#sent.block = "";
+      this.worker.process.request("drop_updates").catch(() => {});
+    }
+    this.worker.hearing = undefined;
+  }
+
+  /** @param {AbortSignal} [signal] */
+  async #send(signal) {
+    while (this.#waiting.length) {
+      const python = this.worker.ready ? this.worker.process : {};
+      const batch = this.#waiting.splice(0, MAX_BATCH).map((each) => this.#toWire(each, python));
+      await this.worker.request("updates", batch, signal);
+    }
+    return true;
+  }
+
+  /**
+   * Pi's updates each hold the whole reply so far. Of a text, Python is sent only what is new, and
+   * a call's arguments only once they have grown by a quarter.
+   * @param {any} update @param {object} python
+   */
+  #toWire({ type, assistantMessageEvent: { partial, ...step } }, python) {
     const before = this.#sent;
     const block = `${partial.timestamp} ${step.contentIndex}`; // a handler may have missed its start
     const known = before.python === python && before.block === block;
@@ -125,32 +165,19 @@ export function forward(session, worker, name) {
   }
 
   if (name === "message_update") {
-    const streamed = new Reply();
-    /** @type {object[]} */
-    const waiting = [];
-    /** @param {AbortSignal | undefined} signal */
-    const sendBatch = async (signal) => {
-      const python = worker.ready ? worker.process : {};
-      const batch = waiting.splice(0, MAX_BATCH).map((each) => streamed.toWire(each, python));
-      return worker.request("updates", batch, signal);
-    };
-    /** @param {AbortSignal | undefined} signal */
-    const send = async (signal) => {
-      while (waiting.length) await changes(sendBatch(signal), signal);
-      worker.hearing = undefined;
-    };
     // Pieces go in batches, so Pi waits for the handlers only at the ends of a block or a message.
+    const pieces = new Pieces(worker, changes);
     on(name, (event, ctx) => {
       if (!wanted()) return;
-      waiting.push(event);
-      worker.hearing ??= send(ctx.signal);
+      pieces.add(event, ctx.signal);
       if (!event.assistantMessageEvent.type.endsWith("_delta")) return worker.hearing;
     });
     return on("message_end", () => worker.hearing);
   }
 
   on(name, async (event, ctx) => {
-    await worker.hearing;
+    // No other event may wait so: a handler of pieces may be waiting for it, as in `set_model`.
+    if (name === "message_end") await worker.hearing;
     if (!wanted()) return;
     const signal = event.signal ?? ctx.signal;
     const changed = await changes(worker.request("event", toWire(event), signal), signal);

@@ -32,7 +32,8 @@ export function guardCalls(session) {
       if (verdict.block) return verdict.block;
       if (verdict.input) {
         for (const key of Object.keys(event.input)) Reflect.deleteProperty(event.input, key);
-        Object.assign(event.input, verdict.input);
+        // Assigning a key called `__proto__` would give the tool fields that no guard has seen.
+        Object.defineProperties(event.input, Object.getOwnPropertyDescriptors(verdict.input));
         call.raw = undefined;
         // Guards in other workers have not seen this input.
         for (const earlier of call.judges) {
