@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from pillion import __version__
+from pillion.hosts.pi.launch import SHIM
 
 
 def fake_pi(user, version="1.0.0", node=">=1.0.0"):
@@ -31,8 +32,16 @@ def test_the_workers_head_start_leaves_the_environment_as_pi_has_it(user):
     argv = ["pillion", "pi", "-e", "one.py"]
     options = user.ask("bash", *argv, command="env | grep NODE_OPT").split()
     assert {*options} == {f"NODE_OPTIONS={mine}", f"NODE_OPTIONS_AT_FIRST={mine}"}
+    user.env["OSC7577_TOKEN"] = "for Pi alone"
     seen = user.ask("env", *argv)
-    assert "'PI_CODING_AGENT': 'true'" in seen and "early.mjs" not in seen
+    assert "'PI_CODING_AGENT': 'true'" in seen
+    assert "early.mjs" not in seen and "OSC7577" not in seen
+
+
+def test_a_pi_that_has_the_arguments_but_not_the_environment_blocks(user):
+    answer = user.ask("bash", "pi", "-e", SHIM, command="touch ran")
+    assert answer.startswith("Blocked") and "`pillion pi -e FILE.py`" in answer
+    assert not (user.cwd / "ran").exists()
 
 
 def test_a_syntax_error_still_launches_pi_which_blocks(user):

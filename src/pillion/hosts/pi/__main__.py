@@ -19,7 +19,9 @@ def main() -> None:
         _warm_up()
     frame = pipes.read()
     if frame and frame["method"] == "plan":
-        os.environ.update(frame["params"].get("env", {}))
+        if env := frame["params"].pop("env", None):
+            os.environ.clear()  # Pi takes out a token that its children must not have
+            os.environ.update(env)
         pipes.write({"id": frame["id"], **_plan(**frame["params"])})
         frame = pipes.read()
     if frame:

@@ -165,7 +165,7 @@ export async function load(pi, library) {
   pi.on("agent_start", () => session.onRun());
   guardCalls(session);
   audit(session);
-  let sources = [CONFIG];
+  let sources = [INSTALLED ? CONFIG : "PILLION_PI"];
   try {
     const config = readConfig();
     sources = config.extensions.map(({ source }) => source);
@@ -185,7 +185,13 @@ export async function load(pi, library) {
 function readConfig() {
   // A record that is missing or empty is a fault: it may have named a guard.
   const text = INSTALLED ? readFileSync(CONFIG, "utf8") : process.env.PILLION_PI;
-  if (text === undefined) return { python: null, extensions: [] };
+  if (text === undefined) {
+    // A terminal that restores its sessions repeats Pi's arguments, but not its environment.
+    throw new Error(
+      "PILLION_PI, which names it, is not set. Start Pi with `pillion pi -e FILE.py`, and have " +
+        "any wrapper around `pi` keep the environment.",
+    );
+  }
   const config = JSON.parse(text.trim());
   if (config.format !== FORMAT)
     throw new Error("It is from a newer Pillion. Run `pillion update`.");
@@ -202,7 +208,7 @@ async function spawnWorkers(session, { python, extensions }) {
   /** @type {PythonProcess | undefined} */
   let planner = early && !early.gone ? early : new PythonProcess(command);
   try {
-    const env = early && process.env; // Pi has added to it since
+    const env = early && process.env; // Pi has changed it since
     const asked = planner.request("plan", { protocol: PROTOCOL, base: HERE, extensions, env });
     const plan = await within(PLAN_MS, asked);
     if (!plan) throw new Error("Its environment took too long to build. Run `pillion doctor`.");
