@@ -183,17 +183,27 @@ def test_an_import_has_30_seconds(write_extension, monkeypatch):
 
 
 def test_calls_wait_2_seconds_behind_a_plain_tool_that_was_stopped(ext, clock, closing):
-    started, go = threading.Event(), threading.Event()
-    ext.tool(lambda: started.set() or go.wait(), name="stubborn")
+    started, stopped, go = threading.Event(), threading.Event(), threading.Event()
+
+    @ext.tool
+    def stubborn(ctx: Context):
+        ctx.on_cancel(stopped.set)
+        started.set()
+        go.wait()
+
     ext.tool(lambda: None, name="later")
     host = closing(Host(ext))
     try:
         host.start(call("stubborn"))
         started.wait()
-        host.abort()
+        (stop := threading.Thread(target=host.abort)).start()  # it ends only once time moves
+        stopped.wait()
+        clock(host, 0)
+        clock(host, 0.1)
+        stop.join()
         running = host.start(call("later"))
         clock(host, 0)
-        clock(host, 1.9)
+        clock(host, 1.8)
         assert not running.done
         clock(host, 0.2)
         assert "stubborn was stopped but is still running" in running.wait()[0].text
