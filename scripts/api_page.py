@@ -13,6 +13,10 @@ MODULES = {
     "pillion": "[Tools](tools.md), [Guards, commands and events](extensions.md)",
     "pillion.events": "[Events](extensions.md#events)",
     "pillion.messages": "[Sessions](sessions.md)",
+    **dict.fromkeys(
+        ["pillion.home", "pillion.atomic", "pillion.private"],
+        "[Resources](extensions.md#resources)",
+    ),
     "pillion.presentation": "[Secrets](tools.md#secrets)",
     "pillion.agent": "[`ask`, `step` and `Agent`](agent.md)",
     "pillion.models": "[Models](models.md)",
@@ -24,6 +28,11 @@ MODULES = {
     ),
     "pillion.sessions": "[Sessions](sessions.md)",
     "pillion.testing": "[Testing](testing.md)",
+}
+ONLY = {
+    "pillion.home": ["home"],
+    "pillion.atomic": ["write"],
+    "pillion.private": ["directory", "write"],
 }
 REACHED_THROUGH = {"Context": "pillion.extension.ui.UI"}  # as `ctx.ui`
 GIVEN = re.compile("Context|UI|MountInfo|Conversation|Link|RoomView|Session|Driver|Run")
@@ -76,14 +85,16 @@ def section(name, thing):
 
 
 def public(module):
-    """What a package offers, or the classes and functions that a module defines."""
+    """What a package offers, or the documented names that a module defines."""
+    if module.path in ONLY:
+        return {name: module[name] for name in ONLY[module.path]}
     if module.is_init_module:
         named = {name: module[name] for name in importlib.import_module(module.path).__all__}
         return {name: it.final_target if it.is_alias else it for name, it in named.items()}
     return {
         name: it
         for name, it in module.members.items()
-        if not it.is_alias and (it.is_class or it.is_function) and not name.startswith("_")
+        if not it.is_alias and (it.docstring or not it.is_attribute) and not name.startswith("_")
     }
 
 

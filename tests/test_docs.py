@@ -1,5 +1,6 @@
 """The examples in the README and the pages on writing extensions."""
 
+import ast
 import json
 import re
 import runpy
@@ -79,6 +80,25 @@ def test_links_between_pages_lead_somewhere():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [p.name for p in (ROOT / "docs").glob("*.md") if f"docs/{p.name}" not in readme] == []
+
+
+def test_bundled_extensions_import_only_what_the_api_reference_lists():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    modules = {*re.findall(r"^## `(.*)`", page, re.M)}
+    names = {*re.findall(r"^(?:###|-) `(?:async )?(\w+)", page, re.M)}
+    imports = {
+        (node.module, alias.name)
+        for path in (ROOT / "src" / "pillion" / "bundled").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ImportFrom) and re.match(r"pillion(?!\.bundled)", node.module)
+        for alias in node.names
+    }
+    unlisted = {
+        f"{module}.{name}"
+        for module, name in imports
+        if f"{module}.{name}" not in modules and not (module in modules and name in names)
+    }
+    assert unlisted == {"pillion.errors.how_to_install"}  # which speaks of Pillion's own extras
 
 
 def test_the_generated_pages_are_current():

@@ -10,14 +10,14 @@ from pillion import atomic
 
 
 def directory(path: Path, depth: int = 1) -> Path:
-    """`mkdir` gives its mode only to the last part, so the last `depth` are made one by one."""
-    for each in reversed([path, *path.parents][:depth]):
+    """Make a directory, of which the last `depth` parts are for this user alone."""
+    for each in reversed([path, *path.parents][:depth]):  # `mkdir` gives only the last its mode
         each.mkdir(0o700, parents=True, exist_ok=True)
     return path
 
 
 def write(path: Path, data: bytes) -> None:
-    """A reader sees all of it or none, also after a power cut."""
+    """Save a file for this user alone. A reader sees all of it or none, even after a crash."""
     with atomic.drafted(path, data, 0o600) as draft:
         draft.replace(path)
 
