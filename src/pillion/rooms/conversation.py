@@ -61,6 +61,16 @@ class Conversation(RoomView):
         """The room that this conversation has joined. This reads one file, and opens nothing."""
         return self._marker.read()
 
+    @property
+    def stay(self) -> int:
+        """It rises when this may have become another member, even by another process's doing.
+
+        A `seq` from an earlier stay would skip mail in `inbox`, and lose it in `acknowledge`.
+        """
+        if self._marker.known:
+            self._marker.read()
+        return self._marker.stay
+
     async def join(
         self,
         code: str,

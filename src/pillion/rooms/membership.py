@@ -26,18 +26,21 @@ class Marker:
     def __init__(self, host: str, id: str, saved: Saved | None) -> None:
         self.identity: Headers = {"Tandry-Host": host, "Tandry-Conversation": id}
         self.stay = 0
-        """It rises with each join that begins a new membership."""
+        """It rises whenever one membership gives way to another, or to none."""
         self._saved = saved
-        self._known: Membership | None = None
+        self.known: Membership | None = None
 
     def read(self) -> Membership | None:
-        if self._known is None and self._saved and (entry := self._saved.read()):
+        """The file has the last word, since another process may be the same conversation."""
+        if self._saved and (entry := self._saved.read()):
             with contextlib.suppress(ValidationError):  # joining again mends a damaged file
-                self._known = Membership.model_validate(entry)
-        return self._known
+                was, now = self.known, Membership.model_validate(entry)
+                self.stay += was is not None and (was.room, was.member) != (now.room, now.member)
+                self.known = now
+        return self.known
 
     def require(self) -> Membership:
-        if (membership := self.read()) is None:
+        if (membership := self.known or self.read()) is None:
             raise failure("not_in_room", "This conversation has not joined a room.")
         return membership
 
@@ -47,11 +50,11 @@ class Marker:
     def write(self, membership: Membership) -> None:
         if self._saved:
             self._saved.write(membership.model_dump(by_alias=True))
-        self._known = membership
+        self.known = membership
 
     def forget(self, stay: int) -> None:
         """End this stay, and not a later one, here or in another process: news can come late."""
-        if (ended := self._known) and stay == self.stay:
-            self._known = None
+        if (ended := self.known) and stay == self.stay:
+            self.known, self.stay = None, stay + 1
             if self._saved and (self._saved.read() or {}).get("room") == ended.room:
                 self._saved.write(None)

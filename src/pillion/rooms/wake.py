@@ -15,10 +15,12 @@ from typing import NamedTuple
 from pillion.rooms.protocol import Message, Unread
 
 BUDGET = 20
+"""Wakes between two of the owner's prompts, by default."""
 RETRY_DELAYS: tuple[float, ...] = (1, 3, 9)
 PATIENCE = 5.0
 """Seconds that a host may look idle while a run is expected of it."""
 UNFINISHED = "It read its mail, but that run failed, so it may not answer. New mail tries again."
+"""The `reason` of a conversation whose run failed after it had read mail."""
 
 
 class _Mark(NamedTuple):

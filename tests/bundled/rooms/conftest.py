@@ -47,8 +47,9 @@ class World:
     def do(self, work):
         return asyncio.run_coroutine_threadsafe(work, self.loop).result(60)
 
-    def client(self, handle):
-        client = Client(self.hub.url, token=self.do(self.hub.token(handle)), home=self.directory)
+    def client(self, handle, home=None):
+        token = self.do(self.hub.token(handle))
+        client = Client(self.hub.url, token=token, home=home or self.directory)
         return Blocking(self, self.do(self.stack.enter_async_context(client)))
 
     def member(self, handle, name, intro="A peer."):

@@ -141,6 +141,15 @@ async def test_a_run_that_ends_before_its_wake_returns_leaves_it_wakeable(world,
         await me.until(lambda body=body: body in str(me.wakes))
 
 
+@pytest.mark.parametrize("me", ["codex"], indirect=True)
+async def test_codex_gets_no_batch_that_it_would_cut(world, me):
+    await me.hook("UserPromptSubmit", prompt="Read.")
+    world.peer.send("ada/me", "é" * 15_000)
+    batches = [await me.call("tandry_inbox") for _ in range(5)]
+    assert max(len(each.encode()) for each in batches) < 10_000
+    assert "".join(batches).count("é") == 15_000
+
+
 async def test_wakes_without_the_owner_are_bounded(world, me):
     for count in range(1, 21):
         world.peer.send("ada/me", "Thanks.")

@@ -242,6 +242,40 @@ def test_its_place_in_a_room_that_it_was_removed_from_skips_no_mail_in_the_next(
     assert "In the second room." in host.call("tandry_inbox").text
 
 
+@pytest.mark.parametrize("same_room", [False, True])
+def test_a_process_that_lost_the_link_skips_no_mail_of_the_member_that_it_becomes(
+    world, closing, same_room
+):
+    first, peer = world.room, world.peer
+    if not same_room:
+        world.new_room()
+    world.member("ada", "heir")
+    world.peer.send("ada/heir", "Early.")
+    second, world.room = world.room, first
+    host, twin = (closing(Host(Rooms(conversation="twice"))) for _ in range(2))
+    world.join(host)
+    world.join(twin)
+    world.until(lambda: "Another process" in host.call("tandry_status").text)
+    for _ in range(5):
+        peer.send("ada/me", "Late.")
+    assert "Late." in host.call("tandry_inbox").text
+
+    twin.call("tandry_leave")
+    twin.call("tandry_join", room=second.code, intro="Heir.", **{"as": "heir"})
+    assert "Early." in host.call("tandry_inbox").text
+
+
+def test_a_rename_by_another_process_hides_no_mail(world, closing):
+    host = closing(Host(Rooms(conversation="twice")))
+    world.join(host)
+    world.peer.send("ada/me", "Hello.")
+    host.wait_for(lambda: host.statuses.get("tandry", "").startswith("ada/me · 1 unread"))
+    twin = world.client("ada", world.directory / "tandry").conversation("twice")
+    world.do(twin.rename("you"))
+    world.until(lambda: "Unread: 1." in host.call("tandry_status").text)
+    assert "Hello." in host.call("tandry_inbox").text
+
+
 def test_a_send_says_who_is_told_and_what_was_wrong(world, me, framed):
     (me.cwd / "plan.md").write_text("Plan.")
     result = me.call("tandry_send", to="bob/peer", body="See this.", files=["plan.md"])

@@ -47,7 +47,7 @@ class Rooms(Extension):
         self._seat: Seat | None = None
         self.lifespan(self._sit)
         self.flag("tandry-wakes", None, description=f"Wakes between two prompts ({BUDGET})")
-        self.flag("tandry-conversation", None, description="Be this member, in any session")
+        self.flag("tandry-conversation", None, description="An id that keeps the membership")
         row = Row(_project, _render, max_bytes=64 * 1024)
         for tool in tools.ALL:
             self.tool(
@@ -99,6 +99,8 @@ class Rooms(Extension):
         async with contextlib.AsyncExitStack() as stack:
             if ctx.host != "pi":  # older Pi lacks the event, and would warn of the handler
                 stack.callback(self.on("agent_before_settle", hooks.before_settle))
+            if ctx.host == "mcp":
+                stack.callback(self.on("tool_execution_start", hooks.before_call))
             client = self._client or await stack.enter_async_context(Client())
             id = self._conversation or ctx.flags.get("tandry-conversation") or ctx.session_id
             seat = self._seat = Seat(ctx, client, str(id), budget)

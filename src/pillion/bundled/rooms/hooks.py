@@ -15,6 +15,9 @@ from pillion.messages import AssistantMessage, CustomMessage, TextContent
 from pillion.presentation import clean, clip
 from pillion.rooms.wake import UNFINISHED, notice_text
 
+PAUSE_SECONDS = 60.0
+"""An MCP client says nothing of its prompts, so a pause this long between calls counts as one."""
+
 
 async def session_start(seat: Seat, event: events.SessionStartEvent) -> None:
     await seat.start()
@@ -53,6 +56,7 @@ async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolR
 
 
 async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
+    seat.turn_ended_at = time.monotonic()
     if isinstance(reply := event.message, AssistantMessage):
         seat.waker.stopped = was_stopped(reply.stop_reason, reply.error_message)
         seat.waker.fault = None
@@ -109,6 +113,12 @@ async def before_settle(event: events.AgentBeforeSettleEvent, ctx: Context) -> N
     """For hosts other than Pi, which cannot always be woken once they have stopped."""
     if (seat := ctx.resource) and (unread := seat.machine.notice()):
         await ctx.send_message(NOTICE, notice_text(unread), deliver_as="followUp")
+
+
+async def before_call(event: events.ToolExecutionStartEvent, ctx: Context) -> None:
+    """For an MCP client, whose budget nothing else would ever refill."""
+    if (seat := ctx.resource) and time.monotonic() - seat.turn_ended_at >= PAUSE_SECONDS:
+        seat.owner_spoke()
 
 
 async def handle(event: events.Event, ctx: Context) -> Any:

@@ -7,7 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
-from pillion import Context, Failure
+from pillion import Context, Failure, Unsupported
 from pillion.bundled.rooms.mailbox import Mailbox
 from pillion.bundled.rooms.tasks import Tasks, at_most
 from pillion.rooms import (
@@ -42,7 +42,7 @@ class Listener:
     ) -> None:
         self._ctx, self._conversation = ctx, conversation
         self._machine, self._changed = machine, changed
-        self.mailbox = Mailbox(conversation, machine, ctx)
+        self._mailbox = Mailbox(conversation, machine, ctx)
         self.link: Link | None = None
         self.ended: Ended | None = None
         self.gave_way = False
@@ -63,17 +63,25 @@ class Listener:
     async def stop(self, ended: Ended | None = None) -> None:
         await self._tasks.cancel("link")
         self.link, self.ended = None, ended
+        self.follow_membership()
         self._changed()
 
     async def close(self) -> None:
         await self._tasks.cancel()
         await at_most(DOWN_SECONDS, self.mailbox.acknowledge())
 
-    async def drop_mail(self) -> None:
-        """A place in one room's mail would skip, and then acknowledge, mail in the next room."""
-        await self._tasks.cancel("acknowledge")
-        self._machine.reset()
-        self.mailbox = Mailbox(self._conversation, self._machine, self._ctx)
+    @property
+    def mailbox(self) -> Mailbox:
+        self.follow_membership()
+        return self._mailbox
+
+    def follow_membership(self) -> None:
+        """A place in one member's mail would skip, and then acknowledge, mail of the next."""
+        if self._mailbox.outdated:
+            self._machine.reset()
+            self._mailbox = Mailbox(self._conversation, self._machine, self._ctx)
+            if self.link and self.link.connected:  # the Hub will not say again what is unread
+                self._tasks.spawn("catch up", self._catch_up())
 
     def acknowledge(self) -> None:
         if self.mailbox.owes:
@@ -142,8 +150,7 @@ class Listener:
                 await self._tell_expired()
             case Ended(cause):
                 self.ended = frame
-                if cause in ("continued", "removed"):
-                    await self.drop_mail()
+                self.follow_membership()
                 self.gave_way = cause == "replaced" and bool(self._machine.reason)
                 if not self.gave_way:
                     await self._ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
@@ -155,12 +162,17 @@ class Listener:
             await self._tell_expired()
         self.acknowledge()
         self._caught_up.set()
+        self._changed()
 
     async def _tell_expired(self) -> None:
-        if text := self.mailbox.take_expired():
+        # Only a result reaches an MCP client's model, so there the next inbox tells it.
+        if self._ctx.host != "mcp" and (text := self.mailbox.take_expired()):
             await note(self._ctx, text)
 
 
 async def note(ctx: Context, text: str) -> None:
     """Tell the owner and the model, and start no run. It must hold no member's text."""
-    await ctx.send_message("tandry-note", text, trigger_turn=False)
+    try:
+        await ctx.send_message("tandry-note", text, trigger_turn=False)
+    except Unsupported:
+        await ctx.ui.notify(text)

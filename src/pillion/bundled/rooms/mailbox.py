@@ -19,6 +19,8 @@ from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
 CARRIERS = ("tandry_inbox", "tandry_send")
 NOT_SAVED = "The tool result that held the mail was not saved as it was given."
+CODEX_BYTES = 8000
+"""For a model that it does not know, Codex cuts a result of over 10,000 bytes, and no hook sees."""
 
 
 class _Place(NamedTuple):
@@ -45,11 +47,15 @@ class Mailbox:
 
     def __init__(self, conversation: Conversation, machine: WakeMachine, ctx: Context) -> None:
         self._conversation, self._machine, self._ctx = conversation, machine, ctx
+        self._stay = conversation.stay
         self._handed = self._saved = _Place()
         self._acknowledged = 0
         self._unsaved: list[_Piece] = []
+        self._carrying: dict[str, Context] = {}
+        """By id, the calls that hold unsaved mail and whose results have not been seen."""
+        self._results: list[ToolResultMessage] = []
         self._file_size = 0
-        self._room = RESULT_BYTES
+        self._room = CODEX_BYTES if ctx.host == "codex" else RESULT_BYTES
         self._shown: set[str] = set()
         """Messages past `_saved` of which the conversation may have seen something."""
         self._last: tuple[list[Message], _Place] = ([], _Place())
@@ -60,8 +66,12 @@ class Mailbox:
         self.introduce: Joined | None = None
         """A join that the model did not make, so that its first mail must say where it is."""
 
-    async def read(self, frames: Frames, *, nested: bool, reply: Message | None = None) -> str:
-        """The next batch, and `reply` in any case. A `nested` call only peeks: it is not stored."""
+    @property
+    def outdated(self) -> bool:
+        return self._stay != self._conversation.stay
+
+    async def read(self, frames: Frames, ctx: Context, reply: Message | None = None) -> str:
+        """The next batch, and `reply` in any case, for the call that `ctx` belongs to."""
         async with self._reading:
             asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
             inbox = await self.peek(room)
@@ -80,12 +90,15 @@ class Mailbox:
                 texts.append("That message goes on in the next batch.")
             if remaining:
                 texts.append(notice_text(remaining))
-            if nested:
+            # A nested result is not stored, and an MCP client may have left a wait without a word.
+            if not ctx.call or ctx.call.parent_tool_call_id or (reply and ctx.host == "mcp"):
+                self._shown.update(piece.id for piece in pieces)
                 return "\n".join([*texts, "Mail stays unread until tandry_inbox is called itself."])
             if not self._unsaved:
                 self._file_size = _size(self._ctx.session_file)
             if pieces:
                 self._last = inbox.messages[: len(pieces)], self._handed
+                self._carrying[ctx.call.tool_call_id] = ctx
             self._handed = place
             self._unsaved += pieces
             self._machine.hand_over(place.seq, remaining, asked_at)
@@ -108,7 +121,14 @@ class Mailbox:
 
     async def confirm(self, results: Sequence[ToolResultMessage]) -> Outcome:
         """At the end of a turn: keep what the transcript holds, and offer the rest again."""
-        pieces, self._unsaved = self._unsaved, []
+        for each in results:
+            self._carrying.pop(each.tool_call_id, None)
+        self._results += [each for each in results if each.tool_name in CARRIERS]
+        # Over MCP each call ends a turn, and one that holds mail may be about to end its own.
+        if self._ctx.host == "mcp" and not all(ctx.cancelled for ctx in self._carrying.values()):
+            return Outcome(False, [])
+        pieces, results = self._unsaved, self._results
+        self._unsaved, self._results, self._carrying = [], [], {}
         if not pieces:
             return Outcome(False, [])
         tags = {piece.tag for piece in pieces}
@@ -122,7 +142,7 @@ class Mailbox:
             if not any(_same(copy, piece.part.body) for copy in copies):
                 self._shown.update(each.id for each in pieces[number:])
                 self._handed = self._saved
-                if any(each.tool_name in CARRIERS and not each.is_error for each in results):
+                if not all(each.is_error for each in results):
                     self._room = max(self._room // 2, 1000)  # what cut this may let less through
                 self._machine.take_back(self._saved.seq, NOT_SAVED)
                 return Outcome(True, redacted)
@@ -134,7 +154,7 @@ class Mailbox:
     @property
     def owes(self) -> bool:
         """Whether saved mail has yet to be acknowledged."""
-        return self._saved.seq > self._acknowledged
+        return self._saved.seq > self._acknowledged and not self.outdated
 
     async def acknowledge(self) -> None:
         """If this fails, the next try or the next process makes up for it."""
@@ -164,9 +184,12 @@ class Mailbox:
                     self.reconciled = True
 
     async def peek(self, max_bytes: int | None = None) -> Inbox:
-        inbox = await self._conversation.inbox(after=self._handed.seq, max_bytes=max_bytes)
-        self._expired += inbox.expired  # the Hub tells of each only once
-        return inbox
+        while True:
+            after = self._handed.seq
+            inbox = await self._conversation.inbox(after=after, max_bytes=max_bytes)
+            self._expired += inbox.expired  # the Hub tells of each only once
+            if after <= self._handed.seq:  # or it would pass over mail that was just taken back
+                return inbox
 
     def take_expired(self) -> str | None:
         expired, self._expired = self._expired, []

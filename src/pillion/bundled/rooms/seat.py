@@ -34,6 +34,7 @@ class Seat:
         self.listener = Listener(ctx, self.conversation, self.machine, self.changed)
         self.waker = Waker(ctx, self.conversation.id, self.machine, self.changed)
         self.login: Login | None = None
+        self.turn_ended_at = 0.0
         self._tasks, self._news = Tasks(), asyncio.Event()
         self._status = ""
 
@@ -62,7 +63,7 @@ class Seat:
 
     async def join(self, code: str, intro: str, name: str | None, continues: str | None) -> Joined:
         if self.conversation.membership is None:
-            await self._forget()
+            await self.listener.stop()
         joined = await self.conversation.join(
             code,
             intro=intro,
@@ -72,7 +73,7 @@ class Seat:
             max_bytes=8000,
         )
         if joined.outcome != "reused":
-            await self._forget()
+            await self.listener.stop()
         self.listen()
         await self.listener.tried()  # so that the next sender finds it online
         return joined
@@ -82,15 +83,9 @@ class Seat:
         try:
             await self.conversation.leave()
         finally:
-            if self.conversation.membership:
-                self.listen()
-            else:
-                await self._forget()
-
-    async def _forget(self) -> None:
-        await self.listener.stop()
-        await self.listener.drop_mail()
-        self.changed()
+            self.listener.follow_membership()
+            self.listen()
+            self.changed()
 
     async def log_in(self, then: Callable[[], Awaitable[object]] | None = None) -> Login:
         """Begin a device login, which finishes by itself and `then` runs what waited for it."""
@@ -128,7 +123,7 @@ class Seat:
                 self.listen()
             case Ended("not_logged_in") if self.client.has_token:
                 self.listen()
-            case Ended("replaced") if self.listener.gave_way and self.waker.interactive:
+            case Ended("replaced") if self.listener.gave_way:
                 self.listen()
 
     def changed(self) -> None:

@@ -145,7 +145,7 @@ async def _reply(ctx: Context, frames: Frames, sent: Sent, wait: float) -> str:
     reply: Message | None = None
     try:
         if reply := await seat.conversation.wait_for_reply(sent, wait):
-            return await seat.mailbox.read(frames, nested=_nested(ctx), reply=reply)
+            return await seat.mailbox.read(frames, ctx, reply)
         offline = reports.gone_offline(frames, sent, await seat.conversation.members())
     except Failure as error:  # raised, it would read as a send that failed
         if reply:
@@ -166,7 +166,7 @@ async def inbox(ctx: Context, replay: bool = False) -> str:
     frames, mailbox = Frames(), ctx.resource.mailbox
     if replay:
         return frames.result(await mailbox.replay(frames))
-    return frames.result(await mailbox.read(frames, nested=_nested(ctx)))
+    return frames.result(await mailbox.read(frames, ctx))
 
 
 async def history(
@@ -190,10 +190,6 @@ async def history(
     if search:
         return reports.history(await seat.conversation.search(search, before))
     return reports.history(await seat.conversation.history(before, max_bytes=RESULT_BYTES))
-
-
-def _nested(ctx: Context) -> bool:
-    return ctx.call is None or ctx.call.parent_tool_call_id is not None
 
 
 def _with_members(error: Failure) -> Failure:
