@@ -39,6 +39,8 @@ class Job:
 
     def __init__(self, kind: Kind, name: str) -> None:
         self.kind, self.name = kind, name
+        self.context = contextvars.copy_context()
+        """That of the code which asked for it."""
         self.function: Callable[[], Any] | None = None
         """None while the job only holds its place in the queue."""
         self.value: Any = None
@@ -129,6 +131,13 @@ class Lane:
         with self._lock:
             waits = any(job.name == name for job in self._queue)
             return next((job.name for job in reversed(self._running) if waits), None)
+
+    def line(self) -> list[Job]:
+        """The tool that has the turn, if any, and then the jobs that wait for it to end."""
+        with self._lock:
+            if running := [job for job in self._running if job.kind in ("tool", "nested")]:
+                return [running[-1], *(job for job in self._queue if job.kind != "handler")]
+            return [job for job in self._queue if job.kind == "tool"]
 
     def reserve(self, kind: Kind, name: str) -> Job:
         """Take a place in the queue. Either `start` the job or `release` it."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import threading
 from types import SimpleNamespace
 
 import httpx2
@@ -209,7 +210,7 @@ async def person(web, mode):
     transport = streamable_http_client(f"{web.base_url}/mcp", http_client=web)
     async with Client(transport, elicitation_callback=show, mode=mode) as official:
         client = SimpleNamespace(call=official.call_tool, asked=asyncio.Event())
-        client.answers = asyncio.Queue()
+        client.answers, client.prompt = asyncio.Queue(), official.get_prompt
         yield client
 
 
@@ -240,6 +241,44 @@ async def test_one_clients_question_holds_up_no_other_client_for_long(ext, monke
             stopped, why = (await abandoned).content
             assert stopped.text.startswith("cancelled") and "unanswered" in why.text
             ada.answers = asyncio.Queue()
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_question_is_not_stopped_for_what_another_call_of_its_tool_holds_up(
+    ext, monkeypatch, mode
+):
+    monkeypatch.setattr(exchange, "ABANDONED", 0.01)
+    begun, may_end = threading.Event(), threading.Event()
+
+    @ext.tool(effect="destructive")
+    def deploy():
+        begun.set()
+        return may_end.wait(60) and "deployed"
+
+    async with over_http(ext) as web, person(web, mode) as ada, person(web, mode) as bob:
+        bob.answers.put_nowait("Allow once")
+        running = asyncio.create_task(bob.call("deploy"))
+        await asyncio.to_thread(begun.wait)
+        waiting = asyncio.create_task(bob.call("look"))
+        while not ext.lane.ahead_of("look"):
+            await asyncio.sleep(0.01)
+        thinking = asyncio.create_task(ada.call("deploy"))
+        await ada.asked.wait()
+        await asyncio.wait([thinking], timeout=0.05)
+        may_end.set()
+        ada.answers.put_nowait("Allow once")
+        said = [each.content[0].text for each in await asyncio.gather(running, waiting, thinking)]
+    assert said == ["deployed", "read", "deployed"]
+
+
+async def test_a_question_is_stopped_for_a_plain_command_that_waits(ext, monkeypatch):
+    monkeypatch.setattr(exchange, "ABANDONED", 0.01)
+    async with over_http(ext) as web, person(web, "auto") as ada, person(web, "auto") as bob:
+        abandoned = asyncio.create_task(ada.call("plain"))
+        await ada.asked.wait()
+        assert (await bob.prompt("pick")).messages
+        ada.answers.put_nowait("Ada")
+        assert (await abandoned).is_error
 
 
 async def open_session(client):

@@ -9,12 +9,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import itertools
 import math
 import os
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import mcp_types as types
@@ -25,7 +24,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from pillion.abort import Signal
 from pillion.events import Json
-from pillion.extension.tool import Tool
+from pillion.extension.lane import Lane
 from pillion.messages import Content, ToolResult
 
 T = TypeVar("T")
@@ -95,18 +94,11 @@ class _Turn(asyncio.Lock):
 
 class Exchange(Generic[T]):
     def __init__(
-        self,
-        request: Request,
-        work: Callable[[Exchange[T]], Coroutine[Any, Any, T]],
-        running: Collection[Exchange[Any]],
+        self, request: Request, work: Callable[[Exchange[T]], Coroutine[Any, Any, T]]
     ) -> None:
-        self.request, self.signal, self._running = request, Signal(), running
+        self.request, self.signal = request, Signal()
         self._modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
         self._client, self._began = _client(request), time.monotonic()
-        self.plain: set[Tool] = set()
-        """The tools that it has called which take turns."""
-        self.approving: Tool | None = None
-        """The one that keeps its place in the queue while it waits for approval."""
         self.made_way = False
         self._turn: _Turn | None = None
         self.prompt: list[Content] | None = None
@@ -140,34 +132,32 @@ class Exchange(Generic[T]):
         value = self._progress = max(value, math.nextafter(self._progress, math.inf))
         self.post(lambda request: request.session.report_progress(value, total, update.text))
 
-    async def ask(self, message: str, schema: Json) -> object:
+    async def ask(self, message: str, schema: Json, lanes: Sequence[Lane]) -> object:
         """The client's answer to a form."""
-        if not self.plain:
-            return await self._ask(message, schema)
-        making_way = asyncio.create_task(self._make_way(time.monotonic()))
+        making_way = asyncio.create_task(self._make_way(time.monotonic(), lanes))
         try:
             return await self._ask(message, schema)
         finally:
             making_way.cancel()
 
-    async def _make_way(self, asked: float) -> None:
-        """Stop this call once its question is old and keeps another call's plain tool waiting."""
+    async def _make_way(self, asked: float, lanes: Sequence[Lane]) -> None:
+        """Stop this call once its question is old and keeps another's plain code waiting."""
         await asyncio.sleep(ABANDONED)
-        while not any(self._holds_up(other, asked) for other in self._running):
+        while not any(self._yields_to(other, asked) for other in self._held_up(lanes)):
             await asyncio.sleep(0.2)
         self.made_way = True
         self.signal.abort()
 
-    def _holds_up(self, other: Exchange[Any], asked: float) -> bool:
+    def _held_up(self, lanes: Sequence[Lane]) -> Iterator[Exchange[Any]]:
+        for lane in lanes:
+            line = (job.context.get(_current) for job in lane.line())
+            if next(line, None) is self:
+                yield from filter(None, line)
+
+    def _yields_to(self, other: Exchange[Any], asked: float) -> bool:
         # A client's own calls wait for its person, unless a late one shows that it has moved on.
         moved_on = self._modern and other._began >= asked + ABANDONED
-        if other._client == self._client and not moved_on:
-            return False
-        return any(
-            ours is self.approving or ours.extension.lane.ahead_of(theirs.name) == ours.name
-            for ours, theirs in itertools.product(self.plain, other.plain)
-            if ours.extension.lane is theirs.extension.lane
-        )
+        return other._client != self._client or moved_on
 
     async def _ask(self, message: str, schema: Json) -> object:
         if not self._modern:
@@ -229,7 +219,7 @@ class Exchanges:
         about = (request.method, params.name, params.arguments or {})
         exchange: Exchange[T]
         if params.request_state is None:
-            self._running.add(exchange := Exchange(request, work, self._running))
+            self._running.add(exchange := Exchange(request, work))
             exchange.task.add_done_callback(lambda _: self._running.discard(exchange))
         else:
             exchange = self._resume(params.request_state, about)

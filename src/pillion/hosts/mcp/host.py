@@ -17,7 +17,7 @@ from mcp.shared.exceptions import MCPDeprecationWarning
 
 from pillion.abort import Signal
 from pillion.events import Json, ToolCall, TurnEndEvent
-from pillion.extension.host import Approval, Delivery, Host, Level, OnUpdate
+from pillion.extension.host import Delivery, Host, Level, OnUpdate
 from pillion.extension.runtime import BUILT_IN_TOOLS
 from pillion.extension.tool import Tool
 from pillion.hosts.mcp import exchange
@@ -86,7 +86,7 @@ class McpHost(Host):
             if self.runtime.tools[call.tool_name].descriptor.idempotency == "keyed":
                 self.runtime.keys.unsettled(call, self.turn)
 
-        served, unsubscribe = self._note(call.tool_name), signal.subscribe(lost)
+        served, unsubscribe = exchange.current(), signal.subscribe(lost)
         result = await self.runtime.call(call, signal=signal, on_update=on_update)
         unsubscribe()
         if served and served.made_way:
@@ -99,25 +99,6 @@ class McpHost(Host):
             kept = {"content": result.content, "is_error": result.is_error}
             await self.delivered(ToolResultMessage.model_validate(about | kept))
         return result
-
-    async def execute_tool(self, parent: ToolCall, name: str, *rest: Any) -> ToolResult:
-        self._note(name)
-        return await super().execute_tool(parent, name, *rest)
-
-    def _note(self, name: str) -> exchange.Exchange[Any] | None:
-        served, tool = exchange.current(), self.runtime.tools.get(name)
-        if served and tool and tool.takes_turns:
-            served.plain.add(tool)
-        return served
-
-    async def approve(self, tool: Tool, input: Json) -> Approval:
-        if not (self.ordered and (served := exchange.current())):
-            return await super().approve(tool, input)
-        served.approving = tool
-        try:
-            return await super().approve(tool, input)
-        finally:
-            served.approving = None
 
     async def delivered(self, result: ToolResultMessage) -> None:
         """A client says nothing of its turns, so each call counts as one."""
@@ -171,7 +152,8 @@ class McpHost(Host):
         reply: object = None
         with contextlib.suppress(MCPError, ValueError):  # the client could not show the form
             if served := exchange.current():
-                reply = await served.ask(message, schema)
+                lanes = [each.lane for each in self.runtime.extensions]
+                reply = await served.ask(message, schema, lanes)
             elif self.peer:
                 reply = await self.peer.elicit_form(message, schema)
         if isinstance(reply, types.ElicitResult) and reply.action == "accept":
