@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from typing import TYPE_CHECKING, Any
 
 from pillion.abort import Signal
@@ -45,26 +46,32 @@ class Stacking:
 
 
 class Loader:
-    """A spinner, on which Esc aborts `stop`."""
+    """A spinner, on which Esc aborts `stop`. It makes way for a dialog, which may be the work's."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, host: Host, title: str, stop: Signal) -> None:
         from rich.spinner import Spinner
         from rich.text import Text
 
-        self.stop = Signal()
+        self._host, self._stop = host, stop
         text = Text.assemble((title, "muted"), (" (esc to cancel)", "dim"))
         self._spinner = Spinner("dots", text, style="accent")
 
+    async def show(self) -> None:
+        while self._host.mode == "tui" and not self._stop.aborted:
+            async with self._host.dialog_lock:
+                await self._host.custom(self)
+            await asyncio.sleep(0.05)  # a terminal that is closing returns at once
+
     @property
     def done(self) -> bool:
-        return self.stop.aborted
+        return self._stop.aborted or self._host.questions > 0
 
     def render(self, width: int) -> RenderableType:
         return self._spinner
 
     def handle(self, key: str) -> None:
         if key == "cancel":
-            self.stop.abort()
+            self._stop.abort()
 
 
 async def ask_for_several(host: Host, title: str, given: list[Choice | str]) -> list[str] | None:

@@ -14,7 +14,7 @@ from pillion.events import Block, Json, ToolCall
 from pillion.extension.bridge import unless_aborted
 from pillion.extension.context import Context
 from pillion.extension.handler import Handler
-from pillion.extension.ui import last_waited
+from pillion.extension.ui import cut_short, last_waited
 from pillion.operations.race import one_pass
 from pillion.operations.values import encode
 
@@ -102,12 +102,12 @@ async def _verdict(
         # Never on the extension's lane, where it could wait behind a tool.
         verdict = await guard.callback(view, ctx, lane=None)
         match verdict:
-            case None | Block():
+            case Block():
                 return verdict
             case {"block": True, **rest}:  # as in TypeScript
                 return Block(str(rest.get("reason") or Block().reason), bool(rest.get("terminate")))
-            case {"block": False}:
-                return None
+            case None | {"block": False}:
+                return _fault(guard, "was cancelled by the user") if cut_short(ctx.ui) else None
         return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")
     shown = caught.summary if runtime.host.shows_exceptions else "an exception"
     return _fault(guard, f"raised {shown}")

@@ -13,6 +13,7 @@ from pillion.extension.callback import Callback
 from pillion.extension.context import Context
 from pillion.extension.host import Host
 from pillion.extension.tool import Tool, tool_name
+from pillion.extension.ui import cut_short
 
 if TYPE_CHECKING:
     from pillion.extension.api import Extension
@@ -40,7 +41,10 @@ class Handler:
     async def run(self, host: Host, argument: Any, signal: Signal | None = None) -> Any:
         """As the handler of an event, or of a message on the bus."""
         ctx = Context(host, self.extension, signal)
-        return await self.callback(argument, ctx, lane=self.extension.lane)
+        result = await self.callback(argument, ctx, lane=self.extension.lane)
+        if self.topic == "user_bash" and result is None and cut_short(ctx.ui):
+            return {"output": "Cancelled.", "exit_code": 130}  # None would run it on this machine
+        return result
 
     async def run_typed(self, host: Host, typed: str, *arguments: Any) -> None:
         """As a command or shortcut. A plain one waits for the extension's thread, since it may

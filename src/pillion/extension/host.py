@@ -139,6 +139,8 @@ class Host(Dialogs):
         self.log: Path | None = None
         """Where tracebacks go, for rows to name."""
         self.dialog_lock = asyncio.Lock()
+        self.questions = 0
+        """How many dialogs are open, or wait for their turn."""
         self.resources: dict[object, Any] = {}
         self.entries: list[Json] = []
         self._session_name: str | None = None

@@ -34,6 +34,7 @@ class UI:
         self._host, self._signal, self._loop = host, signal, loop
         self._open = 0
         self._closed_at = -math.inf
+        self._cut_short = False
 
     def confirm(
         self, title: str, message: str = "", *, timeout: float | None = None
@@ -85,16 +86,17 @@ class UI:
     def wait_for(self, title: str, work: Awaitable[T]) -> Awaitable[T | None]:
         """The value of `work`, with a spinner meanwhile. Esc or a stop cancels it, and gives None.
 
-        The spinner is a dialog, so `work` must not open another.
+        A guard or a `user_bash` handler can then no longer let its call through.
         """
 
         async def wait() -> T | None:
-            loader = Loader(clean(title))
-            unsubscribe = self._signal.subscribe(loader.stop.abort)
-            shown = asyncio.ensure_future(self.custom(loader))
+            stop = Signal()
+            unsubscribe = self._signal.subscribe(stop.abort)
+            shown = asyncio.create_task(Loader(self._host, clean(title), stop).show())
             try:
-                return await unless_aborted(work, loader.stop, None)
+                return await unless_aborted(work, stop, None)
             finally:
+                self._cut_short |= stop.aborted
                 unsubscribe()
                 shown.cancel()
                 await asyncio.wait([shown])
@@ -152,13 +154,20 @@ async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: fl
     if not ui._host.has_ui:
         return declined
     ui._open += 1
+    ui._host.questions += 1
     try:
         return await unless_aborted(in_turn(), ui._signal, declined)
     finally:
         ui._open -= 1
+        ui._host.questions -= 1
         ui._closed_at = time.monotonic()
 
 
 def last_waited(ui: UI) -> float:
     """The latest moment at which a dialog was waiting for a person."""
     return time.monotonic() if ui._open else ui._closed_at
+
+
+def cut_short(ui: UI) -> bool:
+    """Whether the person cancelled a `wait_for`, whose None must not pass for a verdict."""
+    return ui._cut_short

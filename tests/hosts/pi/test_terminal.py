@@ -119,6 +119,14 @@ def test_a_component_redraws_and_closes_by_itself_and_a_paste_is_only_typing(
             @ext.command
             def slow(args, ctx):
                 ctx.ui.notify(f"got {ctx.ui.wait_for('Busy', asyncio.sleep(int(args), 'rest'))}")
+
+            async def ponder(ctx):
+                await asyncio.to_thread(until, "ask")
+                await ctx.ui.confirm("Sure?")
+                await asyncio.Event().wait()
+
+            ext.guard("bash")(lambda call, ctx: ctx.ui.wait_for("Judging", ponder(ctx)))
+            ext.on("user_bash", lambda event, ctx: ctx.ui.wait_for("Abroad", asyncio.sleep(999)))
         """)
     )
     screen = pi_terminal(setup)
@@ -141,6 +149,21 @@ def test_a_component_redraws_and_closes_by_itself_and_a_paste_is_only_typing(
     screen.wait_for("got None")
     screen.submit("/slow 0")
     assert "Busy" not in screen.wait_for("got rest")
+
+    # A spinner makes way for a question, and Esc on it lets nothing through.
+    screen.submit('call bash {"command": "touch ran"}')
+    screen.wait_for("Judging")
+    (here / "ask").touch()
+    screen.wait_for(r"Sure\?")
+    screen.press("Enter")
+    screen.wait_for("Judging")
+    screen.press("Escape")
+    screen.wait_for(r"(?s)cancelled\s+by\s+the\s+user.*cancelled\s+by")  # the model repeats it
+    screen.submit("!touch ran")
+    screen.wait_for("Abroad")
+    screen.press("Escape")
+    screen.wait_for("exit 130")
+    assert not (setup.cwd / "ran").exists()
 
 
 def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, extension):
