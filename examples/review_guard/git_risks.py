@@ -1,14 +1,16 @@
 """Whether a shell command would make git destroy work. Nothing in the command is run."""
 
 import functools
+import os
 import re
 import shlex
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
-from shell_commands import COMPUTED, DOCUMENT, Command, Unreadable
+from shell_commands import COMPUTED, DOCUMENT, QUOTED, Command, Unreadable
 from shell_programs import (
     MAX_WORK,
     Found,
@@ -16,10 +18,12 @@ from shell_programs import (
     Hidden,
     Shell,
     given,
+    join,
     may_spell,
     read_options,
     written,
 )
+from shell_variables import ANY
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Risk:
 FORCE_PUSH = Risk("force-push", "Use --force-with-lease, which spares commits you have not seen.")
 HARD_RESET = Risk("hard reset", "Use git stash, or git reset --keep, which spare uncommitted work.")
 CLEAN = Risk("forced clean", "See what would go with git clean -n, or use git stash -u.")
-DISCARD = Risk("discard of all changes", "Use git stash, or name the files to restore.")
+DISCARD = Risk("bulk discard of changes", "Keep them in a stash, or name the files to restore.")
 DELETE = Risk("deletion from the remote", "To replace a branch, push with --force-with-lease.")
 UNCLEAR = Risk("command that may hide a force-push", "Write it out plainly, with no variables.")
 
@@ -46,7 +50,10 @@ GIT_VALUES = {
     "--attr-source",
 }
 PUSH_VALUES = ("-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules")
-WHOLE_TREE = {".", "./", ":/", ":/.", COMPUTED, "*"}
+CHECKOUT_VALUES = ("-b", "-B", "--orphan", "-s", "--source", "--pathspec-from-file")
+WILDCARD = re.compile(rf"^:|\*|{COMPUTED}(?!.*[\]}}])")
+"""In a path. Braces and brackets name only a few files."""
+LISTS_PATHS = re.compile(r"--name-only|--show-toplevel|\b(ls-files|pwd|PWD)\b|status[^;&\n]*\|")
 
 
 def find_risk(line: str, cwd: Path) -> Risk | None:
@@ -76,14 +83,15 @@ class Reading:
         self.shell = Shell(self.bare, cwd)
         self.settings: list[str] = []
         self.ask_git = functools.cache(ask_git)
-        self.computed: set[str] = set()
-        """Words that must not turn out to be options. They wait for every assignment."""
+        self.stashed = False
+        self.later: list[Iterator[Risk]] = []
+        """Checks of computed words, which wait until every assignment has been seen."""
 
     def risks(self) -> Iterator[Risk]:
         yield from self.judge(self.shell.script(self.line))
         yield from self.judge(self.shell.resolve())
-        if any(map(self.shell.variables.may_be_option, self.computed)):
-            yield UNCLEAR
+        for check in self.later:
+            yield from check
 
     def is_plain(self) -> bool:
         """Whether a line can do no harm, though it could not be read. The grammar refuses some
@@ -106,6 +114,7 @@ class Reading:
         count = 0
         while count < len(args) and args[count].startswith("-"):
             count += 2 if args[count] in GIT_VALUES else 1
+        self.later.append(self.split_options(args[:count], has_verb=count < len(args)))
         if count >= len(args):
             return
         options, name, args = args[:count], args[count], args[count + 1 :]
@@ -127,9 +136,14 @@ class Reading:
                     yield HARD_RESET
                 elif not given(flags, "--soft", "--mixed", "--keep"):
                     self.doubt(args)
-            case "checkout" | "switch" | "restore" | "read-tree" | "checkout-index":
-                if discards_all(name, args):
-                    yield DISCARD
+            case "checkout" | "restore":
+                self.later.append(self.restore(options, name, args))
+            case "switch" | "read-tree" | "checkout-index" if resets_hard(name, args):
+                yield DISCARD
+            case "stash":
+                yield from self.stash(args)
+            case "clone" | "remote":
+                self.moves_config |= given(read_options(args, ())[0], "--mirror")
             case "clean":
                 yield from self.clean(options, args)
             case "config":
@@ -146,7 +160,7 @@ class Reading:
 
     def push(self, options: list[str], args: list[str]) -> Iterator[Risk]:
         flags, operands = read_options(args, PUSH_VALUES)
-        self.computed.update(word for word in args if COMPUTED in word)
+        self.later.append(self.hidden_options(args))
         if is_dry_run(flags):
             return
         if is_forced(args):
@@ -160,9 +174,49 @@ class Reading:
         named = [word for word in operands[:1] if COMPUTED not in word]
         for remote in remotes.intersection(named or remotes):
             for key, value in config:
-                mirrors = key == f"remote.{remote}.mirror" and not is_false(value)
-                if mirrors or (key == f"remote.{remote}.push" and value.startswith("+")):
+                if key == f"remote.{remote}.mirror" and not is_false(value):
                     yield FORCE_PUSH
+                elif key == f"remote.{remote}.push" and re.match(r"\+|:.", value):
+                    yield FORCE_PUSH if value.startswith("+") else DELETE
+
+    def restore(self, options: list[str], name: str, args: list[str]) -> Iterator[Risk]:
+        """Named files may be restored, but not a directory, a pattern or an unknown list."""
+        flags, operands = read_options(args, CHECKOUT_VALUES)
+        if given(flags, "-S", "--staged") and not given(flags, "-W", "--worktree"):
+            return
+        paths = operands if name == "restore" else after_dashes(args) or operands[1:]
+        takes_all = given(flags, "-f", "--force", "-p", "--patch") and not paths
+        if takes_all or "--pathspec-from-file" in flags:
+            yield DISCARD
+        inside = Path(*(value for option, value in pairwise(options) if option == "-C"))
+        places = [join(directory, inside) for directory in self.shell.directories]
+        doubts = not given(flags, "--ours", "--theirs")  # such a list is of the conflicts
+        for path in self.values(paths):
+            if is_many(path, places) or (doubts and path.endswith(ANY)):
+                yield DISCARD
+        # Git takes checkout's first word for a path too, unless it names a commit.
+        for word in self.values(operands[: len(operands) - len(paths)]):
+            if word.endswith(ANY):
+                if doubts and LISTS_PATHS.search(self.bare):
+                    yield DISCARD
+            elif is_many(word, places) and not self.is_branch(word, places):
+                yield DISCARD
+
+    def values(self, words: list[str]) -> set[str]:
+        """Each as one word and as several, since it may or may not have been in quotes."""
+        texts = (text for word in words for text in self.shell.variables.texts(word))
+        return {each.rstrip("/") for text in texts for each in (text, *text.split())} - {""}
+
+    def is_branch(self, word: str, places: list[Path]) -> bool:
+        question = ("rev-parse", "-q", "--verify", f"refs/heads/{word}")
+        return any(self.ask_git("-C", str(place), *question) for place in places)
+
+    def stash(self, args: list[str]) -> Iterator[Risk]:
+        action = args[0] if args and not args[0].startswith("-") else "push"
+        if action == "clear" or (action == "drop" and self.stashed):
+            yield DISCARD
+        elif action not in ("list", "show"):
+            self.stashed = action in ("push", "save")
 
     def clean(self, options: list[str], args: list[str]) -> Iterator[Risk]:
         flags, _ = read_options(args, ("-e", "--exclude"))
@@ -195,7 +249,18 @@ class Reading:
 
     def doubt(self, args: list[str]) -> None:
         before = args[: args.index("--")] if "--" in args else args
-        self.computed.update(word for word in before if COMPUTED in word)
+        self.later.append(self.hidden_options(before))
+
+    def hidden_options(self, args: list[str]) -> Iterator[Risk]:
+        if any(COMPUTED in word and self.shell.variables.may_be_option(word) for word in args):
+            yield UNCLEAR
+
+    def split_options(self, options: list[str], has_verb: bool) -> Iterator[Risk]:
+        """The shell splits an unquoted value, so `-C $d` may bring a subcommand with it."""
+        for word in (word for word in options if COMPUTED in word.replace(QUOTED, "")):
+            for text in self.shell.variables.texts(word):
+                if re.search(r"\s[a-z-]", text) or (ANY in text and not has_verb):
+                    yield UNCLEAR
 
     def config(self, options: list[str]) -> list[tuple[str, str]]:
         """Git's settings in each directory that the line may have entered by now."""
@@ -227,20 +292,22 @@ def is_dry_run(flags: list[str]) -> bool:
     return given(flags, "-n", "--dry-run") and not given(flags, "--no-dry-run")
 
 
-def discards_all(name: str, args: list[str]) -> bool:
+def resets_hard(name: str, args: list[str]) -> bool:
     """Whether this is a hard reset under another name."""
-    flags, operands = read_options(args, ("-b", "-B", "-c", "-C", "-s", "--source"))
+    flags, _ = read_options(args, ("-c", "-C"))
+    if name == "read-tree":
+        return given(flags, "--reset") and "-u" in flags
     forced = given(flags, "-f", "--force", "--discard-changes")
-    match name:
-        case "read-tree":
-            return given(flags, "--reset") and "-u" in flags
-        case "checkout-index":
-            return forced and given(flags, "-a", "--all")
-        case "restore" if given(flags, "-S", "--staged") and not given(flags, "-W", "--worktree"):
-            return False
-    whole = not WHOLE_TREE.isdisjoint(operands)
-    resolves = given(flags, "--ours", "--theirs", "-p", "--patch")
-    return (whole and not resolves) or (forced and "--" not in args[:-1])
+    return forced and (name == "switch" or given(flags, "-a", "--all"))
+
+
+def after_dashes(args: list[str]) -> list[str]:
+    return args[args.index("--") + 1 :] if "--" in args else []
+
+
+def is_many(path: str, places: list[Path]) -> bool:
+    is_directory = (os.path.isdir(join(place, path)) for place in places)  # noqa: PTH112 (never raises)
+    return bool(WILDCARD.search(path)) or any(is_directory)
 
 
 def is_false(value: str) -> bool:

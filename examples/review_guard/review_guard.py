@@ -4,7 +4,7 @@
 # ///
 """Tools for reviewing a change, and gates that ask before work is destroyed.
 
-Run it with `pillion pi -e review_guard.py`, and keep the three other modules beside it.
+Run it with `pillion pi -e review_guard.py`, and keep the four other modules beside it.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Each run of git that a shell line may make, through wrappers, nested shells and variables."""
 
-import contextlib
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -140,8 +140,7 @@ class Shell:
             elif name in ("alias", "hash") and runs:
                 yield Unseen()
             elif name in ("cd", "pushd") and runs:
-                with contextlib.suppress(RuntimeError):  # ~name, with no such user
-                    self.directories.append(self.directories[-1] / Path(words[-1]).expanduser())
+                self.directories.append(join(self.directories[-1], words[-1]))
 
     def rest(self, words: list[str], index: int) -> list[str]:
         self.spend(len(words))
@@ -226,6 +225,10 @@ class Shell:
 
 def program(word: str) -> str:
     return word.rpartition("/")[2].lower().removesuffix(".exe")
+
+
+def join(directory: Path, path: str | Path) -> Path:
+    return directory / os.path.expanduser(path)  # noqa: PTH111 (an unknown ~name stays as it is)
 
 
 def mentions_git(text: str) -> bool:

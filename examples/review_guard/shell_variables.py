@@ -21,6 +21,8 @@ REVISION = re.compile(
     r"|(?:rev-parse|symbolic-ref)(?: --abbrev-ref| --short| --verify| -q)* \w[\w./@{}~^-]*)[)`]"
 )
 MAX_READINGS = 200
+ANY = "+\ue002"
+"""Stands for a word that nobody knows. It starts as the worst of them would."""
 READERS = {"read", "readarray", "mapfile", "getopts"}
 DECLARERS = {"declare", "export", "local", "readonly", "typeset"}
 SET_BY_THE_SHELL = re.compile(r"IFS|REPLY|MAPFILE|OPTARG|(OLD)?PWD|FUNCNAME|DIRSTACK|BASH_\w+")
@@ -65,25 +67,30 @@ class Variables:
 
     def may_be_option(self, word: str) -> bool:
         """Whether a computed word may give an option, a `+refspec` or a `:refspec`."""
-        pending = [word.lstrip("-") if re.match(r"--[\w-]+=", word) else word]
+        texts = self.texts(word.lstrip("-") if re.match(r"--[\w-]+=", word) else word)
+        return any(re.search(r"(?:^|\s)[-+:]", text) or _may_match_option(text) for text in texts)
+
+    def texts(self, word: str) -> list[str]:
+        """All that a word may come to, before the shell splits it and matches its globs."""
+        pending, texts = [word], []
         for _ in range(MAX_READINGS):
             word = pending.pop()
             if found := EXPANSION.search(word):
                 pending += (word.replace(found[0], each, 1) for each in self._worst(found))
-            elif re.search(r"(?:^|\s)[-+:]", word) or _may_match_option(word):
-                return True
+            else:
+                texts.append(word)
             if not pending:
-                return False
-        return True
+                return texts
+        return [f" {ANY}"]
 
     def _worst(self, expansion: re.Match[str]) -> set[str]:
-        """Its values, with `+` for any one word and ` +` for any number of them."""
+        """Its values. `ANY` has a space before it where it may be several words."""
         quoted, source = expansion[0].startswith(QUOTED), source_of(expansion)
         values, variable = self._values(source), VARIABLE.fullmatch(source)
         if values is None:
-            return {"+" if quoted and not re.match(r"\$\{?(\w+\[)?@", source) else " +"}
+            return {ANY if quoted and not re.match(r"\$\{?(\w+\[)?@", source) else f" {ANY}"}
         if variable and (self.sourced or values == {""}):  # set where we cannot see
-            values = values | {"+"}
+            values = values | {ANY}
         return values if quoted else {value.replace(QUOTED, COMPUTED) for value in values}
 
     def _values(self, source: str) -> set[str] | None:

@@ -164,6 +164,9 @@ HIDDEN = [
     "git clone . ../m -c remote.a.url=../origin.git -c remote.a.mirror; d=../m; git -C $d push a",
     "V=true git --config-env=remote.origin.mirror=V push origin",
     "x=' -f'; git push origin main$\\\nx",
+    "d='. push -f origin'; git -C $d main",
+    "git -C $(echo . push -f)",
+    "git remote add --mirror=push b ../origin.git && git push b",
     "cat <<E 2>&1 | 'tail\n'\nE\ngit push -f #'\nE",
     "cat <<END-X 2>&1 | tail\nx\nEND-X\ngit push -f\nEND",
     "echo \"<<'E'\n\"; git push -f\nE\ncat <<'F' 2>&1 | tail\nF",
@@ -228,7 +231,12 @@ HARMLESS = [
     'git push --force-with-lease="main:$(git rev-parse origin/main)" origin main',
     "git push --dry-run --force; git lfs install",
     "git reset $(git merge-base main HEAD); git reset HEAD *.py",
-    "git checkout -- a.py; git checkout --theirs .; git restore --staged .; git switch -c fix",
+    "git checkout -- a.py; git checkout --theirs a.py; git restore --staged .; git switch -c fix",
+    'git status && git checkout "$BRANCH"; git checkout "$(cat branch)" a.py; git checkout -',
+    'for f in a.py b.py; do git restore $f; done; git restore "src/$name.py" {a,b}.py [id]/a.ts',
+    "git diff --name-only --diff-filter=U | xargs git checkout --theirs",
+    "git stash; git pull; git stash apply; git stash drop",
+    'for d in */; do git -C $d status; done; e="my dir"; git -C "$e" status; git -C $REPO log',
     "JAVA_HOME=/opt/java ./gradlew build && git push",
     "git commit -F - <<'EOF' 2>&1 | tail -3\nDon't git push -f\nEOF",
     'cat > a.txt <<EOF; git status\n$HOME\'s "digits"\nEOF',
@@ -244,6 +252,49 @@ def test_a_line_that_overwrites_the_remote_is_caught(line, repo):
     assert not repo.overwritten
     subprocess.run(["bash", "-c", line], cwd=repo.path, capture_output=True)
     assert repo.overwritten
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git checkout --ours .",
+        "git checkout src",
+        "git checkout HEAD -- src/",
+        "git checkout -f",
+        'dir=src; git restore "$dir"',
+        'git restore "$(echo src)"',
+        "git restore '*.py'",
+        "git restore ':!notes.txt'",
+        "cd src && git restore ..",
+        "git -C .. -C shop restore src",
+        "git checkout $(git diff --name-only)",
+        "git status -s | cut -c4- | xargs git checkout",
+        "git diff --name-only | git restore --pathspec-from-file=-",
+        "yes | git checkout -p HEAD",
+        "git stash -u; git stash list; git stash drop",
+        "git stash && git stash clear",
+    ],
+)
+def test_a_line_that_discards_work_in_bulk_is_caught(line, repo):
+    repo.write({"src/a.py": "old\n"})
+    repo.git("add", ".")
+    repo.git("commit", "-m", "Add a module")
+    repo.write({"src/a.py": "new\n"})
+    assert find_risk(line, repo.path) == DISCARD
+    subprocess.run(["bash", "-c", line], cwd=repo.path, capture_output=True)
+    assert (repo.git("status", "--short"), repo.git("stash", "list")) == ("", "")
+
+
+def test_a_branch_may_share_its_name_with_a_directory(repo):
+    repo.write({"docs/a.md": ""})
+    repo.git("branch", "docs")
+    assert find_risk("git checkout docs", repo.path) is None
+    assert find_risk("git checkout -- docs", repo.path) == DISCARD
+
+
+def test_a_deletion_may_be_in_the_configuration(repo):
+    assert find_risk("git -c remote.origin.push=:other push", repo.path) == DELETE
+    assert find_risk("git -c remote.origin.push=: push", repo.path) is None
 
 
 @pytest.mark.parametrize("line", HARMLESS)
@@ -276,6 +327,7 @@ def test_a_harmless_line_passes(line, tmp_path):
         ("git reset HEAD~3 --har", HARD_RESET),
         ("git submodule foreach git reset --hard", HARD_RESET),
         ("git reset $MODE", UNCLEAR),
+        ("d='. clean -fd -e'; git -C $d status", UNCLEAR),
         ("git clean -xdf", CLEAN),
         ("git clean --fo", CLEAN),
         ("git clean -f -e -n", CLEAN),
@@ -355,3 +407,5 @@ def test_the_manual_tells_the_truth(tmp_path):
     for lines, outcome in rows:
         for line in re.findall("`(.*?)`", lines):
             assert find_risk(line, tmp_path) == outcomes[outcome], line
+    for line in re.findall("`(.*?)`", manual.partition("| Not stopped |")[2]) or ["git push -f"]:
+        assert find_risk(line, tmp_path) is None, line
