@@ -26,6 +26,13 @@ class Wire(BaseModel):
         defer_build=True,
     )
 
+    def __eq__(self, other: object) -> bool:
+        # Whole transcripts are compared at each request, and pydantic's way is twice as slow.
+        if type(other) is not type(self):
+            return NotImplemented
+        extra, others = self.__pydantic_extra__ or None, other.__pydantic_extra__ or None
+        return self.__dict__ == other.__dict__ and extra == others
+
     def to_wire(self) -> dict[str, Any]:
         """The JSON form, as Pi writes it."""
         return self.model_dump(mode="json", exclude_none=True)

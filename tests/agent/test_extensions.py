@@ -12,7 +12,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from pillion import Agent, Block, Context, Extension, Result, ask
-from pillion.messages import CustomMessage, TextContent
+from pillion.messages import CustomMessage, TextContent, UserMessage
 from pillion.testing import call, scripted
 
 
@@ -291,6 +291,34 @@ async def test_what_handlers_return_shapes_the_run(app):
     sent = [message.text for message in model.requests[1].messages]
     assert sent == ["Tidy!", "GO", "Be bold.", "", "gone"]
     assert [message.text for message in agent.messages[:3]] == ["Tidy", "GO", "Be careful."]
+
+
+async def test_a_context_handlers_edit_lasts_one_request_and_only_it_is_copied_again(app):
+    seen = []
+
+    @app.on("context")
+    def shout(event):
+        seen.append((event.messages[:], event.messages[0].text))
+        event.messages[0].content += "!"
+
+    agent = Agent(scripted(*[call("delete", path="a")] * 2, "done"), app)
+    await agent.run([UserMessage(content="go")])
+    assert [text for _, text in seen] == ["go"] * 3
+    (second, _), (third, _) = seen[1:]
+    assert [a is b for a, b in zip(second, third, strict=False)] == [False, True, True]
+    assert second[1] is not agent.messages[1]
+
+
+async def test_a_field_that_a_context_handler_adds_lasts_one_request_too(app):
+    seen = []
+
+    @app.on("context")
+    def mark(event):
+        seen.append(hasattr(event.messages[0], "marked"))
+        event.messages[0].marked = True
+
+    await Agent(scripted(call("delete", path="a"), "done"), app).run("go")
+    assert seen == [False, False]
 
 
 async def test_a_message_end_handler_replaces_the_reply_everywhere(app):

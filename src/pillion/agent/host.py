@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from pillion.abort import Signal
 from pillion.agent.adapter import PipelineTool, run_nested
 from pillion.agent.calls import patched
+from pillion.agent.copies import Copies
 from pillion.agent.functions import agent_lane, tool_of
 from pillion.agent.run import Run, consult
 from pillion.agent.types import AgentContext, Answer, Approve, Hooks, Listener, Tool, Update
@@ -76,6 +76,7 @@ class AgentHost(Host):
         self.running = False
         self._waiting: list[Message] = []
         self._ids = itertools.count(1)
+        self._copies = Copies()
         self.listeners: tuple[Listener, ...] = (self.hear,) if listed else ()
         Runtime([*listed, functions], self)
         for name in self._own.keys() & self.runtime.tools.keys():
@@ -166,7 +167,7 @@ class AgentHost(Host):
 
         async def transform_context(messages: list[Message]) -> Sequence[Message] | None:
             if runtime.handles("context"):
-                event = ContextEvent(copy.deepcopy([m for m in messages if m.role != "system"]))
+                event = ContextEvent(self._copies.lend(m for m in messages if m.role != "system"))
                 await runtime.emit(event, signal)
                 messages = [m for m in messages if m.role == "system"] + event.messages
             changed = await consult(hooks.get("transform_context"), messages)

@@ -186,7 +186,7 @@ class PromptRun:
     async def _transform_context(self, messages: list[Message]) -> list[Message]:
         said = [message for message in messages if message.role != "system"]
         if self._runtime.handles("context"):
-            event = ContextEvent(self._state.lend(said))
+            event = ContextEvent(self._state.copies.lend(said))
             await self._state.emit(event, self._signal)
             said = event.messages
         if self._forced is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import copy
 from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, TypeVar, cast
 
@@ -12,6 +11,7 @@ from pydantic_core import from_json
 
 from pillion.abort import Signal
 from pillion.agent.calls import unanswered
+from pillion.agent.copies import Copies
 from pillion.errors import UsageError
 from pillion.events import (
     Event,
@@ -72,7 +72,7 @@ class SessionState:
         self.runtime, self.toolset, self.front, self.publish = runtime, toolset, front, publish
         self.thinking_level: ThinkingLevel = "off"
         self._noted: tuple[str | None, str | None] | None = None
-        self._lent: dict[int, tuple[Message, Message]] = {}
+        self.copies = Copies()
         self._used = 0, Usage.model_construct()
         """How many entries have been counted, and their sum."""
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -87,6 +87,11 @@ class SessionState:
     def warn(self, message: str) -> None:
         self.front.warn(clean(message))
 
+    def failed(self, error: Exception) -> None:
+        if not isinstance(error, UsageError):  # which says all that there is to know
+            faults.log_traceback("The conversation failed", error)
+        self.warn(faults.summarize(error))
+
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         """Work whose fault nobody waits to hear."""
 
@@ -94,9 +99,7 @@ class SessionState:
             try:
                 await work
             except Exception as error:
-                if not isinstance(error, UsageError):
-                    faults.log_traceback("The conversation failed", error)
-                self.warn(faults.summarize(error))
+                self.failed(error)
 
         task = asyncio.create_task(watched())
         self._tasks.add(task)
@@ -110,16 +113,6 @@ class SessionState:
                 await patiently(self.runtime.emit(event, signal), signal)
             except TimeoutError:
                 self.warn(f"The {event.type} handlers went on after the stop, and were cancelled.")
-
-    def lend(self, messages: Iterable[Message]) -> list[Message]:
-        """Copies that handlers may edit. One that came back unchanged is lent again, which spares
-        each request of a long session the copying, and the model's adapter the encoding."""
-        before, self._lent, copies = self._lent, {}, []
-        for message in messages:
-            _, lent = before.pop(id(message), (None, None))
-            copies.append(lent if lent and lent == message else copy.deepcopy(message))
-            self._lent[id(message)] = message, copies[-1]  # held, so that its id is not reused
-        return copies
 
     def commands(self) -> dict[str, str]:
         """Extensions' commands and `skill:name`s, with their descriptions."""
