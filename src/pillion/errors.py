@@ -10,6 +10,7 @@ PillionError
 
 from __future__ import annotations
 
+import sys
 from typing import Any, Literal, get_args
 
 Category = Literal[
@@ -101,4 +102,9 @@ class StepFailed(PillionError):
 
 def how_to_install(extra: str) -> str:
     """By path, since the name `pillion` on a package index may be a stranger's."""
-    return f"In Pillion's source directory, run: pip install '.[{extra}]'"
+    from pathlib import Path  # a launch needs no advice
+
+    command = f"pip install '.[{extra}]'"
+    if Path(sys.prefix, "uv-receipt.toml").exists():  # `pip` would be some other Python's
+        command = "uv tool install --reinstall '.[all]'"
+    return f"In Pillion's source directory, run: {command}"

@@ -73,6 +73,7 @@ def test_a_project_install_works_in_a_clone_under_another_home(installed, new_us
     author.extension("tools/dump.py", DUMP, head=BLOCK)
     author.write("tools/helper.py", HELPER)
     assert "silently skips" in author.pillion("install", "-l", "tools/dump.py").stderr
+    assert "uv tool install --reinstall '.[all]'" in author.refused("mcp", "-e", "rooms")
     author.commit()
     teammate = new_user(installed(wheel))
     teammate.run("git", "clone", "-q", author.cwd, ".")
