@@ -169,6 +169,29 @@ def test_a_set_up_in_pi_has_30_seconds():
     assert said.split() == ["true", "false"]
 
 
+def test_pi_has_10_seconds_to_start_a_run_once_our_handlers_are_done():
+    script = f"""
+        import {{ mock }} from "node:test";
+        import {{ Session }} from {json.dumps((SHIM / "session.mjs").as_uri())};
+        mock.timers.enable({{ apis: ["setTimeout"] }});
+        const pi = {{ events: {{ emit() {{}}, on() {{}} }} }};
+        const session = new Session(pi, {{ VERSION: "1.0.0", getAgentDir: () => "" }});
+        session.ctx = {{ isIdle: () => true }};
+        session.expectRun();
+        let idle = false;
+        session.idle({{ waitForIdle: () => (idle = true) }});
+        await new Promise(setImmediate);
+        session.preparing = new Promise((resolve) => setTimeout(resolve, 60_000));
+        for (const ms of [10_000, 50_000, 9_999, 1]) {{
+          mock.timers.tick(ms);
+          await new Promise(setImmediate);
+          console.log(idle);
+        }}
+    """
+    said = subprocess.check_output(["node", "--input-type=module", "-e", script], text=True)
+    assert said.split() == ["false", "false", "false", "true"]
+
+
 def test_an_import_has_30_seconds(write_extension, monkeypatch):
     path = str(write_extension("from pillion import Extension\next = Extension('slow')"))
     ends_within = Job.ends_within

@@ -93,12 +93,13 @@ def test_a_worker_that_dies_while_idle_comes_back_unasked(in_pi, notes):
 
 
 def test_a_worker_that_keeps_dying_stays_down_and_blocks(in_pi):
-    host = in_pi(GUARD)
+    host = in_pi(GUARD + '\n    ext.on("message_update", lambda: None)')
     host.start(*[call("bash", command="crash")] * 5).wait()
     assert not host.call("bash", command="true").is_error
     host.call("bash", command="crash")
     assert "/reload" in host.call("bash", command="true").text
     assert not host.call("write", path="a", content="").is_error
+    assert sum("message_update" in error and "/reload" in error for error in host.errors) == 1
 
 
 def test_a_guard_that_blocks_the_loop_is_named_and_its_worker_killed(in_each_pi):

@@ -180,11 +180,14 @@ def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, ext
 
             @ext.shortcut("alt+h")
             def decorate(ctx):
+                ctx.append_entry("hidden")
                 ctx.append_entry("card", {"top": "upper"})
                 ctx.ui.set_widget("top", "my header", placement="header")
                 ctx.ui.set_widget("end", "my footer", placement="footer")
                 ctx.ui.set_title("my\\ntitle")
 
+            ext.entry_renderer("hidden")(lambda data, expanded: None)
+            ext.shortcut("alt+x")(lambda: os._exit(1))
             ext.shortcut("alt+u")(lambda ctx: ctx.ui.set_widget("end", None))
 
             @ext.shortcut("alt+m")
@@ -206,6 +209,11 @@ def test_widgets_statuses_messages_and_shortcuts_draw(pi_setup, pi_terminal, ext
     screen.wait_for(lambda _: screen.title == "my title")
     screen.press("M-u")
     assert "my footer" not in screen.wait_for("1 unread")
+    screen.wait_for(lambda shown: "hidden" not in shown)
+    screen.press("M-h")
+    screen.wait_for("my footer")
+    screen.press("M-x")
+    screen.wait_for("1 unread")  # in Pi's own footer, once the worker that drew ours has gone
 
 
 def test_reload_picks_up_an_edit_and_old_rows_keep_drawing(pi_setup, pi_terminal, extension):

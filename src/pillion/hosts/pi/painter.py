@@ -86,6 +86,6 @@ class Painter:
             case "entry":
                 entry = item["entry"]
                 renderers = ChainMap(*(each.entry_renderers for each in runtime.extensions))
-                return renderers[entry["customType"]](entry.get("data"), item["expanded"])
+                return renderers[entry["customType"]](entry.get("data"), item["expanded"]) or ""
             case _:
                 return self.widgets.get(item["key"], "")

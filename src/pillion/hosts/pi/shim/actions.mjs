@@ -4,7 +4,7 @@ import { show } from "./component.mjs";
 import { colours } from "./painter.mjs";
 
 /**
- * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("./session.mjs").Session} Session
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionCommandContext} CommandContext
  * @typedef {Record<string, (...params: any[]) => unknown>} Actions Each gets an AbortSignal last.
  */

@@ -1,7 +1,7 @@
 // Tell the owner of guards that do not guard what they seem to.
 import { covers } from "./failures.mjs";
 
-/** @param {import("./load.mjs").Session} session */
+/** @param {import("./session.mjs").Session} session */
 export function audit(session) {
   const { pi, workers } = session;
   const said = new Set();

@@ -6,7 +6,7 @@ const BINDINGS = /** @type {const} */ (["up", "down", "confirm", "cancel"]);
 const PASTE = /^\x1b\[200~([^]*)\x1b\[201~$/;
 
 /**
- * @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker
+ * @param {import("./session.mjs").Session} session @param {import("./worker.mjs").Worker} worker
  * @param {AbortSignal} signal
  */
 export function show({ ctx, library }, worker, signal) {

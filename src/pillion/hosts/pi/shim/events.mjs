@@ -134,7 +134,7 @@ const RESULTS = {
 const MAX_ADDED_MESSAGES = 16;
 
 /**
- * @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker
+ * @param {import("./session.mjs").Session} session @param {import("./worker.mjs").Worker} worker
  * @param {string} name
  */
 export function forward(session, worker, name) {
@@ -142,10 +142,12 @@ export function forward(session, worker, name) {
   if (name === "agent_before_settle" && !session.modern) {
     return session.warn(`Pi ${session.library.VERSION} has no ${name} event. Update Pi to use it.`);
   }
-  /** @type {(name: string, handler: (event: any, ctx: import("./load.mjs").Context) => unknown) => void} */
+  /** @type {(name: string, handler: (event: any, ctx: import("./session.mjs").Context) => unknown) => void} */
   const on = /** @type {any} */ (session.pi.on);
   /** @type {object[]} */
   const later = [];
+  /** Why the handlers are being skipped. It is said once, not at each piece of a reply. */
+  let fault = "";
   const wanted = () =>
     session.ctx && !session.over && !worker.overdue && worker.manifest?.events.includes(name);
 
@@ -156,31 +158,33 @@ export function forward(session, worker, name) {
     try {
       const changed = await worker.settle(worker.watch(reply, PATIENCE_MS), signal, AFTER_STOP_MS);
       if (!changed) throw new Error("One was still running after the stop.");
+      fault = "";
       return changed;
     } catch (error) {
-      if (session.over) return;
       worker.unresponsive ||= error instanceof Stalled;
-      session.warn(`The ${name} handlers were skipped. ${await worker.explain(error)}`);
+      const why = await worker.explain(error);
+      if (session.over || why === fault) return;
+      fault = why;
+      session.warn(`The ${name} handlers were skipped. ${why}`);
     }
   }
 
   if (name === "message_update") {
     // Pieces go in batches, so Pi waits for the handlers only at the ends of a block or a message.
     const pieces = new Pieces(worker, changes);
-    on(name, (event, ctx) => {
+    return on(name, (event, ctx) => {
       if (!wanted()) return;
       pieces.add(event, ctx.signal);
       if (!event.assistantMessageEvent.type.endsWith("_delta")) return worker.hearing;
     });
-    return on("message_end", () => worker.hearing);
   }
 
   on(name, async (event, ctx) => {
-    // No other event may wait so: a handler of pieces may be waiting for it, as in `set_model`.
-    if (name === "message_end") await worker.hearing;
     if (!wanted()) return;
     const signal = event.signal ?? ctx.signal;
-    const changed = await changes(worker.request("event", toWire(event), signal), signal);
+    const handled = changes(worker.request("event", toWire(event), signal), signal);
+    if (name === "input" || name === "before_agent_start") session.preparing = handled;
+    const changed = await handled;
     if (!changed || !Object.keys(changed).length) return;
     if (changed.added?.splice(MAX_ADDED_MESSAGES).length) {
       session.warn(`Only the first ${MAX_ADDED_MESSAGES} messages from ${name} were added.`);

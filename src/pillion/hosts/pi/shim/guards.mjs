@@ -5,7 +5,7 @@ import { covers, USER_BASH } from "./failures.mjs";
 import { PATIENCE_MS, Stalled } from "./worker.mjs";
 
 /**
- * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("./session.mjs").Session} Session
  * @typedef {import("./worker.mjs").Worker} Worker
  * @typedef {import("@earendil-works/pi-coding-agent").ToolCallEvent} ToolCallEvent
  */

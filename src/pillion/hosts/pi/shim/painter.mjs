@@ -57,7 +57,7 @@ export class Painter {
   /** @type {Theme | undefined} */
   #theme;
 
-  /** @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
+  /** @param {import("./session.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
   constructor(session, worker) {
     this.session = session;
     this.worker = worker;
@@ -161,6 +161,9 @@ export class Painter {
 
   /** @param {string} key @param {Placement} placement */
   widget(key, placement) {
+    if (!this.#widgets.has(key)) {
+      void this.worker.process.ended.then(() => setImmediate(() => this.#remove(key)));
+    }
     // The slot keeps its lines until the new ones arrive, so the widget does not flicker.
     const slot = Object.assign(this.#widgets.get(key) ?? {}, { wanted: undefined });
     this.#widgets.set(key, slot);
@@ -169,6 +172,12 @@ export class Painter {
       slot.repaint = () => tui.requestRender();
       return this.#component(slot, theme, item, () => []);
     });
+  }
+
+  /** Only its own process can draw a widget, and a blank footer would hide Pi's. @param {string} key */
+  #remove(key) {
+    this.#widgets.delete(key);
+    if (!this.session.over) this.place(key, "aboveEditor");
   }
 
   /**

@@ -1,6 +1,7 @@
 // One Python process, and requests to and from it as JSON lines.
 import { spawn } from "node:child_process";
 
+export const PROTOCOL = 1;
 const MAX_FRAME_BYTES = 64 * 1024 * 1024;
 const POSIX = process.platform !== "win32";
 /** Where early.mjs leaves the process that it has started. */

@@ -4,7 +4,7 @@ import { forward } from "./events.mjs";
 import { Painter } from "./painter.mjs";
 import { Tools } from "./tools.mjs";
 
-/** @param {import("./load.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
+/** @param {import("./session.mjs").Session} session @param {import("./worker.mjs").Worker} worker */
 export function register(session, worker) {
   const { pi } = session;
   const painter = new Painter(session, worker);
@@ -20,6 +20,8 @@ export function register(session, worker) {
       if (!session.over) session.warn(await worker.explain(error));
     });
 
+  // No other event may wait for the handlers of pieces, as they may be waiting for that event.
+  pi.on("message_end", () => worker.hearing);
   pi.on("model_select", async ({ model: { provider, id } }) => {
     if (worker.ready) worker.process.request("model", { provider, id }).catch(() => {});
   });

@@ -4,7 +4,7 @@ import { Gone, messageOf } from "./process.mjs";
 import { PATIENCE_MS } from "./worker.mjs";
 
 /**
- * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("./session.mjs").Session} Session
  * @typedef {import("./worker.mjs").Worker} Worker
  * @typedef {import("./painter.mjs").Painter} Painter
  * @typedef {import("@earendil-works/pi-coding-agent").ExtensionToolContext} ToolContext

@@ -14,7 +14,7 @@ const MAX_RESTARTS = 5; // in a minute
 export class Stalled extends Error {}
 
 /**
- * @typedef {import("./load.mjs").Session} Session
+ * @typedef {import("./session.mjs").Session} Session
  * @typedef {{definition: any, usable: boolean, prepares: boolean}} ToolEntry
  * @typedef {object} Manifest
  * @property {ToolEntry[]} tools
