@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import jsonschema_rs
@@ -180,14 +181,71 @@ async def test_an_instance_with_a_field_of_the_wrong_type_is_refused(hint):
         (list[float], [decimal.Decimal(2)], [2.0]),
         (decimal.Decimal, 0, "0"),
         (Point, (1, 2), NAMED),
+        (str, 7, "7"),
+        (dict[str, str], {"a": 1.5}, {"a": "1.5"}),
+        (list[str | None], [1, float("nan")], ["1", None]),
+        (list[str | int], (1, "2"), [1, "2"]),
+        (list[str], {"a": 1}.keys(), ["a"]),
     ],
 )
-async def test_an_instances_field_is_converted_as_a_dicts_would_be(hint, value, data):
+async def test_an_instances_field_is_converted_where_nothing_is_lost(hint, value, data):
     fields = {"item": hint, "either": int | str}
     model = create_model("Row", **fields)
     row = dataclasses.make_dataclass("Row", fields.items())
     for kind, make in [(model, model.model_construct), (row, row)]:
         assert await returned(kind, make(item=value, either="1")) == {"item": data, "either": "1"}
+
+
+@pytest.mark.parametrize(("hint", "value"), [(int, 2.5), (str, True), (Colour, "blue")])
+async def test_nothing_is_converted_at_a_loss(hint, value):
+    row = dataclasses.make_dataclass("Row", [("item", hint)])
+    for case in [(hint, value), (row, row(value))]:
+        with pytest.raises(Failure, match="invalid-output"):
+            await returned(*case)
+
+
+async def test_any_mapping_is_an_object_and_its_views_are_arrays():
+    headers = MappingProxyType({"at": POINT, "pin": SecretStr("s3cret")})
+    data = {"at": NAMED, "pin": "s3cret"}
+    assert await returned(Any, [headers, headers.keys()]) == [data, ["at", "pin"]]
+
+
+class Anything(BaseModel, extra="allow"):
+    item: Any = Field(serialization_alias="the item")
+    owner: Any = Field(None, exclude=True)
+
+
+@dataclasses.dataclass(slots=True)
+class Holding:
+    item: Any
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        (Anything(item=[POINT]), {"the item": [NAMED]}),
+        (Anything(item=1, more=POINT, owner=iter([])), {"the item": 1, "more": NAMED}),
+        (Holding(collections.deque([POINT])), {"item": [NAMED]}),
+        (Holding(Anything(item=Holding(POINT))), {"item": {"the item": {"item": NAMED}}}),
+        (
+            Account(login=Login("a", SecretStr("b"), "c")),
+            {"login": {"password": "a", "pin": "b", "blob": "c"}},
+        ),
+    ],
+)
+async def test_a_named_tuple_in_an_instance_keeps_its_names(value, data, declared):
+    assert await returned(type(value) if declared else Any, value) == data
+
+
+async def test_a_field_that_leads_back_is_searched_once():
+    class Looped(BaseModel):
+        items: list[Any]
+        owner: Annotated[Any, PlainSerializer(lambda _: "up", return_type=str)] = None
+
+    value = Looped(items=[POINT])
+    value.owner = [value]
+    assert await returned(Any, value) == {"items": [NAMED], "owner": "up"}
 
 
 async def test_a_serializer_with_no_return_type_is_not_held_to_its_fields():
@@ -248,6 +306,9 @@ async def test_an_iterator_deep_inside_is_never_silently_emptied():
     assert await returned(Any, [iter([1]), POINT]) == [[1], [1, 2]]
     with pytest.raises(Failure, match="holds an iterator"):
         await returned(Any, [iter([1]), SecretStr("s3cret")])
+    row = dataclasses.make_dataclass("Row", [("items", Any), ("flag", bool)])
+    with pytest.raises(Failure, match="holds an iterator"):
+        await returned(row, row([iter([1])], 1))
 
 
 def test_the_model_reads_the_names_and_no_secret_behind_one():

@@ -304,3 +304,26 @@ async def test_a_standard_typed_dict_may_be_generic_recursive_configured_and_dee
         with pytest.raises(Failure, match="invalid-input"):
             await call({"value": {"pair": [wrong]}})
     assert typing.is_typeddict(Branch)
+
+
+def test_no_default_that_is_a_secret_is_advertised(monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "s3cret-of-the-shop")
+
+    class Account(BaseModel):
+        region: str = "eu-west-1"
+        password: str = "s3cret"
+
+    @Extension("demo").tool
+    def sync(
+        api_key: str = "s3cret",
+        auth: str = "Bearer s3cret-of-the-shop",
+        dsn: str | None = "pg://ada:s3cret@db",
+        pin: SecretStr | None = "s3cret",
+        account: Account = Account(),  # noqa: B008
+        max_tokens: int = 4096,
+    ) -> Account: ...
+
+    wire = sync.tool.descriptor.to_wire()
+    assert "s3cret" not in str([wire, sync.tool.parameters, sync.tool.output_schema])
+    assert "eu-west-1" in str(wire) and "required" not in wire["inputSchema"]
+    assert wire["inputSchema"]["properties"]["max_tokens"]["default"] == 4096

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+import shlex
 from typing import Annotated
 from urllib.parse import quote, quote_plus
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from pillion.presentation import redaction
 from pillion.presentation.approval import approval_text
+from pillion.presentation.levels import levels
 from pillion.presentation.redaction import (
     MARKER,
     environment_secrets,
@@ -16,6 +18,7 @@ from pillion.presentation.redaction import (
     is_credential,
     redact,
     scrub,
+    scrub_error,
     secrets_in,
 )
 
@@ -178,16 +181,81 @@ def test_the_environment_gives_credentials_and_url_passwords(monkeypatch):
             "SHORT_TOKEN": "1234567",
             "TOKEN_FILE": "/run/secrets/token",
             "PWD": "/home/someone",
+            "SERVICE_ACCOUNT": '{"type": "service_account", "private_key": "value-four"}',
+            "TEST_DB": "postgres://postgres:postgres@db/app",
+            "COOKIE_DOMAIN": "staging.example.com",
+            "JWT_TOKEN_ISSUER": "https://auth.example.com",
+            "TABLE_PARTITION_KEY": "customer_identifier",
         },
     )
     assert environment_secrets() == {
-        *("value-one", "value-two", "value-three", "p%40ssword", "p@ssword")
+        *("value-one", "value-two", "value-three", "value-four", "p%40ssword", "p@ssword")
     }
 
 
 def test_the_first_field_that_is_the_marker_is_named():
     assert find_marker({"a": f"see {MARKER}", "b": [1, {"c": MARKER}], "d": MARKER}) == "b.1.c"
     assert find_marker({"a": f"see {MARKER}"}) is None
+    assert find_marker(redact({"db": "pg://ada:s3cret@db/x"})) == "db"
+
+
+def test_an_approval_hides_no_command_that_poses_as_a_password():
+    assert "reboot" in approval_text({"command": "x://a:;reboot;@h"})
+
+
+def test_the_parts_of_a_secret_are_sought_too():
+    line = "QUJD" * 16
+    known = {f"-----BEGIN KEY-----\n{line}\n-----END KEY-----", "pg://ada:long-s3cret@db", "it's"}
+    text = f"-----BEGIN KEY----- 2: {line} long-s3cret " + shlex.quote("it's")
+    assert scrub(text, known) == f"-----BEGIN KEY----- 2: {MARKER} {MARKER} '{MARKER}'"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "401 for url: https://h/x?a=1&api_key=%s&b=2",
+        "403 for url 'https://h/x?key=%s'",
+        "é İ could not clone https://ada:%s@h/x.git",
+        "Command '['curl', '-H', 'Authorization: Bearer %s']' returned 22",
+        "Command '['mysql', '--password', '%s', 'shop']' returned 1",
+        "Command 'PGPASSWORD=%s psql' returned 2",
+        "Command 'deploy --token %s --now' returned 2",
+        "bad Login(user='ada', password='%s')",
+        'bad {"client_secret":"%s","n":1}',
+        "bad [('X-Api-Key', '%s')]",
+        "Field required [type=missing, input_value=%s, input_type=dict]",
+    ],
+)
+def test_an_error_loses_what_it_labels_as_a_credential(text):
+    assert scrub_error(text % "s3cret-0123456789") == text % MARKER
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Unexpected token: 'semicolon'",
+        "Invalid password: minimum length is 12",
+        "Missing Authorization: provide one",
+        "Columns ['password', 'address_line_1'] not found",
+        "Request(max_tokens=1000000, token=None, key='customers', page_token='abcdefgh')",
+        "unknown option --token --verbose",
+    ],
+)
+def test_an_error_keeps_what_only_mentions_a_credential(text):
+    assert scrub_error(text) is text
+
+
+def test_a_known_secret_goes_whole_from_an_error():
+    assert scrub_error("password=s3cret&more", ["s3cret&more"]) == f"password={MARKER}"
+
+
+def test_a_deep_value_is_not_read_again_at_each_depth(monkeypatch):
+    looks, value = [], {"token": "s3cret"}
+    monkeypatch.setattr(redaction, "levels", lambda value: looks.append(1) or levels(value))
+    for _ in range(100):
+        value = [value, *range(64)]
+    assert "s3cret" not in str(redact(value))
+    assert len(looks) < 5
 
 
 def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
@@ -205,6 +273,9 @@ def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
         [{"name": "Accept", "value": "text/html"}, {"name": "has_token", "value": True}],
         [{"name": "Cookie", "value": 12}, {"name": "Victoria's Secret", "value": "$1,200"}],
         {"env": [{"name": "REQUIRE_PASSWORD", "value": "false"}]},
+        [["password", "VARCHAR(255) NOT NULL"], ["Authorization", "X-Requested-With"]],
+        ["http://h:8080?to=ada@example.com", "oci://nginx:1.25@sha256:ab", "ssh://git@h/x"],
+        ["pg://app:${PASSWORD}@db", "engine = connect('pg://app:example@db')"],
     ],
 )
 def test_what_only_describes_a_secret_is_shown(value):
@@ -222,6 +293,9 @@ def test_what_only_describes_a_secret_is_shown(value):
         ({"credentials": {"user": "x", "scopes": [{"id": "s3cret"}]}}, "s3cret"),
         ({"password": {"type": "string", "default": "s3cret"}}, "s3cret"),
         ({"name": "db", "key": "password", "value": "s3cret"}, "s3cret"),
+        ({"cache": "redis://:s3cret@db:6379/0"}, "s3cret"),
+        ({"remote": f"https://{'t0ken' * 8}@example.com/x.git"}, "t0ken" * 8),
+        ({"headers": [["Cookie", "sid=0123456789abcdef"]]}, "sid=0123456789abcdef"),
     ],
 )
 def test_a_secret_that_looks_ordinary_is_still_hidden_and_sought(value, secret):
@@ -238,6 +312,7 @@ def test_the_quick_look_at_a_long_value_agrees_with_the_walk(monkeypatch):
     rng = random.Random(1)
     words = ["a", "name", "Key", "value", "pin", "token", "s3cret", "s3\x1b[1mcret", "cre", "\x1b]"]
     words += ["\x07", "s3", "cret", "\n", "é", "\x9b", MARKER, ""]
+    words += ["x://u:", "p@h", "x://u:p@h", "Cookie", "sid=0123456789abcdef"]
     schemas = [
         None,
         pin(SECRET),
@@ -278,6 +353,9 @@ def test_only_the_secret_part_of_a_credential_is_sought_elsewhere():
         ({"a": ["\x1b]", "see s3\x1b[1mcret\x07"]}, None, {"s3cret"}),
         ({"s3cret": 1}, None, {"s3cret"}),
         ({"a": "cre"}, None, {"cre"}),
+        ({"remote": "https://ada:s3cret@example.com/x.git"}, None, ()),
+        ({"headers": [["X-Api-Key", "s3cret-0123456789"]]}, None, ()),
+        ({"index": "password", "value": "s3cret"}, None, ()),
     ],
 )
 def test_a_secret_is_found_after_any_number_of_plain_rows(rows, row, schema, known):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -11,7 +12,9 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator
 
+from pillion.operations.credentials import URL_PASSWORD, is_secret_field, is_secret_variable
 from pillion.operations.descriptor import Json
+from pillion.operations.values import MASK, PRESENTATION
 
 Mode = Literal["validation", "serialization"]
 
@@ -24,7 +27,41 @@ def adapt(kind: Any, mode: Mode, namespace: Json | None = None) -> tuple[TypeAda
 
 
 def schema_of(core_schema: Any, mode: Mode = "serialization") -> Json:
-    return _SchemaWriter().generate(core_schema, mode)
+    schema = (writer := _SchemaWriter()).generate(core_schema, mode)
+    if writer.has_defaults:
+        _drop_secret_defaults(schema)
+    return schema
+
+
+def _drop_secret_defaults(node: Any, name: str = "") -> None:
+    """A schema goes to the model, and `api_key: str = os.environ["KEY"]` must not go with it."""
+    if isinstance(node, list):
+        for each in node:
+            _drop_secret_defaults(each)
+    elif isinstance(node, dict):
+        if node.get("default") and node.get(PRESENTATION) != "reveal":
+            marked = any(each.get("writeOnly") for each in (node, *node.get("anyOf", ())))
+            if marked or _holds_secret(name, node["default"]):
+                del node["default"]
+        for key, each in node.items():
+            if key in ("properties", "$defs"):
+                for field, inner in each.items():
+                    _drop_secret_defaults(inner, field)
+            elif key in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf"):
+                _drop_secret_defaults(each)
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    if is_secret_field(name, value):
+        return True
+    if isinstance(value, dict):
+        return any(_holds_secret(key, item) for key, item in value.items())
+    if isinstance(value, list):
+        return any(_holds_secret("", item) for item in value)
+    if not isinstance(value, str) or len(value) < 8:
+        return False
+    held = (key for key, text in os.environ.items() if len(text) >= 8 and text in value)
+    return value == MASK or bool(URL_PASSWORD.search(value)) or any(map(is_secret_variable, held))
 
 
 def build(kind: Any, namespace: Json) -> TypeAdapter[Any]:
@@ -48,20 +85,17 @@ def _build(kind: Any, namespace: Json) -> TypeAdapter[Any]:
 
 
 class _SchemaWriter(GenerateJsonSchema):
+    has_defaults = False
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
 
-    def default_schema(self, schema: Any) -> Any:
-        # A default that is a secret must not be advertised, not even by its mask.
-        if hasattr(schema.get("default"), "get_secret_value"):
-            return self.generate_inner(schema["schema"])
-        return super().default_schema(schema)
-
     def encode_default(self, dft: Any) -> Any:
         """pydantic would build an adapter for each."""
+        self.has_defaults = True
         plain = dft is None or type(dft) in (bool, int) or (type(dft) is str and dft.isascii())
         return dft if plain else super().encode_default(dft)
 

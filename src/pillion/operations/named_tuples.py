@@ -3,13 +3,25 @@ with them what marks a field as a secret."""
 
 from __future__ import annotations
 
-from itertools import chain
+import dataclasses
+import functools
+from collections.abc import Mapping
+from itertools import chain, repeat
+from operator import attrgetter, methodcaller
 from typing import Any
 
-from pydantic_core import PydanticSerializationUnexpectedValue, core_schema
+from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
 
-from pillion.operations.adapters import nodes_in
+from pillion.operations.adapters import nodes_in, rewritten
 from pillion.operations.descriptor import Json
+from pillion.operations.values import ARRAYS
+
+_EXTRA = "__pydantic_extra__"
+_VALUES = methodcaller("values")
+
+
+def naming(core: Any) -> SchemaSerializer:
+    return SchemaSerializer(rewritten(core, as_objects), _use_prebuilt=False)
 
 
 def as_objects(node: Json) -> Json:
@@ -19,9 +31,11 @@ def as_objects(node: Json) -> Json:
         if kinds & {"any", "named-tuple", "definition-ref"}:
             del node["keys_schema"]  # a key stays a string, whatever it is made from
     elif node["type"] == "any":
-        node.setdefault("serialization", core_schema.plain_serializer_function_ser_schema(_named))
+        node.setdefault("serialization", core_schema.plain_serializer_function_ser_schema(named))
     elif node["type"] == "named-tuple":
         node.setdefault("serialization", _writer(node))
+    elif node["type"] == "model" and node.get("config", {}).get("extra_fields_behavior") == "allow":
+        node["schema"].setdefault("extras_schema", as_objects({"type": "any"}))
     return node
 
 
@@ -40,27 +54,86 @@ def _writer(node: Json) -> core_schema.SerSchema:
 
 def holds_any(value: Any) -> bool:
     """False if it holds an iterator too, since it can then be written only once."""
-    level, kinds = [value], set[type]()
+    kinds = _kinds_in(value)
+    return any(map(_names, kinds)) and not any(hasattr(kind, "__next__") for kind in kinds)
+
+
+def holds_iterator(value: Any) -> bool:
+    return any(hasattr(kind, "__next__") for kind in _kinds_in(value))
+
+
+def _kinds_in(value: Any) -> set[type]:
+    level, kinds, seen = [value], set[type](), set[int]()
     while level:  # a level at a time, so that the loops over its members run in C
         kinds |= (here := set(map(type, level)))
-        maps = _of_kinds(level, {kind for kind in here if issubclass(kind, dict)})
-        arrays = _of_kinds(level, {kind for kind in here if issubclass(kind, list | tuple)})
-        level = [*chain.from_iterable(map(dict.values, maps)), *chain.from_iterable(arrays)]
-    return any(map(_names, kinds)) and not any(hasattr(kind, "__next__") for kind in kinds)
+        maps = _of_kinds(level, {kind for kind in here if issubclass(kind, Mapping)})
+        arrays = _of_kinds(level, {kind for kind in here if issubclass(kind, ARRAYS)})
+        if seen:  # a field that its own serializer cuts short may lead back
+            maps, arrays = _new(maps, seen), _new(arrays, seen)
+        for kind in filter(_has_fields, here):
+            instances = _new(_of_kinds(level, {kind}), seen)
+            for name in _field_names(kind):
+                arrays.append(map(getattr, instances, repeat(name), repeat(None)))
+            maps += filter(None, map(getattr, instances, repeat(_EXTRA), repeat(None)))
+        level = [*chain.from_iterable(map(_VALUES, maps)), *chain.from_iterable(arrays)]
+    return kinds
 
 
 def _of_kinds(values: list[Any], kinds: set[type]) -> list[Any]:
     return [each for each in values if type(each) in kinds] if kinds else []
 
 
-def _named(value: Any) -> Any:
-    """For a value whose type is not declared."""
-    if isinstance(value, dict):
-        return {key: _named(item) for key, item in value.items()}
-    if not isinstance(value, list | tuple):
+def _new(values: list[Any], seen: set[int]) -> list[Any]:
+    new = [each for each in values if id(each) not in seen]
+    seen.update(map(id, new))
+    return new
+
+
+def named(value: Any) -> Any:
+    """The same value with objects for its named tuples, where its type is not declared."""
+    if isinstance(value, str | int | float | None):
         return value
-    items, names = [_named(item) for item in value], _names(type(value))
-    return dict(zip(names, items, strict=True)) if 0 < len(names) == len(items) else items
+    if isinstance(value, Mapping):
+        return {key: named(item) for key, item in value.items()}
+    if isinstance(value, ARRAYS):
+        items, names = [named(item) for item in value], _names(type(value))
+        return dict(zip(names, items, strict=True)) if 0 < len(names) == len(items) else items
+    kind: Any = type(value)
+    if not _has_fields(kind):
+        return value
+    if hasattr(kind, "__pydantic_core_schema__"):
+        return _holder(kind)(value)
+    return {name: named(getattr(value, name)) for name in _field_names(kind)}
+
+
+@functools.lru_cache(maxsize=256)
+def _holder(kind: Any) -> Any:
+    """A class that has pydantic write what it holds by `kind`'s schema, but for named tuples."""
+    schema = rewritten(kind.__pydantic_core_schema__, as_objects)
+    writer = core_schema.plain_serializer_function_ser_schema(
+        attrgetter("held"), return_schema=schema
+    )
+    serializer = SchemaSerializer(core_schema.any_schema(serialization=writer), _use_prebuilt=False)
+
+    class Holder:
+        __pydantic_serializer__ = serializer
+
+        def __init__(self, held: Any) -> None:
+            self.held = held
+
+    return Holder
+
+
+def _has_fields(kind: type) -> bool:
+    return hasattr(kind, "__pydantic_fields__") or dataclasses.is_dataclass(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_names(kind: Any) -> list[str]:
+    """Those that a model or a dataclass writes."""
+    if hasattr(kind, "__pydantic_fields__"):
+        return [name for name, field in kind.__pydantic_fields__.items() if not field.exclude]
+    return [each.name for each in dataclasses.fields(kind)]
 
 
 def _names(kind: type) -> tuple[str, ...]:

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import typing
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic_core import SchemaSerializer, SchemaValidator, ValidationError, core_schema, from_json
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaSerializer,
+    SchemaValidator,
+    ValidationError,
+    core_schema,
+    from_json,
+)
 
 from pillion.errors import Failure
 from pillion.operations.adapters import build, nodes_in, rewritten, schema_of
 from pillion.operations.arguments import bounded, issues_of
 from pillion.operations.descriptor import Json
 from pillion.operations.extent import MAX_DEPTH, too_deep
-from pillion.operations.named_tuples import as_objects, holds_any
-from pillion.operations.values import Image, NotJson, encode, image_blocks, library_of
+from pillion.operations.named_tuples import as_objects, holds_any, holds_iterator, naming
+from pillion.operations.values import USED_UP, Image, NotJson, encode, image_blocks, library_of
 
 _OPEN = {"any", "definition-ref", "function-plain", "function-wrap", "is-instance", "json"}
 _TRUSTED = {"model", "dataclass", "function-after", "function-plain", "function-wrap"}
@@ -73,33 +81,45 @@ class Output:
 
     def _write(self, value: object, serializer: SchemaSerializer, secrets: set[str]) -> bytes:
         try:
-            return encode(value, serializer, secrets, self._confirm if self._confirms else None)
-        except Failure:
-            return encode(value, self._converting, secrets, self._confirm)
+            return encode(value, serializer, secrets, strict=self._confirms)
+        except PydanticSerializationError:
+            if holds_iterator(value):
+                raise NotJson(USED_UP) from None
+            self._confirm(data := encode(value, self._converting, secrets))
+            return data
 
     @functools.cached_property
     def _naming(self) -> SchemaSerializer:
         """Slower where the type says `Any`, so only for results that need it."""
-        return _serializer_of(self._adapter.core_schema)
+        return naming(self._adapter.core_schema)
 
     @functools.cached_property
     def _converting(self) -> SchemaSerializer:
-        return _serializer_of(rewritten(self._adapter.core_schema, _converted))
+        return naming(rewritten(self._adapter.core_schema, _converted))
+
+    @functools.cached_property
+    def _judge(self) -> Any:
+        import jsonschema_rs
+
+        return jsonschema_rs.validator_for(self.schema, mask="The value", validate_formats=False)
 
     def _confirm(self, data: bytes) -> None:
         """pydantic takes an instance of a class on trust, and at most warns as it writes one."""
-        import jsonschema_rs
-
-        errors = jsonschema_rs.iter_errors(
-            self.schema, from_json(data), mask="The value", validate_formats=False
-        )
+        errors = self._judge.iter_errors(from_json(data))
         found = bounded((e.instance_path, e.message) for e in errors if e.instance is not None)
         if found["issues"]:
             raise invalid_output(_MISMATCH, found)
 
 
-def _serializer_of(core: Any) -> SchemaSerializer:
-    return SchemaSerializer(rewritten(core, as_objects), _use_prebuilt=False)
+def _numeric(node: Json) -> Any:
+    """A number will do for a string, as where a row's id is declared `str`. NaN is missing."""
+    if node["type"] != "str":
+        return node
+    return core_schema.no_info_before_validator_function(
+        lambda value: None if isinstance(value, float) and math.isnan(value) else value,
+        ref=node.pop("ref", None),
+        schema=core_schema.nullable_schema(node | {"coerce_numbers_to_str": True}),
+    )
 
 
 def _admits_more(node: Json) -> bool:
@@ -127,14 +147,10 @@ def _converted(node: Json) -> Json:
     declared = node["schema"]
     if any(n["type"].startswith(("function", "json", "definition")) for n in nodes_in(declared)):
         return node
-    validate = SchemaValidator(declared).validate_python
-
-    def convert(value: Any) -> Any:
-        try:
-            return validate(value)
-        except ValidationError:
-            return value
-
+    either = core_schema.union_schema(
+        [rewritten(declared, _numeric), core_schema.any_schema()], mode="left_to_right"
+    )
+    convert = SchemaValidator(either, _use_prebuilt=False).validate_python
     writer = core_schema.plain_serializer_function_ser_schema(convert, return_schema=declared)
     return node | {"schema": core_schema.any_schema(serialization=writer)}
 

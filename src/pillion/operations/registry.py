@@ -25,6 +25,7 @@ from pillion.operations.checks import (
 from pillion.operations.descriptor import Descriptor, Json
 from pillion.operations.events import Events
 from pillion.operations.invocation import Invocation, Operation
+from pillion.operations.named_tuples import holds_any, named
 from pillion.operations.outputs import invalid_output
 from pillion.operations.race import interrupted, race
 from pillion.operations.receipts import Receipts
@@ -228,6 +229,8 @@ def _progress(
     descriptor: Descriptor, secrets: set[str], report: Callable[[Any], None] | None, value: object
 ) -> None:
     data = encode(value, None, secrets)
+    if data.find(b"[") >= 0 and holds_any(value):
+        data = encode(named(value), None, secrets)
     try:
         check_response(descriptor, data)
     except Failure as failure:

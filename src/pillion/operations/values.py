@@ -8,7 +8,7 @@ import json
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Set
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, Set, ValuesView
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -19,11 +19,14 @@ from pillion.errors import UsageError
 
 PRESENTATION = "x-vehicle-presentation"
 DATA_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
+USED_UP = "it holds an iterator, where a list is needed"
+"""Why a value that takes a second pass cannot be written."""
 
 _ANYTHING = SchemaSerializer({"type": "any"})
-_ARRAYS = (list, tuple, deque, set, frozenset)
+ARRAYS = (list, tuple, deque, set, frozenset)
+_VIEWS = (KeysView, ValuesView, ItemsView)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MASK = "**********"  # how pydantic writes a secret
+MASK = "**********"  # how pydantic writes a secret
 _MASK_JSON, _STAR = b'"**********"', ord("*")
 _NOT_A_TIME = b'"0001-01-01T00:00:00"'  # and how it writes pandas' NaT
 
@@ -99,21 +102,21 @@ def encode(
     value: object,
     serializer: SchemaSerializer | None = None,
     secrets: set[str] | None = None,
-    confirm: Callable[[bytes], None] | None = None,
+    *,
+    strict: bool = False,
 ) -> bytes:
     """Compact JSON with secrets' true values, which are also added to `secrets`. NaN is null.
 
-    `confirm` is shown the JSON if the value was not quite what `serializer` expects.
+    If `strict`, a value that is not quite what `serializer` expects raises pydantic's error.
     """
     serializer, secrets = serializer or _ANYTHING, set() if secrets is None else secrets
-    strictness: Literal["error", "none"] = "error" if confirm else "none"
+    strictness: Literal["error", "none"] = "error" if strict else "none"
     try:
         data = serializer.to_json(value, by_alias=True, fallback=_convert, warnings=strictness)
     except PydanticSerializationError:
-        data = _encode_slowly(value, serializer, secrets)
-        if confirm:
-            confirm(data)
-        return data
+        if strict:
+            raise
+        return _encode_slowly(value, serializer, secrets)
     # The first test of each pair costs far less than a search of a large result.
     if (_STAR in data and _MASK_JSON in data) or ("pandas" in sys.modules and _NOT_A_TIME in data):
         return _encode_slowly(value, serializer, secrets)
@@ -147,7 +150,7 @@ def _piecewise(value: Any, path: tuple[str, ...]) -> Any:
         return value
     if isinstance(value, dict):
         return {str(key): _piecewise(item, (*path, str(key))) for key, item in value.items()}
-    if isinstance(value, _ARRAYS):
+    if isinstance(value, ARRAYS):
         return [_piecewise(item, (*path, str(index))) for index, item in enumerate(value)]
     if isinstance(value, Path) or _is_missing(value):
         return str(value)
@@ -161,7 +164,7 @@ def _piecewise(value: Any, path: tuple[str, ...]) -> Any:
 
 def _unmask(data: Any, objects: Any, secrets: set[str]) -> Any:
     """Put back what pydantic's JSON hides, from the same tree of Python objects."""
-    if data == _MASK and hasattr(objects, "get_secret_value"):
+    if data == MASK and hasattr(objects, "get_secret_value"):
         secret = json.loads(encode(objects.get_secret_value()))
         secrets.add(str(secret))
         return secret
@@ -170,11 +173,11 @@ def _unmask(data: Any, objects: Any, secrets: set[str]) -> Any:
     if isinstance(data, dict) and isinstance(objects, dict) and len(data) == len(objects):
         pairs = zip(data.items(), objects.values(), strict=True)
         return {key: _unmask(item, source, secrets) for (key, item), source in pairs}
-    if isinstance(objects, Iterator):  # the first pass has used it up
-        raise NotJson("it holds an iterator, where a list is needed")
-    if isinstance(objects, Set) and isinstance(data, list) and _MASK in data:  # in its own order
+    if isinstance(objects, Iterator):
+        raise NotJson(USED_UP)
+    if isinstance(objects, Set) and isinstance(data, list) and MASK in data:  # in its own order
         data = [_ANYTHING.to_python(item, mode="json", fallback=_convert) for item in objects]
-    if isinstance(data, list) and isinstance(objects, _ARRAYS) and len(data) == len(objects):
+    if isinstance(data, list) and isinstance(objects, ARRAYS) and len(data) == len(objects):
         return [_unmask(item, source, secrets) for item, source in zip(data, objects, strict=True)]
     return data
 
@@ -190,7 +193,8 @@ def library_of(kind: type) -> str | None:
 
 
 def _convert_if_known(value: Any) -> Any:
-    return _convert(value) if library_of(type(value)) else value
+    known = isinstance(value, (Mapping, *_VIEWS)) or library_of(type(value))
+    return _convert(value) if known else value
 
 
 def _convert(value: Any) -> Any:
@@ -205,6 +209,10 @@ def _convert(value: Any) -> Any:
             for method in ("to_dicts", "to_pylist", "to_list", "as_py"):
                 if hasattr(value, method):
                     return getattr(value, method)()
+    if isinstance(value, Mapping):  # such as a response's headers
+        return dict(value)
+    if isinstance(value, _VIEWS):
+        return list(value)
     raise TypeError(type(value).__name__)
 
 

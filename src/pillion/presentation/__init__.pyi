@@ -1,7 +1,7 @@
-from .names import is_secret_variable as is_secret_variable
 from .notation import outline as outline
 from .notation import signature as signature
 from .redaction import MARKER as MARKER
+from .redaction import is_secret_variable as is_secret_variable
 from .redaction import redact as redact
 from .redaction import scrub as scrub
 from .text import byte_size as byte_size

@@ -6,11 +6,12 @@ import json
 import re
 from typing import Any
 
-from pillion.presentation.names import name_of
+from pillion.operations.credentials import name_of, url_password
 from pillion.presentation.redaction import (
     MARKER,
     decode,
     is_hidden,
+    item_names,
     looks_encoded,
     scrub,
     secrets_in,
@@ -18,6 +19,7 @@ from pillion.presentation.redaction import (
 from pillion.presentation.shapes import Schema, Shape, shape_of
 
 _NOT_PLAIN = re.compile(r"[^\n -~]")
+_INERT = re.compile(r"[\w%.~!*+=,-]+")  # with others, a "password" could hide a command or a host
 _MAX_DECODED_DEPTH = 200
 
 
@@ -48,9 +50,12 @@ def _mask(name: str, value: Any, shape: Shape, depth: int) -> Any:
         return fields
     if isinstance(value, list):
         items = []
-        for index, item in enumerate(value):
-            items.append(_mask("", item, shape.item(index), depth + 1))
+        for index, (item, header) in enumerate(zip(value, item_names(value), strict=False)):
+            items.append(_mask(header, item, shape.item(index), depth + 1))
         return items
+    url = url_password(value) if isinstance(value, str) else None
+    if url and _INERT.fullmatch(url[1]):
+        return value[: url.start(1)] + MARKER + value[url.end(1) :]
     return value
 
 

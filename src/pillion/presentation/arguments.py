@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pillion.presentation.names import may_become_credential
+from pillion.operations.credentials import may_become_credential
 from pillion.presentation.redaction import (
     decode,
     is_credential,

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, count, repeat
 from typing import Any
 
 from pydantic_core import from_json
 
-from pillion.presentation.blocks import is_image
-from pillion.presentation.levels import levels
-from pillion.presentation.names import (
+from pillion.operations.credentials import (
     NAME_KEYS,
+    URL_PASSWORD,
     VALUE_KEYS,
+    header_in,
     is_credential,
     is_secret_field,
     is_secret_variable,
     name_of,
     secret_parts,
+    url_password,
+    url_passwords,
 )
-from pillion.presentation.scrubbing import MARKER, Scrubber
+from pillion.presentation.blocks import is_image
+from pillion.presentation.levels import levels
+from pillion.presentation.scrubbing import MARKER, Scrubber, masked
 from pillion.presentation.shapes import BLANK, Schema, Shape, shape_of
 
 __all__ = [
@@ -31,17 +35,19 @@ __all__ = [
     "find_marker",
     "is_credential",
     "is_hidden",
+    "is_secret_variable",
     "looks_encoded",
     "redact",
     "scrub",
+    "scrub_error",
     "secrets_in",
 ]
 
 _LONG = 64  # from this many members, a quick look at them all may save the walk
+_LOOKS = 3  # on the way to one place, since each reads all that lies below
 _DROP: Any = object()
 _OPENING = re.compile(r"\s*+[{\[]")
 _QUOTED_PAIR = r"""(?<![\w-])([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
-_URL_PASSWORD = r"://[^/\s:]*+:([^/\s]+)@"
 
 
 def redact(
@@ -60,12 +66,20 @@ def redact(
         return MARKER
     if omit and shape.omitted:
         return None
-    return _redact(value, shape, Scrubber(known) if known else None, omit)
+    return _redact(value, shape, Scrubber(known) if known else None, omit, _LOOKS)
 
 
 def scrub(text: str, known: Collection[str]) -> str:
     """The text with `MARKER` for each known secret, also where that is escaped or URL-encoded."""
     return Scrubber(known).scrub(text) if known else text
+
+
+def scrub_error(text: str, known: Collection[str] = ()) -> str:
+    """Like `scrub`, and also for what the text itself labels as a credential."""
+    from pillion.presentation.labels import labelled
+
+    text = scrub(text, known)
+    return masked(text, labelled(text))
 
 
 def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
@@ -83,40 +97,47 @@ def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
                 pending.append((name, member, BLANK if shape.blank else shape.field(key)))
         elif isinstance(item, list):
             shapes = repeat(BLANK) if shape.blank else map(shape.item, count())
-            pending += zip(repeat(""), item, shapes)
+            pending += zip(item_names(item), item, shapes, strict=False)
         elif isinstance(item, str) and _OPENING.match(item):
             pending += zip(repeat(""), _readings(item), repeat(shape))
+        elif isinstance(item, str) and "@" in item and not shape.revealed and url_password(item):
+            found |= url_passwords(item)
     return found - {MARKER, ""} if found else found
 
 
 def environment_secrets() -> set[str]:
-    """The values of credential-shaped environment variables, and the passwords in URLs there."""
-    from urllib.parse import unquote
-
+    """Credential-shaped environment variables, and the secrets in any URL or JSON there."""
     found = set()
     for name, value in os.environ.items():
         if len(value) >= 8 and is_secret_variable(name):
             found.add(value)
         if "://" in value:
-            for password in re.findall(_URL_PASSWORD, value):
-                found |= {password, unquote(password)}
+            found |= url_passwords(value)
+        if value.startswith("{"):
+            found |= {secret for secret in secrets_in(value) if len(secret) >= 8}
     return found
 
 
 def find_marker(value: Any) -> str | None:
-    """The dotted path of the first field whose whole value is `MARKER`."""
+    """The dotted path of the first field whose whole value, or URL's password, is `MARKER`."""
     if not isinstance(value, (dict, list)):
         return None
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if item == MARKER:
+        url = url_password(item) if isinstance(item, str) else None
+        if (url[1] if url else item) == MARKER:
             return str(key)
         if isinstance(item, (dict, list)) and (path := find_marker(item)) is not None:
             return f"{key}.{path}"
     return None
 
 
+def item_names(items: list[Any]) -> Iterable[str]:
+    """An item has no name, unless it is a header's value."""
+    return ("", header_in(items)) if len(items) == 2 else repeat("")
+
+
 def is_hidden(name: str, value: Any, shape: Shape) -> bool:
-    """Whether one field is a secret. An item of a list has no name."""
+    """Whether one field is a secret."""
     if shape.secret:
         return value is not None
     return bool(name) and is_secret_field(name, value) and not shape.revealed
@@ -135,38 +156,50 @@ def decode(text: str, *, partial: bool = False) -> Any:
         return None
 
 
-def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> Any:
+def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool, looks: int) -> Any:
+    if isinstance(value, str):
+        text = scrubber.scrub(value) if scrubber else value
+        url = "@" in text and not shape.revealed and url_password(text)
+        return masked(text, [url.span(1)]) if url else text
     if not isinstance(value, (dict, list)):
-        return scrubber.scrub(value) if scrubber and isinstance(value, str) else value
-    if len(value) >= _LONG and not shape.marks_any and not _may_hold_secret(value, scrubber):
         return value
+    if len(value) >= _LONG and looks and not shape.marks_any:
+        if not _may_hold_secret(value, scrubber):
+            return value
+        looks -= 1
     if isinstance(value, list):
-        if not (changes := _changes(value, shape, scrubber, omit)):
+        if not (changes := _changes(value, shape, scrubber, omit, looks)):
             return value
         return [safe for i, item in enumerate(value) if (safe := changes.get(i, item)) is not _DROP]
     # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
     scrubber = None if scrubber and is_image(value) else scrubber
-    if changes := _changes(value, shape, scrubber, omit):
+    if changes := _changes(value, shape, scrubber, omit, looks):
         value = {key: safe for key, safe in (value | changes).items() if safe is not _DROP}
     return _scrub_keys(value, scrubber) if scrubber else value
 
 
-def _changes(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool) -> dict[Any, Any]:
+def _changes(
+    value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool, looks: int
+) -> dict[Any, Any]:
     """What takes the place of each member that is not to stay, by its key or index."""
     named, changes = isinstance(value, dict), {}
+    header = header_in(value) if not named and len(value) == 2 else ""
     key: Any
     for key, item in value.items() if named else enumerate(value):
         inner = BLANK if shape.blank else shape.field(key) if named else shape.item(key)
-        name = (name_of(key, value) if key in VALUE_KEYS else key) if named else ""
+        if named:
+            name = name_of(key, value) if key in VALUE_KEYS else key
+        else:
+            name = header if key else ""
         if omit and inner.omitted:
             changes[key] = _DROP
         elif (inner.secret or (name and is_credential(name))) and is_hidden(name, item, inner):
             if item != MARKER:
                 changes[key] = MARKER
-        elif (scrubber or isinstance(item, (dict, list))) and (
-            safe := _redact(item, inner, scrubber, omit)
-        ) is not item:
-            changes[key] = safe
+        elif (scrubber or "@" in item) if isinstance(item, str) else isinstance(item, (dict, list)):
+            safe = _redact(item, inner, scrubber, omit, looks)
+            if safe is not item:
+                changes[key] = safe
     return changes
 
 
@@ -176,9 +209,12 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
         names = set(keys)
         for key in () if keys.isdisjoint(VALUE_KEYS) else keys.intersection(NAME_KEYS):
             names.update(n for n in map(dict.get, level.dicts, repeat(key)) if isinstance(n, str))
-        if any(map(is_credential, names)):
+        texts = level.only(str)
+        if any(map(is_credential, names)) or URL_PASSWORD.search("\n".join(texts)):
             return True
-        if scrubber and scrubber.finds_any([*keys, *level.only(str)]):
+        if texts and any(header_in(each) for each in level.lists if len(each) == 2):
+            return True
+        if scrubber and scrubber.finds_any([*keys, *texts]):
             return True
     return False
 

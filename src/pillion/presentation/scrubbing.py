@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
 
+from pillion.operations.credentials import url_passwords
 from pillion.presentation.text import strip_ansi
 
 MARKER = "[REDACTED]"
@@ -17,13 +19,8 @@ _FEW = 256  # up to here, a search for each spelling beats one pass in Python
 class Scrubber:
     def __init__(self, known: Iterable[str]) -> None:
         self._whole = set(known) - {""}
-        self._spellings = {
-            spelling
-            for secret in self._whole
-            if len(secret) >= _SHORTEST
-            for spelling in _spellings(secret)
-            if len(spelling) >= _SHORTEST
-        }
+        long = (secret for secret in self._whole if len(secret) >= _SHORTEST)
+        self._spellings = {spelling for secret in long for spelling in spellings(secret)}
         self._lengths: dict[str, set[int]] = {}
         if len(self._spellings) > _FEW:
             self._shortest = min(map(len, self._spellings))
@@ -48,18 +45,7 @@ class Scrubber:
         return not self._whole.isdisjoint(texts) or self.scrub(joined) is not joined
 
     def _replace(self, text: str) -> str:
-        spans = self._find(text)
-        if not spans:
-            return text
-        # Overlaps merge, so no part of a longer secret is left and no marker is broken up.
-        spans += _occurrences(MARKER, text)
-        parts, done = [], 0
-        for start, end in sorted(spans):
-            if start >= done:
-                parts += [text[done:start], MARKER]
-            done = max(done, end)
-        scrubbed = "".join(parts) + text[done:]
-        return text if scrubbed == text else scrubbed
+        return masked(text, spans) if (spans := self._find(text)) else text
 
     def _find(self, text: str) -> list[tuple[int, int]]:
         spans: list[tuple[int, int]] = []
@@ -76,6 +62,17 @@ class Scrubber:
         return spans
 
 
+def masked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Overlaps merge, so no part of a longer secret is left and no marker is broken up."""
+    parts, done = [], 0
+    for start, end in sorted([*spans, *_occurrences(MARKER, text)]):
+        if start >= done:
+            parts += [text[done:start], MARKER]
+        done = max(done, end)
+    scrubbed = "".join(parts) + text[done:]
+    return text if scrubbed == text else scrubbed
+
+
 def _occurrences(part: str, text: str) -> Iterator[tuple[int, int]]:
     end = 0
     while (start := text.find(part, end)) >= 0:
@@ -83,13 +80,12 @@ def _occurrences(part: str, text: str) -> Iterator[tuple[int, int]]:
         yield start, end
 
 
-def _spellings(secret: str) -> set[str]:
+def spellings(secret: str) -> set[str]:
+    """How it may be written, and those of its parts that are a secret by themselves."""
     if secret.isascii() and secret.replace("-", "").replace("_", "").isalnum():
-        return {secret}
-    from urllib.parse import quote, quote_plus
-
+        return {secret} if len(secret) >= _SHORTEST else set()
     data = secret.encode(errors="replace")
-    spellings = {
+    found = {
         secret,
         secret.strip(),
         json.dumps(secret)[1:-1],
@@ -97,11 +93,15 @@ def _spellings(secret: str) -> set[str]:
         repr(secret)[1:-1],
         repr(secret + '"')[1:-2],  # as part of a string with both kinds of quote
         repr(data)[2:-1],
+        secret.replace("'", "'\"'\"'"),  # in a shell's quotes
         quote(data),
         quote(data, safe=""),
         quote_plus(data),
     }
+    found |= {password for password in url_passwords(secret) if len(password) >= 8}
+    if "\n" in secret:  # a key's lines get numbered or indented
+        found |= {line for line in secret.splitlines() if len(line) >= 40 and " " not in line}
     scheme, _, credential = secret.partition(" ")
     if scheme.lower() in ("bearer", "basic", "token") and " " not in credential:
-        spellings |= _spellings(credential)
-    return spellings
+        found |= spellings(credential)
+    return {spelling for spelling in found if len(spelling) >= _SHORTEST}

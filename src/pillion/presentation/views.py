@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from pillion.presentation.blocks import own_content, without_image_data
 from pillion.presentation.excerpt import excerpt, measured
-from pillion.presentation.redaction import MARKER, is_credential
+from pillion.presentation.redaction import MARKER, is_credential, scrub_error
 from pillion.presentation.text import ELLIPSIS, byte_size, clean, clip, strip_ansi
 
 SCHEMA = "vehicle.tool-details/v1"
@@ -53,6 +53,7 @@ def project_progress(value: Any) -> dict[str, Any]:
         text = "/".join(map(str, amounts.values())) if "value" in amounts else ""
     else:
         text = "" if value is None else excerpt(value, MAX_VALUE_BYTES, indent=None)
+    text = scrub_error(_text(text, MAX_TEXT_BYTES))  # it too may quote a URL or a command
     view = {"kind": "progress", "text": _text(text), **amounts, "completeness": _counts(1, 1)}
     return {"schema": SCHEMA, "view": view}
 

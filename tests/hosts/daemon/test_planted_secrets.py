@@ -25,12 +25,15 @@ SOURCE = """
     ext.conceal("planted-concealed-secret")
     issued = ext.event("issued", Issued)
     SAID = " ".join(f"planted-{kind}-secret" for kind in KINDS)
+    URL = "https://h/?api_key=planted-labelled-secret"
 
     @ext.tool(effect="read", background=True)
     def spill(way: str, word: SecretStr, api_key: str, ctx: Context) -> dict[str, str]:
         match way:
             case "failure":
                 raise Failure("no", SAID, recovery=SAID, details={"sent": [SAID]}, cause=SAID)
+            case "upstream":
+                raise Failure("no", URL, details={"token": "planted-field-secret"})
             case "exception":
                 raise RuntimeError(SAID) from KeyError(SAID)
             case "invalid":
@@ -43,6 +46,7 @@ SOURCE = """
         return {"said": SAID}
 
     ext.tool(lambda: "Use planted-concealed-secret.", name="words")
+    ext.tool(lambda: "GET /?k=planted-encoded-secret%2F%2B", name="request")
     ext.tool(spill, name="keyed", idempotency="keyed", errors={"no": "Its receipt is kept."})
     ext.tool(spill, name="gated", effect="destructive")
 
@@ -63,12 +67,17 @@ async def test_no_planted_secret_comes_out(
 ):
     monkeypatch.setattr("pillion.extension.mounts.connection.FIRST_PATIENCE", 60)
     source = write_extension(SOURCE.replace("KINDS", repr(KINDS)))
-    process = launch(source, "--metrics", VAULT_TOKEN="planted-environment-secret")
+    process = launch(
+        source,
+        "--metrics",
+        VAULT_TOKEN="planted-environment-secret",
+        VAULT_KEY="planted-encoded-secret/+",
+    )
     failures, events = [], asyncio.Queue()
     async with connect("vault") as client:
         for event in ("issued", REQUESTED):
             await client.subscribe(event, events.put)
-        for way in ("failure", "exception", "invalid", "guard", "block", 1.5):
+        for way in ("failure", "upstream", "exception", "invalid", "guard", "block", 1.5):
             failures += [
                 await failure(client.invoke("spill", planted(way))),
                 await failure(client.invoke("spill", planted(way), on_progress=print)),
@@ -97,6 +106,7 @@ async def test_no_planted_secret_comes_out(
         ext.mount("vault")
         host = pillion_host(ext)
         assert host.call("words").text == "Use [REDACTED]."
+        assert host.call("request").text == "GET /?k=[REDACTED]"
         result = host.call("spill", **planted("result"))
         assert json.loads(result.text)["said"] == " ".join(["[REDACTED]"] * len(KINDS))
         return json.dumps([result.details, result.structured_content]), host.updates

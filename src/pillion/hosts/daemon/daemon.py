@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -29,7 +30,9 @@ from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import any_left_running
 from pillion.operations.receipts import Receipts
 from pillion.operations.registry import not_found
-from pillion.presentation.redaction import redact, scrub
+from pillion.operations.values import encode
+from pillion.presentation.redaction import redact, scrub_error
+from pillion.presentation.scrubbing import spellings
 from pillion.presentation.text import clean
 
 MAX_CALLS = 4096
@@ -46,11 +49,18 @@ def served(extensions: list[Extension]) -> Extension:
 
 def _own_secrets_in(data: bytes) -> list[str]:
     """A local host hides these in every result, so a mount must learn of them."""
-    found = [key for key in faults.keys_in_environment() if data.find(to_json(key)[1:-1]) >= 0]
-    if faults.concealed:
-        text = data.decode()
-        found += (each for each in list(faults.concealed) if scrub(text, [each]) is not text)
-    return found
+    keys = faults.keys_in_environment()
+    if not keys and not faults.concealed:
+        return []
+    known = (*keys, *faults.concealed)
+    return [text for each in known for text, written in _forms(each) if data.find(written) >= 0]
+
+
+@functools.lru_cache(maxsize=4096)
+def _forms(secret: str) -> list[tuple[str, bytes]]:
+    """Each spelling, and how JSON holds it. A short secret counts only as a whole string."""
+    forms = [(text, encode(text)[1:-1]) for text in spellings(secret)]
+    return forms or [(secret, encode(secret))]
 
 
 def without_own_secrets(data: bytes) -> bytes:
@@ -201,7 +211,7 @@ class Daemon(Host):
         if tool not in self._unguarded:
             judged = ToolCall(tool.name, call.input, call.operation_id or "")
             if block := await self.runtime.guard(judged, call.signal):
-                reason = scrub(block.reason, self._secrets(call))
+                reason = scrub_error(block.reason, self._secrets(call))
                 raise Failure("blocked", reason, category="authorization")
             call.input = judged.input
         tool.refuse_placeholders(call.input)
@@ -221,13 +231,12 @@ class Daemon(Host):
     def _censor(self, call: Invocation, failure: Failure) -> None:
         """A failure gets stored, logged and passed on, and not every client hides what we list."""
         known = self._secrets(call)
-        failure.message = scrub(str(failure.message), known)
-        failure.recovery = failure.recovery and scrub(str(failure.recovery), known)
-        failure.cause = failure.cause and scrub(str(failure.cause), known)
+        failure.message = scrub_error(str(failure.message), known)
+        failure.recovery = failure.recovery and scrub_error(str(failure.recovery), known)
+        failure.cause = failure.cause and scrub_error(str(failure.cause), known)
         details = wire.failure_to_wire(failure).get("details", {})
-        if scrub(text := to_json(details).decode(), known) is not text:
-            outcome = {key: details[key] for key in details.keys() & {"outcome"}}
-            failure.details = redact(details, None, known) | outcome
+        if (safe := redact(details, None, known)) is not details:
+            failure.details = safe | {key: details[key] for key in details.keys() & {"outcome"}}
 
     def _secrets(self, call: Invocation) -> set[str]:
         tool = self._tools.get((call.name, call.version))
