@@ -13,7 +13,7 @@ import pytest
 
 import pillion
 from pillion import Context, Extension, Failure, UsageError
-from pillion.events import EVENTS, EventName
+from pillion.events import EVENTS, ContextEvent, EventName
 from pillion.extension.host import Component
 from pillion.extension.ui import UI
 from pillion.testing import Host
@@ -201,3 +201,22 @@ def test_one_name_is_not_read_as_its_letters_and_options_need_not_be_text():
     with Host(ext) as host:
         host.answer("2")
         assert host.call("pick").value == [["pick"], 2]
+
+
+def test_a_handler_gets_ctx_wherever_it_asks_for_it(ext):
+    got = []
+
+    @ext.command
+    async def alone(here: Context):
+        got.append(type(here))
+
+    @ext.on("context")
+    def named_alike(ctx: ContextEvent):
+        got.append(type(ctx))
+
+    ext.command("first")(lambda ctx, args: got.extend([type(ctx), args]))
+    with Host(ext) as host:
+        host.command("/alone")
+        host.command("/first words")
+        host.emit(ContextEvent([]))
+    assert got == [Context, Context, "words", ContextEvent]

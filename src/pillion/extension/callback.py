@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,23 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(named, "__name__", type(named).__name__)
 
 
+def _takes_context(parameter: inspect.Parameter) -> bool:
+    """As in a tool, but the annotation is not evaluated: it may name what is not imported."""
+    if parameter.annotation is parameter.empty:
+        return parameter.name == "ctx"
+    return bool(re.search(r"\bContext\b", str(parameter.annotation)))
+
+
+def _accepts(signature: inspect.Signature, count: int) -> bool:
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
 class Callback:
-    """It may leave out trailing parameters: a handler that needs no `ctx` need not take one."""
+    """It may leave out trailing parameters, and take `ctx` in any place, or alone."""
 
     def __init__(self, function: Callable[..., Any], *parameters: str) -> None:
         if not callable(function):
@@ -33,14 +49,16 @@ class Callback:
             raise UsageError(f"{name_of(function)} has a `yield`, so its body would never run.")
         self.function, self.name = function, name_of(function)
         signature = inspect.signature(function)
-        for self._arity in range(len(parameters), -1, -1):
-            try:
-                signature.bind(*parameters[: self._arity])
-            except TypeError:
-                continue
-            break
-        else:
-            raise UsageError(f"{self.name} must take ({', '.join(parameters)}), or the first ones.")
+        self._order = list(range(len(parameters)))
+        for place, parameter in enumerate(signature.parameters.values()):
+            if parameters[-1:] == ("ctx",) and _takes_context(parameter):
+                self._order.insert(place, self._order.pop())
+                break
+        while not _accepts(signature, len(self._order)):
+            if not self._order:
+                wanted = ", ".join(parameters)
+                raise UsageError(f"{self.name} must take ({wanted}), or the first ones.")
+            self._order.pop()
         self._async = is_async(function)
         self._label = f"{self.name} ({where(function)})"
 
@@ -49,7 +67,7 @@ class Callback:
 
     async def __call__(self, *arguments: Any, lane: Lane | None, kind: Kind = "handler") -> Any:
         """A plain function runs on `lane` or, with none, on a thread of its own."""
-        call = functools.partial(self.function, *arguments[: self._arity])
+        call = functools.partial(self.function, *[arguments[each] for each in self._order])
         if self._async:
             return await call()
         if lane:
