@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pillion.presentation import signature
 from pillion.presentation.text import clean, clip, strip_ansi
 
 
@@ -52,3 +53,9 @@ def test_utf_8_that_was_misread_as_latin_1_loses_no_words():
     text = "“one” and “two” ěf".encode().decode("latin-1")
     assert strip_ansi(text) == text
     assert clean(text) == "âoneâ and âtwoâ Äf"
+
+
+def test_a_signature_gives_a_tuples_members():
+    edge = {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "string"}], "items": {}}
+    schema = {"properties": {"edges": {"type": "array", "items": edge}}}
+    assert signature(schema) == "(edges?: list[[integer, string]])"

@@ -16,6 +16,7 @@ from pillion.operations.adapters import nodes_in, rewritten
 from pillion.operations.descriptor import Json
 from pillion.operations.values import ARRAYS
 
+_LEAVES = {str, int, float, bool, type(None)}
 _EXTRA = "__pydantic_extra__"
 _VALUES = methodcaller("values")
 
@@ -55,17 +56,23 @@ def _writer(node: Json) -> core_schema.SerSchema:
 def holds_any(value: Any) -> bool:
     """False if it holds an iterator too, since it can then be written only once."""
     kinds = _kinds_in(value)
-    return any(map(_names, kinds)) and not any(hasattr(kind, "__next__") for kind in kinds)
+    return any(map(_names, kinds)) and not any(map(_iterates, kinds))
 
 
 def holds_iterator(value: Any) -> bool:
-    return any(hasattr(kind, "__next__") for kind in _kinds_in(value))
+    return any(map(_iterates, _kinds_in(value)))
+
+
+def _iterates(kind: type) -> bool:
+    return hasattr(kind, "__next__")
 
 
 def _kinds_in(value: Any) -> set[type]:
     level, kinds, seen = [value], set[type](), set[int]()
     while level:  # a level at a time, so that the loops over its members run in C
         kinds |= (here := set(map(type, level)))
+        if not (here := here - _LEAVES):
+            break
         maps = _of_kinds(level, {kind for kind in here if issubclass(kind, Mapping)})
         arrays = _of_kinds(level, {kind for kind in here if issubclass(kind, ARRAYS)})
         if seen:  # a field that its own serializer cuts short may lead back
@@ -91,7 +98,7 @@ def _new(values: list[Any], seen: set[int]) -> list[Any]:
 
 def named(value: Any) -> Any:
     """The same value with objects for its named tuples, where its type is not declared."""
-    if isinstance(value, str | int | float | None):
+    if type(value) in _LEAVES:
         return value
     if isinstance(value, Mapping):
         return {key: named(item) for key, item in value.items()}

@@ -42,6 +42,8 @@ def _kind(schema: Any) -> str:
     if "anyOf" in schema:
         return " | ".join(dict.fromkeys(map(_kind, schema["anyOf"])))
     named = schema.get("type", "any")
+    if isinstance(members := schema.get("prefixItems"), list):
+        return f"[{', '.join(map(_kind, members))}]"
     if named == "array":
         return f"list[{_kind(schema.get('items'))}]"
     return named if isinstance(named, str) else " | ".join(named)

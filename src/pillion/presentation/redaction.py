@@ -16,6 +16,7 @@ from pillion.operations.credentials import (
     VALUE_KEYS,
     header_in,
     is_credential,
+    is_header,
     is_secret_field,
     is_secret_variable,
     name_of,
@@ -209,10 +210,12 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
         names = set(keys)
         for key in () if keys.isdisjoint(VALUE_KEYS) else keys.intersection(NAME_KEYS):
             names.update(n for n in map(dict.get, level.dicts, repeat(key)) if isinstance(n, str))
-        texts = level.only(str)
-        if any(map(is_credential, names)) or URL_PASSWORD.search("\n".join(texts)):
-            return True
-        if texts and any(header_in(each) for each in level.lists if len(each) == 2):
+        if texts := level.only(str):
+            firsts = {each[0] for each in level.lists if len(each) == 2 and type(each[0]) is str}
+            addresses = "\n".join([text for text in texts if "@" in text])
+            if any(map(is_header, firsts)) or URL_PASSWORD.search(addresses):
+                return True
+        if any(map(is_credential, names)):
             return True
         if scrubber and scrubber.finds_any([*keys, *texts]):
             return True

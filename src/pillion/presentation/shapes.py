@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from pillion.operations.schema import target
+from pillion.operations.values import PRESENTATION
 
 Schema = Mapping[str, Any]
-
-_HINT = "x-vehicle-presentation"
 
 
 class Shape:
@@ -22,7 +21,7 @@ class Shape:
         self._root, self._known = root, known
         branches = [_branches(schema, root) for schema in declared]
         self._schemas = schemas = [schema for each in branches for schema in each]
-        hints = [schema.get(_HINT) for schema in schemas]
+        hints = [schema.get(PRESENTATION) for schema in schemas]
         types = [name for schema in schemas for name in _listed(schema.get("type"))]
 
         self.blank = not schemas
@@ -32,7 +31,7 @@ class Shape:
         self.summarized = self.streamed or "summarize" in hints
         # One member of a union cannot reveal another member's field of the same name.
         self.revealed = bool(branches) and all(
-            any(schema.get(_HINT) == "reveal" for schema in each) for each in branches
+            any(schema.get(PRESENTATION) == "reveal" for schema in each) for each in branches
         )
         self.textual = "string" in types
         self.properties = {key for s in schemas for key in _mapping(s.get("properties"))}
@@ -75,7 +74,7 @@ class Shape:
             seen.add(id(each))
             if isinstance(each, list):
                 pending += each
-            elif _is_secret(each) or each.get(_HINT) == "omit":
+            elif _is_secret(each) or each.get(PRESENTATION) == "omit":
                 return True
             else:
                 pending += [*each.values(), target(each.get("$ref"), self._root)]
