@@ -106,6 +106,12 @@ async def test_a_write_whose_answer_never_ends_is_given_up(fake, failure, until,
     assert failed.details == {"outcome": "unknown"}
 
 
+async def test_a_reply_may_be_twice_its_operations_limit_and_1_mib(fake, failure):
+    fake.answers = [raw(200, json.dumps(DONE).ljust(2 * 1000 + 2**20 + past)) for past in (0, 1)]
+    assert await fake.invoke("unsafe") == "done"
+    assert (await failure(fake.invoke("unsafe"))).code == "invalid-response"
+
+
 async def test_a_stream_is_read_as_others_write_it(fake):
     text = ": hi\r\n\r\nevent: new\r\ndata: ?\r\n\r\nevent:progress\r\ndata:[1,\r\ndata: 2]\r\n\r\n"
     fake.answers = [raw(200, text + 'id: 1\nevent: result\ndata: {"output":"\\ud83d"}\n\n', SSE)]

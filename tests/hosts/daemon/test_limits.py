@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import time
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -12,8 +13,9 @@ from pydantic_core import to_json
 from pillion import Context, Extension, Failure
 from pillion.extension.mounts import schemas
 from pillion.extension.mounts.offers import offers
-from pillion.hosts.daemon import connections, daemon, streams
-from pillion.operations import approvals, wire
+from pillion.hosts.daemon import connections, daemon, metrics, receipts, streams
+from pillion.models import adapter, reply, sse
+from pillion.operations import approvals, jobs, wire
 from pillion.operations.extent import check_count
 from pillion.operations.remote import descriptors, link, manifest
 from pillion.operations.remote.stream import EventReader
@@ -45,6 +47,50 @@ def padded(body, size):
     """Its empty string grows until its JSON has this size."""
     text = to_json(body)
     return text.replace(b'""', b'"%b"' % (b"x" * (size - len(text))), 1)
+
+
+def test_the_limits_that_other_tests_shrink_are_those_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs" / "limits.md").read_text("utf-8")
+    rows = [
+        f"Running calls | {daemon.MAX_CALLS:,} ",
+        f"Connections | {connections.MAX_CONNECTIONS:,} ",
+        f"together | {connections.MAX_UPLOADING // MiB} MiB",
+        f"{connections.PATIENCE:g} s, and a second more for each {connections.SLOWEST // KiB} KiB",
+        f"file | {receipts.MAX_OUTPUT_BYTES >> 30} GiB, then {receipts.MAX_BYTES >> 30} GiB",
+        f"Metrics | {metrics.MAX_ROWS:,} rows",
+        f"Running jobs | {jobs.MAX_RUNNING} ",
+        f"Stored jobs | {jobs.MAX_JOBS:,} ",
+        f"| {approvals.MAX_PENDING}, with {approvals.MAX_PENDING_BYTES // MiB} MiB of inputs",
+        f"A manifest | {manifest.MAX_BYTES // MiB} MiB",
+        f"1 MiB more, up to {link.MAX_REPLY_BYTES // MiB} MiB",
+        f"`Retry-After` of up to {adapter.MAX_DELAY} s",
+        f"provider's stream | {sse.MAX_EVENT // MiB} MiB",
+        f"| {reply.MAX_CHARACTERS // MiB} Mi characters, {reply.MAX_BLOCKS:,} blocks",
+    ]
+    assert [row for row in rows if row not in page] == []
+
+
+async def test_a_body_has_room_for_escapes_and_an_envelope(ext, serve, past):
+    ext.tool(lambda: 1, name="make", max_request_bytes=100_000)
+    body = to_json(CALL).ljust(3 * 100_000 + 64 * KiB + past)
+    assert (await (await serve(ext)).post("invoke", body))[0] == [200, 413][past]
+
+
+async def test_the_file_keeps_outputs_then_keys_up_to_its_sizes(ext, serve, monkeypatch, age, past):
+    ext.tool(lambda: "x" * 98, name="make", idempotency="keyed")
+    served = await serve(ext)
+
+    def make(key):
+        return code(served.client().invoke("make", idempotency_key=key))
+
+    await make("first")  # the file is measured once a second, and `age` has stopped the clock
+    size = served.daemon.registry.receipts._store._size
+    monkeypatch.setattr(receipts, "MAX_BYTES", size - past)
+    assert await make("second") == [None, "capacity-exceeded"][past]
+    monkeypatch.setattr(receipts, "MAX_BYTES", MiB)
+    size = served.daemon.registry.receipts._store._size
+    monkeypatch.setattr(receipts, "MAX_OUTPUT_BYTES", size + 100 - past)
+    assert [await make("third"), await make("third")] == [None, [None, "response-too-large"][past]]
 
 
 async def test_an_input_and_an_output_hold_16_mib(served, past):
