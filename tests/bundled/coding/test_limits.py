@@ -76,6 +76,24 @@ def test_an_image_that_does_not_compress_is_shrunk_until_it_fits(coding, monkeyp
     assert len(base64.b64decode(result.content[-1].data)) <= 10_000
 
 
+@pytest.mark.parametrize(("tool", "most"), [("grep", 100), ("find", 1000), ("ls", 500)])
+def test_a_listing_is_cut_only_past_its_count(coding, put, tool, most):
+    arguments = {} if tool == "ls" else {"pattern": "x" if tool == "grep" else "*"}
+    for number in range(most):
+        put(str(number), "x")
+    assert len(coding.call(tool, **arguments).text.split("\n")) == most
+    put("more", "x")
+    listed, note = coding.call(tool, **arguments).text.split("\n\n")
+    assert (len(listed.split("\n")), f"limit={2 * most}" in note) == (most, True)
+
+
+def test_a_listing_is_cut_only_past_50_kib(coding, put):
+    files = [put(f"{number:0199}") for number in range(256)]
+    assert len(coding.call("ls").text + "\n") == 50 * 1024
+    files[0].rename(f"{files[0]}x")
+    assert coding.call("ls").text.endswith("[50.0KB limit reached]")
+
+
 @pytest.mark.parametrize("length", [500, 501])
 def test_a_matching_line_is_cut_only_past_its_bound(coding, put, length):
     put("a", "x" * length)

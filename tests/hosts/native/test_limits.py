@@ -11,7 +11,7 @@ from pillion import UsageError
 from pillion.hosts.native.modes import attachments, rpc
 from pillion.hosts.native.terminal.history import PromptHistory
 from pillion.sessions import Session
-from pillion.testing import call
+from pillion.testing import Reply, call
 
 
 def test_an_attachment_may_be_as_large_as_the_limit(inside, monkeypatch):
@@ -48,6 +48,16 @@ def test_an_rpc_line_may_be_as_long_as_the_limit(monkeypatch):
     fits, over, after = heard
     assert fits == after == {"id": "a\u2028b"}
     assert "over the limit" in over
+
+
+@pytest.mark.parametrize("faults", [3, 4])
+def test_a_request_is_retried_three_times_at_a_bounded_pace(inside, settings, monkeypatch, faults):
+    monkeypatch.setattr("pillion.hosts.native.session.recovery.MAX_DELAY_MS", 3)
+    ready = inside(cwd=settings(retry={"baseDelayMs": 1}), args=["--approve"])
+    ready.model.add(*[Reply(status=503, error="overloaded")] * faults)
+    events = list(map(json.loads, ready.run("--mode", "json", "Go.").stdout.splitlines()))
+    assert [event["delayMs"] for event in events if "delayMs" in event] == [1, 2, 3]
+    assert [event["success"] for event in events if "success" in event] == [faults == 3]
 
 
 def test_an_entry_that_could_not_be_read_back_is_not_stored(tmp_path):
@@ -89,6 +99,7 @@ def test_the_record_of_nested_calls_is_bounded(inside, extension, count, size, c
 
 def test_the_history_keeps_its_last_two_files(tmp_path):
     history = PromptHistory(tmp_path / "history.jsonl", save=True)
-    for text in ["a" * 600_000] * 2 + ["b" * 600_000] * 2 + ["c" * 2**20, "d"]:
+    longest = 2**20 - len('{"version": 1, "text": ""}\n')
+    for text in ["a" * 600_000] * 2 + ["b" * longest] * 2 + ["c" * (longest + 1), "d"]:
         history.store_string(text)
     assert [text[0] for text in history.load_history_strings()] == ["d", "b", "b"]

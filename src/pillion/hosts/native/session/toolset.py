@@ -29,6 +29,8 @@ class Toolset:
         self._named_in_settings: list[str] = []
         self.chosen: dict[str, bool] = {}
         """A tool that is not here is active if its author says so."""
+        self._order: dict[str, None] = {}
+        """As first declared, since any other order would miss the provider's cache."""
 
     def restore(self, branch: Iterable[Json], defaults: Sequence[str] | None) -> None:
         """Lay the settings, then what the branch recorded, then the flags over one another."""
@@ -38,11 +40,14 @@ class Toolset:
             changes = dict.fromkeys(self._built_in, False) | dict.fromkeys(plain, True) | changes
         if recorded := list(filter(is_system, branch)):
             changes |= dict.fromkeys(self._built_in, False)
+        self._order = {}
         for entry in recorded:
             for tool in tools_in(entry["message"], "toolsRemoved"):
                 if not tool.get("unavailable"):
                     changes[tool["name"]] = False
-            changes |= {tool["name"]: True for tool in tools_in(entry["message"], "toolsAdded")}
+            added = [tool["name"] for tool in tools_in(entry["message"], "toolsAdded")]
+            changes |= dict.fromkeys(added, True)
+            self._order |= dict.fromkeys(added)
         if self._options.no_builtin_tools:
             changes |= dict.fromkeys(self._built_in, False)
         self.chosen = {} if self._only is not None else changes | self._changes
@@ -65,7 +70,9 @@ class Toolset:
         ]
 
     def active(self) -> list[Tool]:
-        return list(filter(self._is_active, self.permitted()))
+        active = {tool.name: tool for tool in self.permitted() if self._is_active(tool)}
+        self._order |= dict.fromkeys(active)
+        return [active[name] for name in self._order if name in active]
 
     def callable(self, name: str) -> Tool | None:
         """The tool, if another tool may call it."""
