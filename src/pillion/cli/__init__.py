@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -36,15 +37,30 @@ def _dispatch() -> None:
 def report_errors(command: Callable[[], object]) -> None:
     """Run a command, ending a fault that the user can mend with a sentence and no traceback."""
     try:
-        command()
+        try:
+            command()
+        finally:
+            if sys.stdout and not sys.stdout.closed:
+                sys.stdout.flush()  # here, where its failure can still be told
     except PillionError as error:
         say(f"pillion: {error}")
         sys.exit(1)
     except OSError as error:
-        say(f"pillion: {error}. Check the path, its permissions and the disk.")
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+            say(f"pillion: {_describe(error)}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python tries stdout again as it exits
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _describe(error: OSError) -> str:
+    try:
+        os.getcwd()  # noqa: PTH109 (pathlib is slow to import)
+    except FileNotFoundError:
+        return "The working directory has been deleted. Change to one that exists."
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or error}. Check the path, its permissions and the disk."
 
 
 def say(line: str) -> None:

@@ -70,6 +70,9 @@ def _uv() -> Iterator[Line]:
 def _pi() -> Iterator[Line]:
     if agents.in_use() and not scopes.in_use():
         return  # only Claude Code or Codex is in use
+    if not scopes.in_use() and not shutil.which("pi"):
+        yield NOTE, f"Pi is not on PATH. `pillion run` does without it; or use {launch.GET_PI}."
+        return
     pi = launch.find_pi()
     pi = pi._replace(version=pi.version or launch.version_of(pi.path))
     if not pi.version:

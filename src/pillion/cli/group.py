@@ -17,7 +17,7 @@ COMMANDS = {
     "check": ("check:check", "Load an extension as Pi would, and list what it defines."),
     "tools": ("tools:tools", "List an extension's tools."),
     "call": ("tools:call", "Call a tool, with no model."),
-    "install": ("install:install", "Make an extension load in plain `pi`."),
+    "install": ("install:install", "Make an extension load in plain `pi` and `pillion run`."),
     "uninstall": ("install:uninstall", "Remove an installed extension."),
     "update": ("install:update", "Upgrade installed extensions, and Pi's copy of the shim."),
     "list": ("install:list_installed", "List installed extensions."),
@@ -41,6 +41,16 @@ class _Lazy(click.Group):
             return None
         command: click.Command = getattr(import_module(f"pillion.cli.{module}"), name)
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            for close in get_close_matches(args[0].lower(), COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

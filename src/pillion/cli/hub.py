@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from pillion.cli import say
+from pillion.cli import options, say
 from pillion.errors import Failure, UsageError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ db_option = click.option(
 
 
 @click.group(invoke_without_command=True)
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@options.host
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -103,7 +103,7 @@ def list_accounts(db: str | None) -> None:
 @click.argument("handle")
 @db_option
 def disable(handle: str, db: str | None) -> None:
-    """Revoke HANDLE's tokens, close its links and refuse it new ones."""
+    """Lock HANDLE out. Its tokens are revoked, its links closed, and it gets no new ones."""
     from pillion.hub import accounts
 
     _run(db, lambda tx: accounts.set_disabled(tx, handle, True))
@@ -126,7 +126,7 @@ def enable(handle: str, db: str | None) -> None:
 @click.argument("handle")
 @db_option
 def approve(code: str, handle: str, db: str | None) -> None:
-    """Log the device that shows CODE in as HANDLE, making the account if need be."""
+    """Log the device that shows CODE in as HANDLE. The account is made if need be."""
     from pillion.hub import accounts
 
     _run(db, lambda tx: accounts.decide_login(tx, code, handle))
@@ -169,7 +169,7 @@ def restore(file: Path, db: str | None) -> None:
 @hub.command("skip-ahead")
 @db_option
 def skip_ahead(db: str | None) -> None:
-    """Make sure that no seq is reused, after a recovery by other means than `restore`."""
+    """Make sure that no seq is reused. Run it after a recovery by other means than `restore`."""
     from pillion.hub import transfer
 
     _run(db, transfer.skip_ahead)
@@ -180,7 +180,7 @@ def skip_ahead(db: str | None) -> None:
 @click.argument("url")
 @db_option
 def move(url: str, db: str | None) -> None:
-    """Move a stopped Hub from its SQLite file to the empty database at URL."""
+    """Move a stopped Hub from SQLite to PostgreSQL. The database at URL must be empty."""
     from pillion.hub import transfer
 
     _finish(transfer.move(_named(db), url))

@@ -37,9 +37,10 @@ from pillion.packages.sources import resolve
 def install(
     source: str, local: bool, host: Agent | None, python: str | None, allow: tuple[str, ...]
 ) -> None:
-    """Make SOURCE load in plain `pi`: a file, directory, bundled name, package or git URL.
+    """Make SOURCE load in plain `pi` and `pillion run`.
 
-    With -l, only files that a team can commit are written.
+    It is a file, directory, bundled name, package or git URL. With -l, only files that a team can
+    commit are written.
     """
     if not local:
         _continue_in_lasting_python()

@@ -29,15 +29,20 @@ EXTRA = ["pillion[mcp]"]
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.option("-e", "--extension", "sources", multiple=True, metavar="SOURCE", help="It repeats.")
+@click.option(
+    "-e",
+    "--extension",
+    "sources",
+    multiple=True,
+    metavar="SOURCE",
+    help="A .py file, directory, module, bundled name, package or git+ URL. It repeats.",
+)
 @options.python
 @options.allow
 @click.option("--http", is_flag=True, help="Serve streamable HTTP, in place of stdio.")
-@click.option("--port", type=click.IntRange(0, 65535), help="By default, a free one.")
-@click.option("--host", metavar="ADDRESS", help="The address to bind. By default, loopback.")
-@click.option(
-    "--allow-host", "names", multiple=True, metavar="NAME", help="Answer to this host name too."
-)
+@options.port
+@options.host
+@options.allow_hosts
 @click.option("--agent", type=click.Choice(list(TITLES)), hidden=True)
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
 def mcp(
@@ -45,9 +50,9 @@ def mcp(
     python: str | None,
     allow: tuple[str, ...],
     http: bool,
-    port: int | None,
-    host: str | None,
-    names: tuple[str, ...],
+    port: int,
+    host: str,
+    allow_hosts: tuple[str, ...],
     agent: Agent | None,
     flags: tuple[str, ...],
 ) -> None:
@@ -57,15 +62,13 @@ def mcp(
     $PILLION_TOKEN, or else the token that it makes in $PILLION_HOME/mcp-token.
     """
     agents.require_extra()
+    if not sources and not agent:
+        raise UsageError("Name an extension, as in `pillion mcp -e FILE.py`.")
+    if not http and (port or host != options.LOOPBACK or allow_hosts):
+        raise UsageError("--port, --host and --allow-host go with --http. Add that.")
     gc.disable()  # until the extensions have loaded: importing makes next to no garbage
     if agent:
         _serve_installed(agent)
-    if not sources:
-        raise UsageError("Name an extension, as in `pillion mcp -e FILE.py`.")
-    if not http and (port is not None or host is not None or names):
-        raise UsageError("--port, --host and --allow-host go with --http. Add that.")
-    if host is not None and not host.strip():  # as from an unset variable: every address
-        raise UsageError("--host is empty. Name an address, or leave it out for loopback.")
     entries = [anchored(Entry(source, python), Path.cwd()) for source in sources]
     environment = Environment()
     environment.enter(entries, say, EXTRA)
@@ -79,7 +82,7 @@ def mcp(
     token = _token() if http else ""
     runtime = _runtime(served := McpHost(shared=http), allow)
     runtime.add([each for target in environment.targets(entries) for each in load(target)])
-    served.flags, rest = read_flags(flags, runtime.extensions)
+    served.flags, rest = read_flags(flags, runtime.extensions, "mcp")
     if rest:
         raise UsageError(f"{rest[0]} is not an option. Name each extension with -e.")
     if http:
@@ -88,7 +91,7 @@ def mcp(
         def ready(url: str) -> None:
             os.write(writer.fileno(), f"{url}\n".encode())
 
-        main.serve_http(served, Address(host or "127.0.0.1", port or 0, names, token), ready)
+        main.serve_http(served, Address(host, port, allow_hosts, token), ready)
     else:
         main.serve_stdio(served, (reader, writer))
     leave(0)

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from pillion.cli import say
 from pillion.errors import UsageError
-from pillion.home import read_text
+from pillion.home import home, read_text
 from pillion.hosts.native.options import Options
 from pillion.packages import Entry
 from pillion.packages.planning import anchored
@@ -75,17 +75,23 @@ def run(arguments: list[str]) -> NoReturn:
         print(USAGE, *(f"  {option:<34}{text}" for option, text in OPTIONS.items()), sep="\n")
         sys.exit(0)
     if "list-models" in given:
-        from pillion.models import available
-
-        for name in (f"{model.provider}/{model.id}" for model in available()):
-            if all(word.lower() in name.lower() for word in words):
-                print(name)
+        _list_models(words)
         sys.exit(0)
     options = parse(arguments)
     gc.disable()  # until the imports are done: they make many objects and no garbage
     with _importing_aiohttp():
         from pillion.hosts.native import main
     sys.exit(main.run(options, say))
+
+
+def _list_models(words: list[str]) -> None:
+    from pillion.models import available
+
+    names = [f"{model.provider}/{model.id}" for model in available()]
+    if found := [name for name in names if all(word.lower() in name.lower() for word in words)]:
+        print(*found, sep="\n")
+    else:
+        say(f"No model found. Set a key such as ANTHROPIC_API_KEY, or edit {home()}/models.json.")
 
 
 @contextlib.contextmanager
@@ -118,7 +124,9 @@ def _split(arguments: list[str]) -> tuple[Given, list[str]]:
             words += [argument, *remaining]
         elif spelling in known:
             name, takes_value = known[spelling]
-            if takes_value and not (value := value if equals else next(remaining, "")):
+            if takes_value and not equals:
+                value = next(remaining, "")
+            if takes_value and (not value or (value in known and not equals)):
                 raise UsageError(f"{spelling} needs a value. See `pillion run --help`.")
             if equals and not takes_value:
                 raise UsageError(f"{spelling} takes no value. See `pillion run --help`.")
@@ -196,9 +204,13 @@ def _names(lists: list[str]) -> list[str]:
 
 
 def _path(given: str) -> Path:
-    return Path(given).expanduser().absolute()
+    return Path(os.path.expanduser(given)).absolute()  # noqa: PTH111 (never raises)
 
 
 def _text(given: str) -> str:
     """The text of the file that it names, or else itself."""
-    return read_text(Path(given)) if os.path.isfile(given) else given  # noqa: PTH113 (never raises)
+    if os.path.isfile(path := _path(given)):  # noqa: PTH113 (never raises)
+        return read_text(path)
+    if given.lower().endswith((".md", ".txt")) and len(given.split()) == 1:
+        raise UsageError(f"{path} does not exist. Check the path.")
+    return given

@@ -20,15 +20,9 @@ SECONDS = click.FloatRange(0, 1e9)
 @click.command()
 @click.argument("source")
 @options.python
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="By default, a free one.")
-@click.option("--host", default="127.0.0.1", help="The address to bind. By default, loopback.")
-@click.option(
-    "--allow-host",
-    "allow_hosts",
-    multiple=True,
-    metavar="NAME",
-    help="Answer to this host name too, as behind a proxy.",
-)
+@options.port
+@options.host
+@options.allow_hosts
 @options.allow
 @click.option(
     "--grant",
@@ -71,8 +65,6 @@ def serve(
 
     It prints its base URL once it accepts requests.
     """
-    if not settings["host"].strip():  # as from an unset variable; it would mean every address
-        raise UsageError("--host is empty. Name an address, or leave it out for loopback.")
     if db is not None and not db.lower().startswith(SCHEMES):
         raise UsageError("--db takes a postgresql:// URL. Leave it out to keep receipts in a file.")
     settings["grants"] = dict(map(_grant, grants))
@@ -86,4 +78,4 @@ def _grant(text: str) -> tuple[str, list[str]]:
     if not (file and equals):
         raise UsageError("--grant takes a file and permissions, such as ci.token=issues:read.")
     names = [name.strip() for name in permissions.split(",") if name.strip()]
-    return str(Path(file).expanduser().absolute()), names
+    return str(Path(os.path.expanduser(file)).absolute()), names  # noqa: PTH111 (never raises)

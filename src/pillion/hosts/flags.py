@@ -10,7 +10,7 @@ from pillion.extension.tool import suggest
 
 
 def read_flags(
-    words: Sequence[str], extensions: Iterable[Extension]
+    words: Sequence[str], extensions: Iterable[Extension], command: str
 ) -> tuple[dict[str, bool | str | None], list[str]]:
     """The values of the extensions' flags, and the words that are left."""
     known = {f"--{name}": flag for each in extensions for name, flag in each.flags.items()}
@@ -24,9 +24,8 @@ def read_flags(
         elif not is_option(word):
             rest.append(word)
         elif option not in known:
-            raise UsageError(
-                f"There is no option {option}.{suggest(option, known)} See `pillion run --help`."
-            )
+            advice = suggest(option, known) or f" See `pillion {command} --help`."
+            raise UsageError(f"There is no option {option}.{advice}")
         elif isinstance(known[option].default, bool):
             if equals and value.lower() not in ("true", "false"):
                 raise UsageError(f"{option} is a switch. Give it alone, or as {option}=false.")

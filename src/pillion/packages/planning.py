@@ -90,7 +90,9 @@ def plan(
         except UsageError as error:
             errors[entry.source] = public(str(error))
         except (OSError, RuntimeError, ValueError) as error:
-            errors[entry.source] = public(f"Cannot read {entry.source}: {error}. Check the path.")
+            errors[entry.source] = public(
+                f"Cannot prepare {entry.source}: {error}. Check the path and its permissions."
+            )
         else:
             for target in targets:
                 if target not in placed:

@@ -56,10 +56,17 @@ def resolve(source: str, base: Path, *, foreign: bool = False) -> Source:
     if not re.fullmatch(NAME, source) or source.endswith((".py", ".whl", ".gz", ".js", ".ts")):
         raise UsageError(f"{path} does not exist. Check the path.")
     # A slip of the finger must not run a stranger's package, so fetching is asked for by name.
-    raise UsageError(
-        f"No file, module or bundled extension is called {source}. "
-        f"Check the name, or write pypi:{source} to fetch that package."
-    )
+    advice = _near(source, base) or f"Check the name, or write pypi:{source} to fetch that package."
+    raise UsageError(f"No file, module or bundled extension is called {source}. {advice}")
+
+
+def _near(source: str, base: Path) -> str:
+    from difflib import get_close_matches
+
+    shipped = Path(__file__).parents[1].glob("bundled/*/__init__.py")
+    names = [*(file.parent.name for file in shipped), *(file.stem for file in base.glob("*.py"))]
+    close = get_close_matches(source.lower(), names, n=1, cutoff=0.8)
+    return f"Did you mean {close[0]}?" if close else ""
 
 
 def public(text: str) -> str:

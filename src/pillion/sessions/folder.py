@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -54,7 +55,7 @@ def listings(folder: Path, cwd: Path | None = None) -> Iterator[Listing]:
 def find(name: str, folder: Path) -> Path:
     """The file that a path, an id or the start of an id means. `folder` is searched first."""
     if name.endswith(".jsonl") or Path(name).name != name or Path(name).is_file():
-        return Path(name).expanduser().absolute()
+        return Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 (never raises)
     for files in (folder.glob("*.jsonl"), (home() / "sessions").glob("*/*.jsonl")):
         ids = {path: path.stem.partition("_")[2] for path in files}
         found = [path for path, id in ids.items() if id == name]

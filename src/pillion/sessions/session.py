@@ -205,8 +205,8 @@ def _header(path: Path, record: Json) -> Json:
 
 def _is_unused(path: Path) -> bool:
     """Whether it is missing, blank, or holds only a torn header."""
-    if not path.exists():
-        return True
+    if not path.is_file():
+        return not path.exists()
     with path.open("rb") as file:
         start = file.read(2**16).strip()
     torn = b"\n" not in start and lines.parse(start) is None

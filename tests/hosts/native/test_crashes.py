@@ -101,7 +101,9 @@ def test_ending_a_forked_child_ends_the_child_and_not_the_run(setup, extension):
     assert (done.returncode, "-15" in done.stdout) == (0, True)
 
 
-def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(inside, tmp_path):
+def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(
+    inside, tmp_path, caplog
+):
     (tmp_path / "file").touch()
     ready = inside(args=["--session-dir", tmp_path / "file/sessions"])
     for mode in (["-p"], ["--mode", "json"]):
@@ -109,6 +111,7 @@ def test_a_session_that_cannot_be_written_fails_the_run_before_any_request(insid
         assert (done.returncode, done.stderr.count("Cannot write to")) == (1, 1)
         assert "message_end" not in done.stdout
     assert ready.model.requests == []
+    assert "Traceback" not in caplog.text  # with a read-only home, the log is stderr
 
 
 def test_a_handler_that_hangs_does_not_keep_the_process_when_its_client_has_gone(setup, extension):

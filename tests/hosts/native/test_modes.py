@@ -1,7 +1,12 @@
 import json
+import os
+import subprocess
+from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
+from pillion.sessions import Session
 from pillion.testing import Reply, call
 
 NOISY = """
@@ -43,6 +48,31 @@ def test_a_failed_reply_fails_print_mode_but_not_json_mode(inside, reply, out, e
     done = ready.run("-p", "hello")
     assert (done.returncode, done.stdout, err in done.stderr) == (1, out, True)
     assert ready.run("--mode", "json", "hello").returncode == 0
+
+
+def test_a_reply_that_cannot_be_delivered_fails_the_run(setup):
+    ready = setup()
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as closed, Path("/dev/full").open("wb") as full:
+        for out, mode, said in [(full, "text", b"No space left"), (closed, "json", b"")]:
+            argv, streams = ready.argv("--mode", mode, "hi"), {"stdout": out, "stderr": PIPE}
+            done = subprocess.run(argv, cwd=ready.cwd, env=ready.env, input=b"", **streams)
+            assert (done.returncode, said in done.stderr) == (1, True)
+            assert done.stderr.count(b"\n") == bool(said)
+
+
+def test_tools_that_come_back_in_another_order_are_declared_as_before(inside, extension):
+    tools = ["ext.tool(lambda: 1, name='one')", "ext.tool(lambda: 2, name='two')"]
+    path = extension("\n".join(tools))
+    ready = inside(path)
+    ready.run("--session", "a.jsonl", "hi")
+    path.write_text(path.read_text().replace("\n".join(tools), "\n".join(reversed(tools))))
+    assert path.read_text().index("'two'") < path.read_text().index("'one'")
+    ready.run("--session", "a.jsonl", "again")
+    assert len({json.dumps(request["tools"]) for request in ready.model.requests}) == 1
+    roles = [item.role for item in Session.open(ready.cwd / "a.jsonl").context()]
+    assert roles == ["system", *["user", "assistant"] * 2]
 
 
 def test_what_extensions_print_goes_to_the_log(setup, extension):
@@ -98,6 +128,12 @@ def test_a_bad_rpc_line_gets_an_error_and_the_next_is_served(setup):
         (["--modle", "x"], "no option --modle."),
         (["--mode", "xml"], "text, json or rpc"),
         (["--model"], "needs a value"),
+        (["-e", "-p", "hi"], "-e needs a value"),
+        (["--system-prompt", "missing.md", "hi"], "missing.md does not exist"),
+        (["--session", ".", "hi"], "There is no session at"),
+        (["--fork", "~typo/a.jsonl"], "There is no session at"),
+        (["--skill", "~typo"], "There is no skill at"),
+        (["@~typo"], "Cannot read"),
         (["--model", "scripted/other", "hi"], "no model 'other'"),
         (["--thinking", "hard", "hi"], "one of off"),
         (["-c", "--fork", "x"], "do not go together"),

@@ -75,7 +75,7 @@ class Chat:
         model = model_choice.find_model(options.model, options.api_key) if options.model else None
         self._keyed_provider = model and model.provider
         self.scheduler = await self._prepare(self._first, self.project)
-        self._flags, self.prompts = read_flags(options.words, self.runtime.extensions)
+        self._flags, self.prompts = read_flags(options.words, self.runtime.extensions, "run")
         self._warnings += self.state.choose_model(model, options.thinking, None)
         del self._first
 
@@ -280,7 +280,8 @@ class Chat:
         state.runtime.host.flags = self._flags
         self.front.opened(event.reason)
         if lines := ", ".join(map(str, state.session.damaged[:10])):
-            state.warn(f"{state.session.path} is damaged at line {lines}. The rest was read.")
+            name = state.session.path or "The session"
+            state.warn(f"{name} is damaged at line {lines}. The rest was read.")
         warnings, self._warnings, state.session.damaged = self._warnings, [], []
         for warning in (*self.project.warnings, *warnings):
             state.warn(warning)

@@ -55,7 +55,7 @@ async def _supervise(work: Coroutine[Any, Any, int], streams: Streams) -> int:
     signals.on_stop(stop, leave)
     status = 1
     try:
-        status = await task
+        status = await task or int(streams.lost)
     except asyncio.CancelledError:
         if not caught:
             raise

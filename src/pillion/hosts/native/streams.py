@@ -16,7 +16,7 @@ from pillion.hosts.stdio import print_to, take_stdio
 from pillion.presentation.text import clean
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Streams:
     stdin: BinaryIO
     stdout: BinaryIO
@@ -25,6 +25,22 @@ class Streams:
     """Where descriptors 1 and 2 now lead. Descriptor 0 is the null device."""
     restorers: list[Callable[[bool], object]] = field(default_factory=list)
     """They put the terminal back after a signal, on any thread. True means the process ends now."""
+    lost: bool = False
+    """Whether stdout has refused something, so that the run must not pass for a success."""
+
+    def write(self, data: bytes) -> bool:
+        """False once stdout takes no more."""
+        try:
+            if not self.lost:
+                self.stdout.write(data)
+                self.stdout.flush()
+        except OSError as error:
+            self.lost = True
+            if not isinstance(error, ConnectionError):  # a reader such as `head` has had enough
+                self.say(f"Cannot write the output: {error.strerror}. Check where it goes.")
+            with contextlib.suppress(OSError):
+                self.stdout.close()
+        return not self.lost
 
     def say(self, message: str) -> None:
         with contextlib.suppress(OSError):

@@ -25,7 +25,7 @@ def first_prompts(words: Sequence[str], piped: str, base: Path) -> list[Prompt]:
         if not word.startswith("@") or (" " in word and not os.path.isfile(base / word[1:])):  # noqa: PTH113
             prompts.append(word)
             continue
-        path = base / Path(word[1:]).expanduser()
+        path = base / os.path.expanduser(word[1:])  # noqa: PTH111 (never raises)
         text, shown = _attach(path)
         parts.append(f'<file name="{path}">\n{text}\n</file>')
         images += shown

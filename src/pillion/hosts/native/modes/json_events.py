@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from pillion.events import Event, Json, MessageUpdateEvent
 from pillion.hosts.native.front_end import SessionEvent
+from pillion.hosts.native.streams import Streams
 from pillion.messages import Delta, Wire
 from pillion.operations.values import encode
 
 _FOR_HANDLERS = ("entries", "continue_", "outcome", "turn_index")
 
 
-def writer(out: BinaryIO, gone: Callable[[], object]) -> Callable[[Json], None]:
+def writer(streams: Streams, gone: Callable[[], object]) -> Callable[[Json], None]:
     """Each record is one line. Waiting for a slow reader holds up the run, as it should."""
 
     def write(record: Json) -> None:
@@ -25,19 +25,10 @@ def writer(out: BinaryIO, gone: Callable[[], object]) -> Callable[[Json], None]:
             line = b'%b,"data":%b}' % (encode(_without(record, "data"))[:-1], data)
         else:
             line = encode(record)
-        send(out, line + b"\n", gone)
+        if not streams.write(line + b"\n"):
+            gone()
 
     return write
-
-
-def send(out: BinaryIO, data: bytes, gone: Callable[[], object]) -> None:
-    try:
-        out.write(data)
-        out.flush()
-    except (OSError, ValueError):
-        with contextlib.suppress(OSError):
-            out.close()
-        gone()
 
 
 def encode_tree(roots: list[Json]) -> bytes:

@@ -42,7 +42,7 @@ async def run(chat: Chat, streams: Streams, piped: str) -> int:
         chat.scheduler.interrupt()
 
     if as_json:
-        write = json_events.writer(streams.stdout, gone)
+        write = json_events.writer(streams, gone)
         write(chat.session.header)
         chat.subscribe(lambda event: write(json_events.to_wire(event)))
     try:
@@ -59,7 +59,7 @@ async def run(chat: Chat, streams: Streams, piped: str) -> int:
             streams.say(reply.error_message or "The run was stopped.")
             return 1
         if text := clean(reply.text) if streams.stdout.isatty() else well_formed(reply.text):
-            json_events.send(streams.stdout, f"{text}\n".encode(), gone)
+            streams.write(f"{text}\n".encode())
         if reply.stop_reason == "length":
             streams.say("The reply was cut off at the model's token limit.")
         return int(reply.stop_reason == "length")

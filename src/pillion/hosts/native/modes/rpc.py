@@ -35,7 +35,7 @@ class Client(FrontEnd):
     def __init__(self, streams: Streams) -> None:
         self._streams = streams
         self.finished = asyncio.Event()
-        self.write = json_events.writer(streams.stdout, self.shutdown)
+        self.write = json_events.writer(streams, self.shutdown)
         self.asking: dict[str, asyncio.Future[Json]] = {}
 
     def _tell(self, method: str, **fields: Any) -> str:

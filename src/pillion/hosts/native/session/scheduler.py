@@ -12,7 +12,6 @@ from typing import Literal, TypeVar
 from pillion.abort import Signal
 from pillion.errors import UsageError
 from pillion.events import AgentSettledEvent, InputEvent, Json
-from pillion.extension import faults
 from pillion.extension.host import Delivery
 from pillion.hosts.native.session.prompt_run import PromptRun
 from pillion.hosts.native.session.queues import Queues
@@ -125,9 +124,8 @@ class Scheduler:
             self.reply = await run.take(first)
             self.queues.flush()
         except Exception as error:  # such as a full disk, so nothing more can be stored
-            faults.log_traceback("The run failed", error)
             self.broke = True
-            state.warn(faults.summarize(error))
+            state.failed(error)
         self.recovery.end_retries("Retry cancelled")
         self.run, self._signal = None, Signal()  # these handlers may ask things after a stop
         if self.closed:
