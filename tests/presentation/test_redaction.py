@@ -273,6 +273,7 @@ def test_a_pattern_that_would_take_for_ever_counts_as_a_match():
         [{"name": "Accept", "value": "text/html"}, {"name": "has_token", "value": True}],
         [{"name": "Cookie", "value": 12}, {"name": "Victoria's Secret", "value": "$1,200"}],
         {"env": [{"name": "REQUIRE_PASSWORD", "value": "false"}]},
+        {"usage": {"input_token": 120, "maxOutputToken": 4096, "n_token": 7}},
         [["password", "VARCHAR(255) NOT NULL"], ["Authorization", "X-Requested-With"]],
         ["http://h:8080?to=ada@example.com", "oci://nginx:1.25@sha256:ab", "ssh://git@h/x"],
         ["pg://app:${PASSWORD}@db", "engine = connect('pg://app:example@db')"],

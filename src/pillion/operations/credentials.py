@@ -32,6 +32,7 @@ _HARMLESS_ALONE = {
     *("scroll", "offset", "marker", "idempotency", "total", "prompt", "completion"),
     *("cls", "sep", "mask"),
 }
+_COUNTS = [[word, "token"] for word in ("input", "output", "cached", "reasoning", "num", "n")]
 # Beside a credential's secret part, these say something about it.
 _DESCRIPTIONS = {
     *("name", "username", "type", "kind", "title", "label", "description", "domain", "path"),
@@ -70,7 +71,9 @@ def is_secret_field(name: str, value: Any) -> bool:
         return False  # the JSON Schema of such a field
     if isinstance(value, str) and name.endswith(_PACKAGES) and _VERSION.fullmatch(value):
         return False
-    return ending == "singular" if isinstance(value, (int, float)) else bool(value)
+    if isinstance(value, (int, float)):
+        return ending == "singular" and _words(name[-64:])[-2:] not in _COUNTS
+    return bool(value)
 
 
 def is_header(name: str) -> bool:
