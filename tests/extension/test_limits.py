@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pillion import Context, Extension, Row
+from pillion import Context, Extension, Failure, Row
 from pillion.errors import LoadError
 from pillion.extension.lane import Job
 from pillion.extension.loader import load
@@ -54,6 +54,38 @@ def test_the_model_reads_2000_bytes_of_an_exception(ext):
     with Host(ext) as host:
         assert "x!" in host.call("fail", size=2000).text
         assert "x!" not in host.call("fail", size=2001).text
+
+
+def test_an_errors_own_words_hide_a_credential_that_they_label(ext):
+    @ext.tool
+    def fetch(wrapped: bool):
+        text = f"401 from https://shop.test/?api_key={'s3' + 'cret'}99"
+        raise Failure("upstream", text) if wrapped else OSError(text)
+
+    with Host(ext) as host:
+        for said in [*(host.call("fetch", wrapped=each).text for each in (True, False)), host.log]:
+            assert "shop.test" in said and "s3cret" not in said
+
+
+@pytest.mark.parametrize("past", [0, 1])
+def test_a_refusal_lists_ten_issues(ext, past):
+    @ext.tool
+    def total(numbers: list[int]): ...
+
+    with pytest.raises(Failure) as refused:
+        asyncio.run(ext.client().invoke("total", {"numbers": ["x"] * (10 + past)}))
+    details = refused.value.details
+    assert (len(details["issues"]), "truncated" in details) == (10, bool(past))
+
+
+def test_a_progress_value_may_be_as_large_as_an_output(ext):
+    @ext.tool(max_response_bytes=40)
+    async def work(size: int, ctx: Context):
+        await ctx.report("x" * (size - 2))
+
+    with Host(ext) as host:
+        assert not host.call("work", size=40).is_error
+        assert host.call("work", size=41).text.startswith("response-too-large")
 
 
 def test_content_and_a_row_may_be_as_large_as_the_tool_says(ext):

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pillion.errors import Failure, PillionError
-from pillion.presentation.redaction import environment_secrets, scrub
+from pillion.presentation.redaction import environment_secrets, scrub_error
 from pillion.presentation.text import clean, clip
 
 MAX_MESSAGE_BYTES = 2000
@@ -49,7 +49,7 @@ def log_to_stderr() -> None:
 
 
 def _harmless(text: str, known: Collection[str]) -> str:
-    return clean(scrub(text, {*known, *concealed, *environment_secrets()}))
+    return clean(scrub_error(text, {*known, *concealed, *environment_secrets()}))
 
 
 def describe(error: BaseException, known: Collection[str] = ()) -> str:

@@ -17,7 +17,7 @@ from pillion.messages import TextContent, ToolResult
 from pillion.operations.values import encode, well_formed
 from pillion.presentation import views
 from pillion.presentation.content import failure_text, model_content
-from pillion.presentation.redaction import MARKER, redact, scrub, secrets_in
+from pillion.presentation.redaction import MARKER, redact, scrub, scrub_error, secrets_in
 
 if TYPE_CHECKING:
     from pillion.extension.runtime import Runtime
@@ -98,7 +98,7 @@ class Projection:
             "category": failure.category,
             "retryable": bool(failure.retryable),
         }
-        text = scrub(well_formed(text), self.secrets())
+        text = scrub_error(well_formed(text), self.secrets())
         content = model_content(text, self._tool.max_content_bytes)
         return ToolResult(content=content, details=details, is_error=True)
 

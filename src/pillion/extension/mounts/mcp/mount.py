@@ -14,8 +14,8 @@ from pillion.errors import UsageError, how_to_install
 from pillion.extension import faults
 from pillion.extension.mounts.mount import Mount, MountOptions, matches
 from pillion.extension.tool import check_options
+from pillion.operations.credentials import is_secret_variable
 from pillion.operations.receipts import fingerprint
-from pillion.presentation.names import is_secret_variable
 
 if TYPE_CHECKING:
     from pydantic import SecretStr
