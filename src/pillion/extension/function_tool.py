@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -114,7 +115,7 @@ class FunctionTool(Tool):
             if stop and stop.aborted:  # the stop may be what freed the lane
                 raise interrupted(self.descriptor, call)
             call.waiting = False
-            return self.signature.call(arguments)
+            return self._fetched(self.signature.call(arguments))
 
         if self._async:
             output = body()
@@ -139,6 +140,14 @@ class FunctionTool(Tool):
         if output.value is not None:
             return output.value
         return _Complaint(output.text or "") if output.is_error else output.text
+
+    def _fetched(self, output: Any) -> Any:
+        """A cursor or a generator works as it is read, so that belongs on the body's thread."""
+        if isinstance(output, Result) and isinstance(output.value, Iterator):
+            return dataclasses.replace(output, value=self._fetched(output.value))
+        if isinstance(output, Iterator) and self.signature.output_schema.get("type") != "object":
+            return list(output)
+        return output
 
 
 def local_names(function: Callable[..., Any], frame: FrameType) -> dict[str, Any]:

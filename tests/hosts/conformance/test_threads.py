@@ -21,7 +21,8 @@ def test_plain_code_shares_one_thread_with_the_import(run):
         def add(n: int, pause: float):
             time.sleep(pause)
             db.execute("insert into log values (?)", [n])
-            return [n for n, in db.execute("select n from log")]
+            rows = (n for n, in db.execute("select n from log"))  # read only after the return
+            return Result(value=rows) if n == 2 else rows
 
         @ext.command
         def total(args, ctx):
