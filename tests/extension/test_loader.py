@@ -33,11 +33,13 @@ def name_in(path):
         ("x = 1", "defines no extension"),
     ],
 )
-def test_a_failed_load_names_the_file_and_line(write_extension, source, message):
+def test_a_failed_load_names_the_file_and_line(write_extension, caplog, source, message):
     path = write_extension("", "broken")
     path.write_text(source)
     with pytest.raises(LoadError, match=message):
         load(str(path))
+    assert 'loader.py"' not in caplog.text
+    assert ('broken.py", line' in caplog.text) == (":" in message and "Syntax" not in message)
 
 
 def test_a_file_with_a_bom_and_crlf_loads(tmp_path):

@@ -108,10 +108,14 @@ def _explain(error: BaseException | None, target: str) -> LoadError:
         return LoadError(f'{target} defines no extension. Add `ext = Extension("name")` to it.')
     if isinstance(error, LoadError):
         return error
-    faults.log_traceback(f"{target} did not load", error)
     if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
         return LoadError(f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}.")
-    line = _place(traceback.extract_tb(error.__traceback__), target)
+    frames = error.__traceback__
+    while frames and not _is_authors(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    error.__traceback__ = frames or error.__traceback__  # the import machinery tells them nothing
+    faults.log_traceback(f"{target} did not load", error)
+    line = _place(traceback.extract_tb(frames), target)
     message = f"{line}: {faults.summarize(error)}"
     message += "" if message.endswith((".", "?")) else "."
     if isinstance(error, ModuleNotFoundError):
@@ -126,9 +130,10 @@ def _place(stack: Iterable[traceback.FrameSummary], target: str) -> str:
 
 def place(stack: Iterable[traceback.FrameSummary]) -> traceback.FrameSummary | None:
     """The innermost line of the author's own code."""
+    return next((frame for frame in reversed(list(stack)) if _is_authors(frame.filename)), None)
+
+
+def _is_authors(file: str) -> bool:
     libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     foreign = ("<", str(Path(__file__).parents[1]) + os.sep, *libraries)
-    for frame in reversed(list(stack)):
-        if not frame.filename.startswith(foreign) and "site-packages" not in frame.filename:
-            return frame
-    return None
+    return not file.startswith(foreign) and "site-packages" not in file
