@@ -259,6 +259,7 @@ def test_a_process_that_lost_the_link_skips_no_mail_of_the_member_that_it_become
     for _ in range(5):
         peer.send("ada/me", "Late.")
     assert "Late." in host.call("tandry_inbox").text
+    world.until(lambda: not any(each.unread_from_me for each in peer.members()))
 
     twin.call("tandry_leave")
     twin.call("tandry_join", room=second.code, intro="Heir.", **{"as": "heir"})
@@ -272,6 +273,7 @@ def test_a_rename_by_another_process_hides_no_mail(world, closing):
     host.wait_for(lambda: host.statuses.get("tandry", "").startswith("ada/me · 1 unread"))
     twin = world.client("ada", world.directory / "tandry").conversation("twice")
     world.do(twin.rename("you"))
+    assert "is ada/you" in host.call("tandry_status").text
     world.until(lambda: "Unread: 1." in host.call("tandry_status").text)
     assert "Hello." in host.call("tandry_inbox").text
 
