@@ -51,6 +51,15 @@ SOURCE = """
                 raise Failure("no", said, recovery=said, details={"sent": said}, cause=said)
             case "exception":
                 raise RuntimeError(said) from KeyError(said)
+            case "labelled":
+                url = f"https://h/?api_key={marked('query', way)}"
+                await ctx.progress(1, 2, url)
+                try:
+                    Login(pin=marked("input", way))
+                except ValueError as error:
+                    raise OSError(["curl", "--token", marked("flag", way), url]) from error
+            case "upstream":
+                raise Failure("no", f"401 for https://ada:{marked('url', way)}@h/")
             case "group":
                 raise ExceptionGroup(said, [OSError(said), ValueError(said)])
             case "nested":
@@ -63,7 +72,7 @@ SOURCE = """
 
 
     @ext.tool
-    def inner(word: SecretStr, api_key: str, login: Login) -> int:
+    def inner(word: SecretStr, login: Login, api_key: str = marked("default", "schema")) -> int:
         return everything("nested")  # which is no int
 
 
@@ -81,6 +90,7 @@ SOURCE = """
 """
 WAYS = """
     fields table wording text progress failure exception group nested unencodable guard handler
+    labelled upstream
 """
 
 
@@ -111,6 +121,7 @@ def test_no_planted_secret_comes_out(run, notes):
     requests = host.model.requests if hasattr(host, "model") and host.model else []
     exits = {
         "results": [(r.content, r.details, r.structured_content) for r in results],
+        "tools": host.tools(),
         "progress": host.updates,
         "dialogs": host.dialogs,
         "notices": host.notices,

@@ -1,1 +1,0 @@
-from pillion.operations.credentials import is_secret_variable as is_secret_variable
