@@ -12,7 +12,7 @@ import typing
 import pytest
 
 import pillion
-from pillion import Context, Extension, Failure, UsageError
+from pillion import Block, Context, Extension, Failure, UsageError
 from pillion.events import EVENTS, ContextEvent, EventName
 from pillion.extension.host import Component
 from pillion.extension.ui import UI
@@ -88,7 +88,12 @@ def generator():
         (lambda ext: ext.tool(lambda *names: 1), r"`\*names`"),
         (lambda ext: ext.tool("name"), "name="),
         (lambda ext: ext.on("sesion_start"), "Did you mean 'session_start'"),
+        (lambda ext: ext.on(lambda event: 1), "Name the event"),
+        (lambda ext: ext.tool(lambda self, path: 1), "from an instance"),
+        (lambda ext: ext.guard(lambda self, call: 1), "from an instance"),
         (lambda ext: ext.guard(["bash"]), "by a string"),
+        (lambda ext: ext.guard("mcp__*"), "no patterns"),
+        (lambda ext: ext.guard("edit|write"), "of its own"),
         (lambda ext: ext.guard(ext.tool(lambda: 1)), "by a string"),
         (lambda ext: ext.guard(lambda a, b, c: 1), r"must take \(call, ctx\)"),
         (lambda ext: ext.guard(generator), "never run"),
@@ -99,6 +104,17 @@ def generator():
 def test_a_mistaken_definition_says_what_to_do(ext, define, advice):
     with pytest.raises(UsageError, match=advice):
         define(ext)
+
+
+def test_a_guard_that_never_awaits_its_question_blocks(ext):
+    @ext.guard
+    async def careless(call, ctx):
+        return Block() if ctx.ui.confirm("Really?") is False else None
+
+    with Host(ext) as host:
+        host.answer(True)
+        assert host.call("bash", command="true").text.endswith("Add `await` before it.")
+        assert host.ran == []
 
 
 def test_a_tool_without_its_permissions_is_not_offered_and_does_not_run():

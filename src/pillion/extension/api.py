@@ -215,8 +215,11 @@ class Extension:
         """
         if len(tools) == 1 and callable(tools[0]) and not hasattr(tools[0], "tool"):
             return self.guard(timeout=timeout)(tools[0])
-        if not all(isinstance(name, str) for name in tools):
-            raise UsageError('Name each guarded tool by a string: @ext.guard("bash", "write").')
+        if not all(isinstance(name, str) and not re.search("[*|,]", name) for name in tools):
+            raise UsageError(
+                'Name each guarded tool by a string of its own: @ext.guard("bash", "write"). '
+                "There are no patterns; with no names, a guard judges every tool."
+            )
         return self._decorator("tool_call", ("call", "ctx"), tools=tools, timeout=timeout)
 
     @overload
@@ -225,8 +228,10 @@ class Extension:
     def on(self, event: EventName, handler: Callable[..., Any]) -> Callable[[], None]: ...
     def on(self, event: EventName, handler: Callable[..., Any] | None = None) -> Any:
         """Handle one of Pi's events: `(event, ctx)`. Given `handler`, returns an unsubscriber."""
+        if not isinstance(event, str):
+            raise UsageError('Name the event by a string: @ext.on("session_start").')
         if event not in EVENT_NAMES:
-            raise UsageError(f"There is no event {event!r}.{suggest(str(event), EVENT_NAMES)}")
+            raise UsageError(f"There is no event {event!r}.{suggest(event, EVENT_NAMES)}")
         if handler is None:
             return self._decorator(event, ("event", "ctx"))
         return self._add(Handler(self, event, Callback(handler, "event", "ctx")))

@@ -42,7 +42,11 @@ class Pending(Generic[T]):
 class PendingAnswer(Pending[T]):
     """A dialog's. `ctx.ui.select(...) not in {"No"}` must not pass unanswered either."""
 
-    __slots__ = ()
+    awaited = False
+
+    def __await__(self) -> Generator[Any, None, T]:
+        self.awaited = True
+        return super().__await__()
 
     def __hash__(self) -> int:
         return hash(bool(self))

@@ -24,6 +24,14 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(named, "__name__", type(named).__name__)
 
 
+def require_bound(function: Callable[..., Any]) -> None:
+    """A method that is decorated in its class would get an argument in place of `self`."""
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code and code.co_argcount and code.co_varnames[0] == "self":
+        name = function.__name__
+        raise UsageError(f"{name} is a method. Register it from an instance: `instance.{name}`.")
+
+
 def _takes_context(parameter: inspect.Parameter) -> bool:
     """As in a tool, but the annotation is not evaluated: it may name what is not imported."""
     if parameter.annotation is parameter.empty:
@@ -47,6 +55,7 @@ class Callback:
             raise UsageError(f"Expected a function of ({', '.join(parameters)}).")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise UsageError(f"{name_of(function)} has a `yield`, so its body would never run.")
+        require_bound(function)
         self.function, self.name = function, name_of(function)
         signature = inspect.signature(function)
         self._order = list(range(len(parameters)))

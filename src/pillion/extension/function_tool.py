@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pillion.errors import Failure, UsageError
 from pillion.events import ToolCall
 from pillion.extension import approval
-from pillion.extension.callback import is_async, name_of
+from pillion.extension.callback import is_async, name_of, require_bound
 from pillion.extension.context import Context
 from pillion.extension.host import Host
 from pillion.extension.lane import Kind, on_new_thread
@@ -161,6 +161,7 @@ def _check(function: Callable[..., Any], options: ToolOptions) -> None:
         raise UsageError("@ext.tool goes on a function. To name the tool, write name=...")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError("A tool returns its result and cannot yield. Report with ctx.progress.")
+    require_bound(function)
     check_options("@ext.tool", options, ToolOptions)
 
 

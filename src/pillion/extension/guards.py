@@ -14,7 +14,7 @@ from pillion.events import Block, Json, ToolCall
 from pillion.extension.bridge import unless_aborted
 from pillion.extension.context import Context
 from pillion.extension.handler import Handler
-from pillion.extension.ui import cut_short, last_waited
+from pillion.extension.ui import cut_short, last_waited, require_awaited
 from pillion.operations.race import one_pass
 from pillion.operations.values import encode
 
@@ -101,6 +101,7 @@ async def _verdict(
     with runtime.catching(guard.callback, lambda: runtime.secrets_in(given), warn=False) as caught:
         # Never on the extension's lane, where it could wait behind a tool.
         verdict = await guard.callback(view, ctx, lane=None)
+        require_awaited(ctx.ui)
         match verdict:
             case Block():
                 return verdict
@@ -114,4 +115,4 @@ async def _verdict(
 
 
 def _fault(guard: Handler, fault: str) -> Block:
-    return Block(f"Blocked, because the guard {guard.callback} {fault}.")
+    return Block(f"Blocked, because the guard {guard.callback} {fault.removesuffix('.')}.")

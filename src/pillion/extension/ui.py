@@ -35,6 +35,7 @@ class UI:
         self._open = 0
         self._closed_at = -math.inf
         self._cut_short = False
+        self._answers: list[PendingAnswer[Any]] = []
 
     def confirm(
         self, title: str, message: str = "", *, timeout: float | None = None
@@ -138,7 +139,10 @@ class UI:
     def _ask(
         self, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None
     ) -> Awaitable[T]:
-        return submit(ask(self, show, declined, timeout), self._loop, pending=PendingAnswer)
+        answer = submit(ask(self, show, declined, timeout), self._loop, pending=PendingAnswer)
+        if isinstance(answer, PendingAnswer):
+            self._answers = [*(each for each in self._answers if not each.awaited), answer]
+        return answer
 
 
 async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: float | None) -> T:
@@ -166,6 +170,13 @@ async def ask(ui: UI, show: Callable[[], Awaitable[T]], declined: T, timeout: fl
 def last_waited(ui: UI) -> float:
     """The latest moment at which a dialog was waiting for a person."""
     return time.monotonic() if ui._open else ui._closed_at
+
+
+def require_awaited(ui: UI) -> None:
+    """`ctx.ui.confirm(...) is False` never raises, yet it must not pass for an answer."""
+    for answer in ui._answers:
+        if not answer.awaited:
+            bool(answer)  # which closes the dialog, and raises
 
 
 def cut_short(ui: UI) -> bool:
