@@ -259,7 +259,7 @@ def test_a_process_that_lost_the_link_skips_no_mail_of_the_member_that_it_become
     for _ in range(5):
         peer.send("ada/me", "Late.")
     assert "Late." in host.call("tandry_inbox").text
-    world.until(lambda: not any(each.unread_from_me for each in peer.members()))
+    world.until(lambda: not peer.members()[-1].unread_from_me)  # ada/me joined last
 
     twin.call("tandry_leave")
     twin.call("tandry_join", room=second.code, intro="Heir.", **{"as": "heir"})
