@@ -72,14 +72,14 @@ class Failure(PillionError):
     ) -> None:
         super().__init__(code, message)
         self.code = code
-        self.message = message
+        self.message = str(message)  # an exception will do
         self.recovery = recovery
         self.recovery_operation = recovery_operation
         self.category: Category = category if category in get_args(Category) else "internal"
         self.retryable = retryable
         self.retry_after = retry_after
         self.details = details or {}
-        self.cause = cause
+        self.cause = None if cause is None else str(cause)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

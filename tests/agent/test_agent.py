@@ -108,6 +108,7 @@ async def test_the_model_reads_custom_messages_as_the_user_and_no_other_roles():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"system_prompt": "Be brief."}, "Write system="),
         ({"before_toolcall": print}, "Did you mean 'before_tool_call'"),
         ({"approve": True}, "approve must be a function"),
         ({"tools": [add, lambda: 1, lambda: 2]}, "share the name"),

@@ -97,6 +97,8 @@ def generator():
         (lambda ext: ext.guard(ext.tool(lambda: 1)), "by a string"),
         (lambda ext: ext.guard(lambda a, b, c: 1), r"must take \(call, ctx\)"),
         (lambda ext: ext.guard(generator), "never run"),
+        (lambda ext: ext.guard("bash", timeout=None), "positive number"),
+        (lambda ext: pillion.Result([1, 2], terminate=True), r"Result\(value="),
         (lambda ext: ext.lifespan(lambda: 1), "must `yield`"),
         (lambda ext: [ext.command("a")(lambda: 1) for _ in "12"], "is taken"),
     ],
@@ -115,6 +117,19 @@ def test_a_guard_that_never_awaits_its_question_blocks(ext):
         host.answer(True)
         assert host.call("bash", command="true").text.endswith("Add `await` before it.")
         assert host.ran == []
+
+
+def test_an_exception_or_a_number_will_do_for_text(ext):
+    @ext.tool
+    def save(ctx):
+        ctx.ui.set_status("count", 3)
+        raise Failure("unsaved", OSError("It is full."), cause=ValueError("no room"))
+
+    ext.guard("bash")(lambda: Block(OSError("Not \udcff.")))
+    with Host(ext) as host:
+        assert host.call("bash", command="true").text == "Not ?."
+        assert host.call("save").text == "unsaved: It is full. (no room)"
+        assert host.statuses == {"count": "3"}
 
 
 def test_a_tool_without_its_permissions_is_not_offered_and_does_not_run():

@@ -277,10 +277,19 @@ async def _outlast(task: asyncio.Task[Any]) -> None:
             await asyncio.wait([task])
 
 
+_ELSEWHERE = {
+    **dict.fromkeys(["system_prompt", "instructions"], " Write system=."),
+    **dict.fromkeys(["temperature", "max_tokens"], " Give it to the model: models.resolve(...)."),
+    **dict.fromkeys(["output_type", "max_turns"], " For a bounded run and a type, use step."),
+}
+"""What other libraries' agents take."""
+
+
 def _check_hooks(hooks: Hooks, approve: Approve | None) -> None:
     known: Sequence[str] = [*Hooks.__optional_keys__, "approve"]
     for name, hook in {**hooks, "approve": approve}.items():
         if name not in known:
-            raise UsageError(f"An agent has no option or hook {name!r}.{suggest(name, known)}")
+            advice = suggest(name, known) or _ELSEWHERE.get(name, "")
+            raise UsageError(f"An agent has no option or hook {name!r}.{advice}")
         if hook is not None and not callable(hook):
             raise UsageError(f"{name} must be a function.")

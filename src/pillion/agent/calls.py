@@ -134,7 +134,7 @@ async def _prepare(
         return _hook_failed("before_tool_call", error)
     if run.signal.aborted:
         return error_result(STOPPED)
-    return error_result(block.reason or Block().reason, block.terminate) if block else None
+    return error_result(block.reason, block.terminate) if block else None
 
 
 def _copy(data: Any) -> Any:

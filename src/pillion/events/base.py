@@ -130,5 +130,12 @@ class ToolCall(Event):
 class Block:
     """A guard's refusal. The model reads `reason`; `terminate` asks to end the run as well."""
 
-    reason: str = "A guard blocked this call."
+    reason: str = ""
     terminate: bool = False
+
+    def __post_init__(self) -> None:
+        # Whatever a guard gives, such as an exception or an odd file name, must reach every host.
+        text = str(self.reason or "").encode(errors="replace").decode()
+        # Codex ignores a denial that gives no reason.
+        object.__setattr__(self, "reason", text if text.strip() else "A guard blocked this call.")
+        object.__setattr__(self, "terminate", bool(self.terminate))

@@ -220,6 +220,8 @@ class Extension:
                 'Name each guarded tool by a string of its own: @ext.guard("bash", "write"). '
                 "There are no patterns; with no names, a guard judges every tool."
             )
+        if not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError("A guard's timeout must be a positive number of seconds.")
         return self._decorator("tool_call", ("call", "ctx"), tools=tools, timeout=timeout)
 
     @overload

@@ -20,7 +20,7 @@ DONE = "Done"
 def stack(content: Any) -> Any:
     """One picture from a list of them. Strings lose their control characters."""
     if not isinstance(content, list):
-        return clean(content) if isinstance(content, str) else content
+        return clean(str(content)) if isinstance(content, str | int | float) else content
     if all(isinstance(line, str) for line in content):
         return clean("\n".join(content))
     from rich.console import Group

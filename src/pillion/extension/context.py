@@ -215,8 +215,8 @@ class Context(Actions, Injected):
         """Run a program, with no shell. A non-zero exit is data; output past `max_bytes` raises."""
         from pillion.extension.process import execute
 
-        if isinstance(args, str):
-            raise UsageError('ctx.exec takes a list of arguments: ctx.exec("git", ["status"]).')
+        if isinstance(args, str) or isinstance(program, list | tuple):
+            raise UsageError('ctx.exec takes a program and a list: ctx.exec("git", ["status"]).')
         argv, data = [program, *args], input.encode() if isinstance(input, str) else input
         return self._do(execute(argv, self.cwd / cwd, data, timeout, max_bytes, self.signal))
 

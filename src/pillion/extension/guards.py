@@ -106,7 +106,7 @@ async def _verdict(
             case Block():
                 return verdict
             case {"block": True, **rest}:  # as in TypeScript
-                return Block(str(rest.get("reason") or Block().reason), bool(rest.get("terminate")))
+                return Block(str(rest.get("reason") or ""), bool(rest.get("terminate")))
             case None | {"block": False}:
                 return _fault(guard, "was cancelled by the user") if cut_short(ctx.ui) else None
         return _fault(guard, f"returned {type(verdict).__name__} in place of Block(...) or None")

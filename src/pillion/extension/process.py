@@ -34,9 +34,13 @@ async def execute(
 ) -> ExecResult:
     pipe = asyncio.subprocess.PIPE
     stdin = asyncio.subprocess.DEVNULL if input is None else pipe
-    process = await asyncio.create_subprocess_exec(
-        *argv, cwd=cwd, stdin=stdin, stdout=pipe, stderr=pipe
-    )
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv, cwd=cwd, stdin=stdin, stdout=pipe, stderr=pipe
+        )
+    except OSError as error:
+        error.filename = error.filename or str(argv[0] if cwd.is_dir() else cwd)  # uvloop has none
+        raise
     if process.stdin and not process.stdin.is_closing():  # a quick program has ended already
         process.stdin.write(input or b"")  # it is sent as the program reads, and then closed
         process.stdin.close()

@@ -46,6 +46,10 @@ class Result(Wrapped[T]):
     is_error: bool = False
     """An error that, unlike a `Failure`, still has its value and its row."""
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str | None):
+            raise UsageError("A Result starts with the model's text. Write Result(value=...).")
+
 
 @dataclass(frozen=True)
 class Row:

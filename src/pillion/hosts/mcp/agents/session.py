@@ -193,8 +193,7 @@ class AgentHost(McpHost):
                 else:
                     block = Block(f"Blocked, because {name} cannot take a guard's edit of it.")
             if block:
-                reason = block.reason.strip() or Block().reason  # Codex ignores a bare denial
-                decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+                decision = {"permissionDecision": "deny", "permissionDecisionReason": block.reason}
                 break
         return decision and {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
