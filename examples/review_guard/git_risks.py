@@ -51,8 +51,8 @@ GIT_VALUES = {
 }
 PUSH_VALUES = ("-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules")
 CHECKOUT_VALUES = ("-b", "-B", "--orphan", "-s", "--source", "--pathspec-from-file")
-WILDCARD = re.compile(rf"^:|\*|{COMPUTED}(?!.*[\]}}])")
-"""In a path. Braces and brackets name only a few files."""
+WILDCARD = re.compile(rf"^:|\*|\{{}}|{COMPUTED}(?!.*[\]}}])")
+"""In a path, with the `{}` of find. Other braces, and brackets, name only a few files."""
 LISTS_PATHS = re.compile(r"--name-only|--show-toplevel|\b(ls-files|pwd|PWD)\b|status[^;&\n]*\|")
 
 
@@ -189,7 +189,9 @@ class Reading:
         if takes_all or "--pathspec-from-file" in flags:
             yield DISCARD
         inside = Path(*(value for option, value in pairwise(options) if option == "-C"))
-        places = [join(directory, inside) for directory in self.shell.directories]
+        # Also without -C, which may be computed.
+        places = {join(each, step) for each in self.shell.directories for step in (inside, "")}
+        self.shell.spend(100 * len(places) * len(operands))
         doubts = not given(flags, "--ours", "--theirs")  # such a list is of the conflicts
         for path in self.values(paths):
             if is_many(path, places) or (doubts and path.endswith(ANY)):
@@ -207,7 +209,8 @@ class Reading:
         texts = (text for word in words for text in self.shell.variables.texts(word))
         return {each.rstrip("/") for text in texts for each in (text, *text.split())} - {""}
 
-    def is_branch(self, word: str, places: list[Path]) -> bool:
+    def is_branch(self, word: str, places: set[Path]) -> bool:
+        self.shell.spend(len(places) * MAX_WORK // 200)
         question = ("rev-parse", "-q", "--verify", f"refs/heads/{word}")
         return any(self.ask_git("-C", str(place), *question) for place in places)
 
@@ -305,7 +308,7 @@ def after_dashes(args: list[str]) -> list[str]:
     return args[args.index("--") + 1 :] if "--" in args else []
 
 
-def is_many(path: str, places: list[Path]) -> bool:
+def is_many(path: str, places: set[Path]) -> bool:
     is_directory = (os.path.isdir(join(place, path)) for place in places)  # noqa: PTH112 (never raises)
     return bool(WILDCARD.search(path)) or any(is_directory)
 

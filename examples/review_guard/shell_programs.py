@@ -1,6 +1,5 @@
 """Each run of git that a shell line may make, through wrappers, nested shells and variables."""
 
-import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -228,7 +227,10 @@ def program(word: str) -> str:
 
 
 def join(directory: Path, path: str | Path) -> Path:
-    return directory / os.path.expanduser(path)  # noqa: PTH111 (an unknown ~name stays as it is)
+    try:
+        return directory / Path(path).expanduser()
+    except (RuntimeError, ValueError):  # ~name, with no such user
+        return directory / path
 
 
 def mentions_git(text: str) -> bool:

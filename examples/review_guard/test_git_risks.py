@@ -267,6 +267,8 @@ def test_a_line_that_overwrites_the_remote_is_caught(line, repo):
         "git restore ':!notes.txt'",
         "cd src && git restore ..",
         "git -C .. -C shop restore src",
+        'git -C "$(git rev-parse --show-toplevel)" checkout -- .',
+        "find src -type f -exec git checkout {} +",
         "git checkout $(git diff --name-only)",
         "git status -s | cut -c4- | xargs git checkout",
         "git diff --name-only | git restore --pathspec-from-file=-",
