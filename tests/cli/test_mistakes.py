@@ -1,13 +1,16 @@
 """What any command says when it is mistyped, or its surroundings fail it."""
 
+import io
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from pillion.cli import main
+from pillion.cli.inside import call
 
 
 @pytest.fixture
@@ -39,6 +42,17 @@ def pillion(monkeypatch, capsys, tmp_path):
 def test_a_slip_gets_a_next_step(pillion, args, status, said):
     code, out, err = pillion(*args)
     assert (code, out, said in err) == (status, "", True)
+
+
+def test_ctrl_c_is_told_apart_from_a_fault(pillion, monkeypatch):
+    monkeypatch.setattr("pillion.cli.check.survey_one", Mock(side_effect=KeyboardInterrupt))
+    assert pillion("check", "a.py") == (130, "", "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_piped_arguments_are_read_however_they_were_saved(monkeypatch, encoding):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO('{"a": "é"}'.encode(encoding))))
+    assert call._parse("-") == {"a": "é"}
 
 
 def test_no_summary_of_a_command_is_cut_short(pillion):

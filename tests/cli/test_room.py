@@ -85,7 +85,8 @@ async def test_members_text_cannot_drive_the_terminal_or_forge_a_line(peer):
 
 
 async def test_a_script_sends_its_stdin_and_waits_for_the_reply(peer):
-    asking = asyncio.create_task(room("send", "bob/b", "--dm", "--wait", "60", input=b"Ready?"))
+    piped = "Ready?".encode("utf-16")  # as PowerShell saves a file
+    asking = asyncio.create_task(room("send", "bob/b", "--dm", "--wait", "60", input=piped))
     async with contextlib.aclosing(peer.follow(2)) as messages:
         question = await anext(messages)
     assert (question.body, question.visibility) == ("Ready?", "dm")

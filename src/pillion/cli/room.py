@@ -14,6 +14,7 @@ import click
 from pillion.cli import printable, say
 from pillion.cli import room_output as output
 from pillion.errors import Failure, UsageError
+from pillion.home import decode
 
 if TYPE_CHECKING:
     from pillion.rooms import Client, Conversation
@@ -156,7 +157,9 @@ async def send(
 
     addresses = [address.strip() for address in to.split(",") if address.strip()]
     if body == "-":
-        body = sys.stdin.buffer.read(REQUEST_BYTES + 1).decode("utf-8-sig", "replace")
+        if len(data := sys.stdin.buffer.read(REQUEST_BYTES + 1)) > REQUEST_BYTES:
+            raise UsageError("The piped text is too long. Refer to a file with --file.")
+        body = decode(data)
     sent = await me.send(addresses, body, files=map(file_ref, files), **options)
     for recipient in sent.recipients:
         say(output.one_line(f"{recipient.address}: {output.reach(recipient)}"))

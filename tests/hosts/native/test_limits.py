@@ -33,6 +33,8 @@ def test_only_what_a_provider_takes_is_attached(inside):
     (ready.cwd / "a.zip").write_bytes(b"PK\0\0")
     assert "is damaged" in ready.run("@torn.png").stderr
     assert "neither text nor an image" in ready.run("@a.zip").stderr
+    with pytest.raises(UsageError, match="is not text"):
+        attachments.piped_text(io.BytesIO(wide.read_bytes()))
     ready.run("@misnamed.jpg")
     [request] = ready.model.requests
     kind, data = request["messages"][-1]["content"][-1]["image_url"]["url"].split(",")

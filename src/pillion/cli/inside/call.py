@@ -16,7 +16,7 @@ from pydantic_core import from_json
 
 from pillion.abort import Signal
 from pillion.cli import report_errors
-from pillion.cli.inside import leave
+from pillion.cli.inside import leave, take_stdout
 from pillion.cli.inside.host import ShellHost
 from pillion.cli.inside.output import JsonOutput, RowOutput
 from pillion.errors import LoadError, UsageError
@@ -32,10 +32,7 @@ from pillion.home import allowed_tools, log_path
 def main(
     targets: Sequence[str | Extension], tool: str, arguments: str, allow: Sequence[str], pdb: bool
 ) -> int:
-    # Whatever the extension or its children print goes to stderr, and never among the JSON.
-    out = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    out = os.fdopen(take_stdout(), "w", encoding="utf-8", errors="replace")
     call = ToolCall(tool, _parse(arguments))
     host = ShellHost()
     _open_log(host)
@@ -79,7 +76,8 @@ def _parse(arguments: str) -> Json:
     data = sys.stdin.buffer.read() if arguments == "-" else os.fsencode(arguments)
     advice = """Give an object, such as '{"name": "value"}'."""
     try:
-        input = from_json(data.removeprefix(b"\xef\xbb\xbf").strip() or b"{}", allow_inf_nan=False)
+        text = data.decode(json.detect_encoding(data))
+        input = from_json(text.strip() or "{}", allow_inf_nan=False)
     except ValueError as error:
         raise UsageError(f"The arguments are not JSON: {error}. {advice}") from None
     if not isinstance(input, dict):

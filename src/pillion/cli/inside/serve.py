@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from pillion.cli import report_errors, say
-from pillion.cli.inside import leave
+from pillion.cli.inside import leave, take_stdout
 from pillion.extension.loader import load
 from pillion.home import allowed_tools
 from pillion.hosts.daemon.instance import AlreadyRunning
@@ -18,10 +18,7 @@ from pillion.hosts.daemon.serving import Settings, serve
 
 
 def main(targets: list[str], allow: list[str], **settings: Any) -> int:
-    # The URL must be stdout's first line, so whatever the extension prints goes to stderr.
-    out = os.dup(1)
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
+    out = take_stdout()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("pillion").setLevel(logging.INFO)
 

@@ -34,7 +34,10 @@ def first_prompts(words: Sequence[str], piped: str, base: Path) -> list[Prompt]:
 
 
 def piped_text(stdin: BinaryIO) -> str:
-    return "" if stdin.isatty() else decode(_bounded(stdin, "The piped text"))
+    text = "" if stdin.isatty() else decode(_bounded(stdin, "The piped text"))
+    if "\0" in text[:8192]:
+        raise UsageError("The piped input is not text. Attach an image as @FILE.")
+    return text
 
 
 def _attach(path: Path) -> Prompt:

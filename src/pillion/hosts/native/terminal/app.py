@@ -208,9 +208,9 @@ class Terminal:
             # A path is no command, and an `input` handler may have commands of its own.
             mistyped = name not in known and re.fullmatch(r"[\w:-]+", name)
             if mistyped and not chat.runtime.handles("input"):
+                advice = suggest(name, known) or " /help lists them."
                 raise UsageError(
-                    f"There is no command /{name}.{suggest(name, known)} "
-                    "To send it as text, start with a space."
+                    f"There is no command /{name}.{advice} To send it as text, start with a space."
                 )
             await chat.prompt(text, images, behavior)
         except UsageError:
