@@ -22,6 +22,12 @@ def say(session, text):
     return session.append_message(UserMessage(content=text))
 
 
+def test_a_file_whose_lines_end_in_cr_is_not_taken_for_an_unused_one(path, tmp_path):
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(UsageError, match="LF or CRLF"):
+        Session.open(path, tmp_path)
+
+
 def test_a_session_of_pis_opens_with_its_context_name_and_tree(path):
     session = Session.open(path)
     roles = "system compactionSummary user assistant system user assistant"

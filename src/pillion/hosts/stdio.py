@@ -16,10 +16,10 @@ LOG_CHECKED_EVERY = 5.0
 
 def take_stdio() -> tuple[BinaryIO, BinaryIO]:
     """Private copies of stdin and stdout. All other code reads nothing, and writes to stderr."""
+    null = os.open(os.devnull, os.O_RDONLY)  # first, so that it stands in for a closed stdin
     reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    null = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(null, 0)
-    os.close(null)
+    if os.dup2(null, 0) != null:
+        os.close(null)
     os.dup2(2, 1)
     return reader, writer
 

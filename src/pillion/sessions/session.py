@@ -194,7 +194,10 @@ class Session:
 
 def _header(path: Path, record: Json) -> Json:
     if record.get("type") != "session" or not isinstance(record.get("id"), str):
-        raise UsageError(f"{path} is not a session: it does not start with a session header.")
+        raise UsageError(
+            f"{path} is not a session: it does not start with a session header, "
+            "on a line that ends in LF or CRLF."
+        )
     version = record.get("version", 1)
     if version != VERSION:
         older = isinstance(version, int) and version < VERSION
@@ -209,7 +212,7 @@ def _is_unused(path: Path) -> bool:
         return not path.exists()
     with path.open("rb") as file:
         start = file.read(2**16).strip()
-    torn = b"\n" not in start and lines.parse(start) is None
+    torn = len(start.splitlines()) < 2 and lines.parse(start) is None
     return torn and b'{"type":"session"'.startswith(start[:17])
 
 

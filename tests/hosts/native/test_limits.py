@@ -1,5 +1,6 @@
 """Each limit, just below and just above. A large one is scaled down."""
 
+import asyncio
 import base64
 import io
 import json
@@ -9,6 +10,7 @@ import pytest
 
 from pillion import UsageError
 from pillion.hosts.native.modes import attachments, rpc
+from pillion.hosts.native.session.state import patiently
 from pillion.hosts.native.terminal.history import PromptHistory
 from pillion.sessions import Session
 from pillion.testing import Reply, call
@@ -24,6 +26,18 @@ def test_an_attachment_may_be_as_large_as_the_limit(inside, monkeypatch):
     assert attachments.piped_text(io.BytesIO(b"x" * 10)) == "x" * 10
     with pytest.raises(UsageError, match="piped text is over"):
         attachments.piped_text(io.BytesIO(b"x" * 11))
+
+
+async def test_a_handler_has_5_seconds_after_a_stop(monkeypatch):
+    loop, now = asyncio.get_running_loop(), [0.0]
+    monkeypatch.setattr(loop, "time", lambda: now[0])
+    waiting = asyncio.create_task(patiently(asyncio.Event().wait()))
+    for now[0], given_up in ((0, False), (4.99, False), (5.01, True)):
+        for _ in range(10):
+            await asyncio.sleep(0)
+        assert waiting.done() == given_up
+    assert isinstance(waiting.exception(), TimeoutError)
+    monkeypatch.undo()
 
 
 def test_only_what_a_provider_takes_is_attached(inside):

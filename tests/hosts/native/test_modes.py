@@ -62,6 +62,12 @@ def test_a_reply_that_cannot_be_delivered_fails_the_run(setup):
             assert done.stderr.count(b"\n") == bool(said)
 
 
+def test_a_closed_stdin_is_an_empty_one(setup):
+    ready = setup()
+    argv = ["sh", "-c", '"$@" <&-', "sh", *ready.argv("-p", "hi")]
+    assert subprocess.check_output(argv, cwd=ready.cwd, env=ready.env) == b"echo: hi\n"
+
+
 def test_tools_that_come_back_in_another_order_are_declared_as_before(inside, extension):
     tools = ["ext.tool(lambda: 1, name='one')", "ext.tool(lambda: 2, name='two')"]
     path = extension("\n".join(tools))

@@ -49,8 +49,9 @@ class Streams:
 
 @contextlib.contextmanager
 def private_streams() -> Iterator[Streams]:
+    stdin, stdout = take_stdio()
     stderr = os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
-    streams = Streams(*take_stdio(), stderr, print_to(log_path()))
+    streams = Streams(stdin, stdout, stderr, print_to(log_path()))
     faults.log_to_stderr()
     try:
         yield streams
