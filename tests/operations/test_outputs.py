@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import MappingProxyType
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -204,6 +204,18 @@ async def test_nothing_is_converted_at_a_loss(hint, value):
             await returned(*case)
 
 
+async def test_a_numpy_integer_is_never_rounded():
+    exact = 2**62 + 1
+    assert await returned(dict[str, int], {"id": np.int64(exact)}) == {"id": exact}
+    assert await returned(list[int], np.array([exact])) == [exact]
+    assert await returned(Count, Count(np.int64(exact))) == {"total": exact}
+    assert str(await returned(list[int | float | bool], [True, 1.0, 1])) == "[True, 1.0, 1]"
+
+
+async def test_a_path_of_another_system_is_a_string():
+    assert await returned(Any, [PureWindowsPath("C:/a")]) == ["C:\\a"]
+
+
 async def test_any_mapping_is_an_object_and_its_views_are_arrays():
     headers = MappingProxyType({"at": POINT, "pin": SecretStr("s3cret")})
     data = {"at": NAMED, "pin": "s3cret"}
@@ -246,6 +258,23 @@ async def test_a_field_that_leads_back_is_searched_once():
     value = Looped(items=[POINT])
     value.owner = [value]
     assert await returned(Any, value) == {"items": [NAMED], "owner": "up"}
+
+
+async def test_a_parent_that_many_rows_share_is_searched_once():
+    searches = []
+
+    class Rows(list):
+        def __iter__(self):
+            searches.append(1)
+            return super().__iter__()
+
+    class Row(BaseModel):
+        items: list[Any] = []
+        parent: Annotated[Any, PlainSerializer(lambda _: "up", return_type=str)]
+
+    parent = Holding(Rows([1]))
+    assert len(await returned(Any, [Row(parent=parent) for _ in range(50)])) == 50
+    assert len(searches) == 1
 
 
 async def test_a_serializer_with_no_return_type_is_not_held_to_its_fields():

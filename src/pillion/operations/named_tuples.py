@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain, repeat
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -55,19 +55,14 @@ def _writer(node: Json) -> core_schema.SerSchema:
 
 def holds_any(value: Any) -> bool:
     """False if it holds an iterator too, since it can then be written only once."""
-    kinds = _kinds_in(value)
-    return any(map(_names, kinds)) and not any(map(_iterates, kinds))
+    return any(map(_names, _kinds_in(value, _may_name))) and not holds_iterator(value)
 
 
 def holds_iterator(value: Any) -> bool:
-    return any(map(_iterates, _kinds_in(value)))
+    return any(hasattr(kind, "__next__") for kind in _kinds_in(value, _has_fields))
 
 
-def _iterates(kind: type) -> bool:
-    return hasattr(kind, "__next__")
-
-
-def _kinds_in(value: Any) -> set[type]:
+def _kinds_in(value: Any, enters: Callable[[Any], bool]) -> set[type]:
     level, kinds, seen = [value], set[type](), set[int]()
     while level:  # a level at a time, so that the loops over its members run in C
         kinds |= (here := set(map(type, level)))
@@ -77,7 +72,7 @@ def _kinds_in(value: Any) -> set[type]:
         arrays = _of_kinds(level, {kind for kind in here if issubclass(kind, ARRAYS)})
         if seen:  # a field that its own serializer cuts short may lead back
             maps, arrays = _new(maps, seen), _new(arrays, seen)
-        for kind in filter(_has_fields, here):
+        for kind in filter(enters, here):
             instances = _new(_of_kinds(level, {kind}), seen)
             for name in _field_names(kind):
                 arrays.append(map(getattr, instances, repeat(name), repeat(None)))
@@ -91,9 +86,12 @@ def _of_kinds(values: list[Any], kinds: set[type]) -> list[Any]:
 
 
 def _new(values: list[Any], seen: set[int]) -> list[Any]:
-    new = [each for each in values if id(each) not in seen]
-    seen.update(map(id, new))
-    return new
+    """Each only once, since many rows may share one parent."""
+    new = dict(zip(map(id, values), values, strict=True))
+    for known in seen.intersection(new):
+        del new[known]
+    seen.update(new)
+    return list(new.values())
 
 
 def named(value: Any) -> Any:
@@ -133,6 +131,13 @@ def _holder(kind: Any) -> Any:
 
 def _has_fields(kind: type) -> bool:
     return hasattr(kind, "__pydantic_fields__") or dataclasses.is_dataclass(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_name(kind: Any) -> bool:
+    """False for a model that leaves no room for a named tuple, as most do."""
+    core = getattr(kind, "__pydantic_core_schema__", None)
+    return _has_fields(kind) and (core is None or rewritten(core, as_objects) != core)
 
 
 @functools.lru_cache(maxsize=1024)

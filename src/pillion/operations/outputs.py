@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import numbers
+import sys
 import typing
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Annotated, Any
@@ -45,6 +47,7 @@ class Output:
         """Whether the type lets a value have any shape. If not, its JSON needs no search."""
         self._confirms = bool(kinds & _TRUSTED) and not any(map(_is_undescribed, nodes))
         self._validator, self._serializer = adapter.validator, adapter.serializer
+        self._has_ints = "int" in kinds
         core = adapter.core_schema
         if self._declares_names:
             core, self._serializer = rewritten(core, as_objects), self._naming
@@ -59,9 +62,10 @@ class Output:
             value = list(value.keys())
         if self._open and (blocks := image_blocks(value)):
             return encode(blocks)
+        validator = self._exact if self._has_ints and "numpy" in sys.modules else self._validator
         try:
             try:
-                value = self._validator.validate_python(value)
+                value = validator.validate_python(value)
             except ValidationError:  # numpy values and data frames may yet fit, once plain
                 value = self._validator.validate_python(from_json(encode(value, None, secrets)))
             data = self._write(value, self._serializer, secrets)
@@ -89,6 +93,10 @@ class Output:
             return data
 
     @functools.cached_property
+    def _exact(self) -> SchemaValidator:
+        return SchemaValidator(rewritten(self._adapter.core_schema, _whole), _use_prebuilt=False)
+
+    @functools.cached_property
     def _naming(self) -> SchemaSerializer:
         """Slower where the type says `Any`, so only for results that need it."""
         return naming(self._adapter.core_schema)
@@ -111,10 +119,24 @@ class Output:
             raise invalid_output(_MISMATCH, found)
 
 
+def _whole(node: Json) -> Any:
+    """pydantic reads a numpy integer as a float, which rounds an id or a time in nanoseconds."""
+    if node["type"] != "int":
+        return node
+    index = core_schema.no_info_plain_validator_function(_plain_integer)
+    first = core_schema.union_schema([{"type": "int", "strict": True}, index], mode="left_to_right")
+    return core_schema.chain_schema(ref=node.pop("ref", None), steps=[first, node])
+
+
+def _plain_integer(value: Any) -> Any:
+    foreign = isinstance(value, numbers.Integral) and not isinstance(value, int)
+    return value.__index__() if foreign and hasattr(value, "__index__") else value
+
+
 def _numeric(node: Json) -> Any:
     """A number will do for a string, as where a row's id is declared `str`. NaN is missing."""
     if node["type"] != "str":
-        return node
+        return _whole(node)
     return core_schema.no_info_before_validator_function(
         lambda value: None if isinstance(value, float) and math.isnan(value) else value,
         ref=node.pop("ref", None),

@@ -10,7 +10,7 @@ import sys
 from collections import deque
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, Set, ValuesView
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal
 
 from pydantic_core import PydanticSerializationError, SchemaSerializer
@@ -200,6 +200,8 @@ def _convert_if_known(value: Any) -> Any:
 def _convert(value: Any) -> Any:
     match library_of(type(value)):
         case "numpy" if hasattr(value, "tolist"):
+            if names := value.dtype.names:  # records, as `DataFrame.to_records` gives them
+                return list(value) if value.ndim else {name: value[name] for name in names}
             if value.dtype.kind in "mM":  # at nanosecond precision, `tolist` gives bare integers
                 value = value.astype(f"{value.dtype.kind}8[us]")
             return value.tolist()
@@ -213,7 +215,14 @@ def _convert(value: Any) -> Any:
         return dict(value)
     if isinstance(value, _VIEWS):
         return list(value)
+    if isinstance(value, PurePath) or _is_column_type(value):
+        return str(value)
     raise TypeError(type(value).__name__)
+
+
+def _is_column_type(value: object) -> bool:
+    named = any(base.__name__ in ("dtype", "DataType") for base in type(value).__mro__)
+    return named and library_of(type(value)) is not None
 
 
 def _from_pandas(value: Any) -> Any:
@@ -230,9 +239,9 @@ def _from_pandas(value: Any) -> Any:
     if value.ndim == 1:
         return cells.tolist()
     names: dict[str, None] = {}
-    for column in value.columns:
+    for position, column in enumerate(value.columns, 1):
         name = " ".join(map(str, column)).strip() if isinstance(column, tuple) else str(column)
         while name in names:
-            name += "_"
+            name += f"_{position}"
         names[name] = None
     return [dict(zip(names, row, strict=True)) for row in cells.to_numpy().tolist()]
