@@ -197,12 +197,14 @@ FRAME = pd.DataFrame({"k": ["a", "a"], "n": [1, 2], "at": pd.to_datetime(["2027-
         (FRAME[FRAME.n > 1][["n"]], [{"n": 2}]),
         (FRAME.groupby("k").n.sum(), [{"k": "a", "n": 3}]),
         (FRAME.groupby("k").agg({"n": ["min", "max"]}), [{"k": "a", "n min": 1, "n max": 2}]),
-        (FRAME[["n", "n"]].head(1), [{"n": 1, "n_": 1}]),
+        (FRAME[["n", "n"]].head(1), [{"n": 1, "n_2": 1}]),
         (pd.Series([1, None], dtype="Int64"), [1, None]),
         ({"a": pd.NaT, "b": pd.NA, "c": float("inf")}, {"a": None, "b": None, "c": None}),
         (np.array([[1.5, np.nan]]), [[1.5, None]]),
         (np.array(["2027-01-02"], "M8[ns]"), ["2027-01-02T00:00:00"]),
         ({np.int64(1): np.bool_(True)}, {"1": True}),
+        (np.array([(1, "2027")], "i4,M8[ns]"), [{"f0": 1, "f1": "2027-01-01T00:00:00"}]),
+        (FRAME[["n"]].dtypes, [{"index": "n", "value": "int64"}]),
         ({"\ud83d": Path("\udc80")}, {"\ufffd": "\ufffd"}),
     ],
 )
@@ -304,6 +306,16 @@ async def test_a_standard_typed_dict_may_be_generic_recursive_configured_and_dee
         with pytest.raises(Failure, match="invalid-input"):
             await call({"value": {"pair": [wrong]}})
     assert typing.is_typeddict(Branch)
+
+
+def test_a_default_that_only_resembles_a_secret_is_advertised(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+
+    @Extension("demo").tool
+    def fetch(db: str = "postgresql://db", credentials: Literal["omit", "include"] = "omit"): ...
+
+    advertised = fetch.tool.parameters["properties"].values()
+    assert [each["default"] for each in advertised] == ["postgresql://db", "omit"]
 
 
 def test_no_default_that_is_a_secret_is_advertised(monkeypatch):

@@ -239,10 +239,37 @@ def test_an_error_loses_what_it_labels_as_a_credential(text):
         "Columns ['password', 'address_line_1'] not found",
         "Request(max_tokens=1000000, token=None, key='customers', page_token='abcdefgh')",
         "unknown option --token --verbose",
+        "usage: deploy --api-key API_KEY. The --token option is required",
+        '{"errors": {"password": "must have 8 characters", "token": "expired"}}',
+        "Send Authorization: Bearer <token>, or set GH_TOKEN=$GITHUB_TOKEN",
+        "    Client(api_key=self.api_key, password=password)",
+        '{"url":"https://example.com","email":"bob@example.com"}',
+        "['http://localhost:3000','bob@example.com']",
     ],
 )
 def test_an_error_keeps_what_only_mentions_a_credential(text):
     assert scrub_error(text) is text
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://example.com?q=from:bob@example.com",
+        "jdbc:sqlserver://db:1433;user=ada@corp",
+        "http://[::1]:8080?to=bob@example.com",
+        "abfss://11111111-2222-3333-4444-555555555555@lake.example.com/sales",
+        "pg://ada:$PASSWORD@db",
+        "pg://ada:$(PASSWORD)@db",
+        "pg://ada:%s@db",
+    ],
+)
+def test_a_url_with_no_password_is_left_whole(url):
+    assert redact([url]) == [url] and not secrets_in([url])
+
+
+@pytest.mark.parametrize("form", ["https://%s@h/x", "redis://:%s@h", "pg://ada@corp:%s@h:5432"])
+def test_a_url_loses_its_password_or_token(form):
+    assert redact([form % ("12345678abcdefgh" * 2)]) == [form % MARKER]
 
 
 def test_a_known_secret_goes_whole_from_an_error():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -40,8 +41,10 @@ def _drop_secret_defaults(node: Any, name: str = "") -> None:
             _drop_secret_defaults(each)
     elif isinstance(node, dict):
         if node.get("default") and node.get(PRESENTATION) != "reveal":
-            marked = any(each.get("writeOnly") for each in (node, *node.get("anyOf", ())))
-            if marked or _holds_secret(name, node["default"]):
+            members = (node, *node.get("anyOf", ()))
+            marked = any(each.get("writeOnly") for each in members)
+            listed = any(node["default"] in each.get("enum", ()) for each in members)
+            if marked or (not listed and _holds_secret(name, node["default"])):
                 del node["default"]
         for key, each in node.items():
             if key in ("properties", "$defs"):
@@ -60,8 +63,13 @@ def _holds_secret(name: str, value: Any) -> bool:
         return any(_holds_secret("", item) for item in value)
     if not isinstance(value, str) or len(value) < 8:
         return False
-    held = (key for key, text in os.environ.items() if len(text) >= 8 and text in value)
+    # As a whole word, since `POSTGRES_PASSWORD=postgres` is not what `postgresql://db` holds.
+    held = (key for key, text in os.environ.items() if len(text) >= 8 and _has_word(value, text))
     return value == MASK or bool(URL_PASSWORD.search(value)) or any(map(is_secret_variable, held))
+
+
+def _has_word(text: str, word: str) -> bool:
+    return word in text and bool(re.search(rf"{re.escape(word)}(?![a-z]|://)", text))
 
 
 def build(kind: Any, namespace: Json) -> TypeAdapter[Any]:

@@ -47,10 +47,15 @@ _SETTINGS = {
     *("audience", "provider", "backend", "algorithm", "hasher"),
 }
 _VARIABLE_ENDINGS = ("key", "pass", "pwd", "pat", "token")
-# Not a template's placeholder, a port before a query, or an image's tag before its digest.
-# A name that is long enough, and stands alone, is a token.
 URL_PASSWORD = re.compile(
-    r"://(?:[^/\s:]*+:(?!\$?[{<]|\d++[?#])|(?=[\w-]{32,}+@))([^/\s]+)@(?!sha256:)"
+    r"""://(?:
+        [^/\s:?,"'<>\[]*+:  # a user, and not a host with other text after it
+        (?!\$?[{<]|[$%]\(|(?:\$[A-Z_]++|%s)@)  # a template's placeholder
+        (?!\d{2,5}+[?\#,;|"'\\])  # a port
+    |   # A long name alone is a token, but for ssh or Azure's storage it is only a name.
+        (?<=(?:http|ttps|nats)://)(?=[\w-]{32,}+@)
+    )([^/\s]+)@(?!sha256:)  # an image's tag""",
+    re.VERBOSE,
 )
 _SCHEME = re.compile(r"[\w+.:-]{1,32}(?=://)")
 _NOT_LETTERS = re.compile(r"[^A-Za-z]+")

@@ -1,7 +1,7 @@
 """Credentials that an error's text gives away by what stands before them.
 
 An exception quotes the URL, command or object that failed, with keys that nobody has declared. No
-model writes an error back to a file, so here a false match costs little.
+model writes an error back to a file, but it does need the error's words to correct itself.
 """
 
 from __future__ import annotations
@@ -27,12 +27,19 @@ _OF_HEADER = re.compile(
 )
 _SIGNED = re.compile(r"=([\w%.~-]{16,}+)")
 _PYDANTIC_INPUT = re.compile(r"input_value=(.{1,64}?), input_type=")  # cut, so no secret matches
+_PROSE = {
+    *("is", "not", "must", "cannot", "should", "too", "instead", "option", "argument", "parameter"),
+    *("required", "requires", "expected", "missing", "invalid", "incorrect", "expired", "failed"),
+    "authentication",
+}
+_PLACEHOLDER = re.compile(r"<[\w -]+>|\$[A-Z_]+")
 
 
 def labelled(text: str) -> Iterator[tuple[int, int]]:
     """Where each one starts and ends."""
     for pattern in (URL_PASSWORD, _PYDANTIC_INPUT):
-        yield from (found.span(1) for found in pattern.finditer(text))
+        for quoted in pattern.finditer(text):
+            yield quoted.span(1)
     at, lowered = 0, text.encode("ascii", "replace").lower()  # far quicker than IGNORECASE
     while ending := _ENDING.search(lowered, at):
         at = ending.end()
@@ -41,8 +48,17 @@ def labelled(text: str) -> Iterator[tuple[int, int]]:
         for form in _forms(name, before.endswith((f"?{name}", f"&{name}"))):
             if found := form.match(text, at):
                 start, at = found.span(found.lastindex or 0)
-                yield start, at
+                if not _stands_in(text[start:at], name):
+                    yield start, at
                 break
+
+
+def _stands_in(value: str, name: str) -> bool:
+    """Whether it is a complaint, a usage line's `--token TOKEN` or source's `token=self.token`."""
+    lowered = value.lower().rstrip(".")
+    if lowered.rpartition(".")[2] == name.lower().lstrip("-").replace("-", "_"):
+        return True
+    return not _PROSE.isdisjoint(lowered.split()) or bool(_PLACEHOLDER.fullmatch(value))
 
 
 def _forms(name: str, in_query: bool) -> list[re.Pattern[str]]:

@@ -80,7 +80,7 @@ def scrub_error(text: str, known: Collection[str] = ()) -> str:
     from pillion.presentation.labels import labelled
 
     text = scrub(text, known)
-    return masked(text, labelled(text))
+    return masked(text, spans) if (spans := list(labelled(text))) else text
 
 
 def secrets_in(value: Any, schema: Schema | None = None) -> set[str]:
@@ -212,8 +212,8 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
             names.update(n for n in map(dict.get, level.dicts, repeat(key)) if isinstance(n, str))
         if texts := level.only(str):
             firsts = {each[0] for each in level.lists if len(each) == 2 and type(each[0]) is str}
-            addresses = "\n".join([text for text in texts if "@" in text])
-            if any(map(is_header, firsts)) or URL_PASSWORD.search(addresses):
+            joined = "\n".join(texts)
+            if any(map(is_header, firsts)) or ("@" in joined and URL_PASSWORD.search(joined)):
                 return True
         if any(map(is_credential, names)):
             return True
