@@ -73,6 +73,32 @@ def marker(id):
     return Path.home() / ".tandry/joined/pi" / id
 
 
+@pytest.mark.parametrize("additions", [True])
+async def test_a_late_acknowledgement_marks_none_of_another_members_mail(w):
+    await w.ada.conversation().join(w.room.code, name="heir", intro="Heir.")
+    await w.b.send("ada/heir", "Early.")
+    await w.b.send("ada/a", "Late.")
+    read, twin = await w.a.inbox(), w.ada.conversation("a")
+    await twin.leave()
+    await twin.join(w.room.code, intro="Heir.", continues="heir")
+    with pytest.raises(Failure, match="another member"):
+        await w.a.acknowledge(read.up_to)
+    assert [each.body for each in (await w.a.inbox()).messages] == ["Early."]
+    assert await w.a.acknowledge(read.up_to) == read.up_to
+
+
+@pytest.mark.parametrize("additions", [True])
+async def test_late_news_of_a_leave_spares_the_membership_that_a_twin_began_since(w):
+    twin = w.ada.conversation("a")
+    async with w.a.link(wakeable=True) as frames:
+        await anext(frames)
+        now = twin.membership.model_copy(update={"member": "ada/next"})
+        twin._marker.write(now)  # as if its join had overtaken the Hub's goodbye
+        await w.ada.observe(w.room.id).remove("ada/a")
+        assert (await anext(frames)).cause == "removed"
+    assert w.ada.conversation("a").membership == now
+
+
 def bodies(messages):
     return [message.body for message in messages]
 

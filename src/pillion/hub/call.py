@@ -32,7 +32,7 @@ BACKED = """
 """Each device `d`, with the member `me` that the calling conversation backs."""
 _MEMBER = f"""
     SELECT me.id, me.room, d.account, d.expires_at, d.id AS device,
-        me.address, me.host, me.conversation, me.read_seq, me.earlier_read_seq
+        me.address, me.host, me.conversation, me.joined_seq, me.read_seq, me.earlier_read_seq
     FROM {BACKED} WHERE d.token_hash = ?1 AND d.expires_at > ?2"""
 
 

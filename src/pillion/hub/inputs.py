@@ -10,7 +10,7 @@ from pydantic_core import PydanticCustomError
 
 from pillion.rooms.protocol import NAME, Address, MessageId, RoomId
 
-ADDED_FIELDS = frozenset({"after", "maxBytes", "peek", "replay", "receipts"})
+ADDED_FIELDS = frozenset({"after", "joinedSeq", "maxBytes", "peek", "replay", "receipts"})
 
 
 def _text(least: int, most: int) -> AfterValidator:
@@ -114,6 +114,7 @@ class Inbox(Input):
 
 class Read(Input):
     up_to: Number
+    joined_seq: Number | None = None
 
 
 class History(Input):

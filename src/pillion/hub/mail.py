@@ -28,8 +28,10 @@ async def inbox(call: Call, given: inputs.Inbox) -> Json:
     }
     if me["host"] in PULL_HOSTS and not given.peek:
         await _advance(tx, me, up_to)
-    if additions and (expired := await _tell_expired(tx, me["id"])):
-        result["expired"] = expired
+    if additions:
+        result["joinedSeq"] = me["joined_seq"]
+        if expired := await _tell_expired(tx, me["id"]):
+            result["expired"] = expired
     call.presence.active_at[me["room"], me["id"]] = call.now
     return result
 
@@ -50,6 +52,9 @@ async def _tell_expired(tx: Tx, sender: str) -> list[Json]:
 
 async def read(call: Call, given: inputs.Read) -> Json:
     me = await call.member()
+    if given.joined_seq not in (None, me["joined_seq"]):
+        message = "This conversation has become another member since it read that mail."
+        raise failure("invalid_input", message)
     [newest] = await call.tx.all("SELECT max(seq) FROM messages WHERE room = ?1", me["room"])
     call.presence.active_at[me["room"], me["id"]] = call.now
     return {"readSeq": await _advance(call.tx, me, min(given.up_to, newest[0] or 0))}

@@ -65,7 +65,7 @@ class Conversation(RoomView):
     def stay(self) -> int:
         """It rises when this may have become another member, even by another process's doing.
 
-        A `seq` from an earlier stay would skip mail in `inbox`, and lose it in `acknowledge`.
+        A `seq` from an earlier stay would skip mail in `inbox`, and may lose it in `acknowledge`.
         """
         if self._marker.known:
             self._marker.read()
@@ -102,7 +102,8 @@ class Conversation(RoomView):
         }
         joined = parse(Joined, await self._transport.call("join", fields, self._marker.identity))
         room, history = joined.room, joined.history
-        self._marker.stay += joined.outcome != "reused"
+        if joined.outcome != "reused":
+            self._marker.joined_anew()
         self._marker.write(
             Membership(
                 room=room.id, room_name=room.name, code=plain_code(code), member=joined.member
@@ -220,7 +221,9 @@ class Conversation(RoomView):
             after: Skip mail up to this `seq`: what was handed over but is not acknowledged yet.
             max_bytes: End the batch where the bodies would pass this. It holds at least one.
         """
-        inbox = parse(Inbox, await self._call("inbox", after=after, maxBytes=max_bytes, peek=True))
+        result = await self._call("inbox", after=after, maxBytes=max_bytes, peek=True)
+        inbox = parse(Inbox, result)
+        self._marker.read_as(result.get("joinedSeq"))
         # A Hub without our additions ignores those fields.
         mail, rest = inbox.messages, inbox.remaining
         if rest and mail and mail[0].seq <= after:
@@ -256,8 +259,12 @@ class Conversation(RoomView):
         return parse(Inbox, await self._call("inbox", replay=True, peek=True))
 
     async def acknowledge(self, up_to: int) -> int:
-        """Mark mail up to this `seq` as read, once it is safely kept. Returns the read position."""
-        return int((await self._call("read", upTo=up_to)).get("readSeq", up_to))
+        """Mark mail up to this `seq` as read, once it is safely kept. Returns the read position.
+
+        Pillion's Hub refuses it if this has become another member since the last `inbox`.
+        """
+        result = await self._call("read", upTo=up_to, joinedSeq=self._marker.joined_seq)
+        return int(result.get("readSeq", up_to))
 
     def link(self, *, wakeable: bool, busy: bool = False, reason: str | None = None) -> Link:
         """The live connection that tells of mail. See `Link`. Others see `reason` as it is."""

@@ -29,6 +29,9 @@ class Marker:
         """It rises whenever one membership gives way to another, or to none."""
         self._saved = saved
         self.known: Membership | None = None
+        self.joined_seq: int | None = None
+        """The Hub's mark of the member whose inbox was read last. Unlike an address, it lasts."""
+        self._read_in = 0
 
     def read(self) -> Membership | None:
         """The file has the last word, since another process may be the same conversation."""
@@ -38,6 +41,15 @@ class Marker:
                 self.stay += was is not None and (was.room, was.member) != (now.room, now.member)
                 self.known = now
         return self.known
+
+    def joined_anew(self) -> None:
+        self.stay, self.joined_seq = self.stay + 1, None
+
+    def read_as(self, joined_seq: int | None) -> None:
+        """The Hub knows of a change that the file does not show, as one from another machine."""
+        if self.joined_seq not in (None, joined_seq) and self._read_in == self.stay:
+            self.stay += 1
+        self.joined_seq, self._read_in = joined_seq, self.stay
 
     def require(self) -> Membership:
         if (membership := self.known or self.read()) is None:
@@ -54,7 +66,7 @@ class Marker:
 
     def forget(self, stay: int) -> None:
         """End this stay, and not a later one, here or in another process: news can come late."""
-        if (ended := self.known) and stay == self.stay:
+        if self.known and (ended := self.read()) and stay == self.stay:
             self.known, self.stay = None, stay + 1
             if self._saved and (self._saved.read() or {}).get("room") == ended.room:
                 self._saved.write(None)
