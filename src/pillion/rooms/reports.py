@@ -74,13 +74,17 @@ def members(frames: Frames, members: Sequence[Member], room: int = RESULT_BYTES)
     return "\n".join(lines)
 
 
-def sent(frames: Frames, sent: Sent, wake: bool) -> str:
+def sent(frames: Frames, sent: Sent, wake: bool, room: int = RESULT_BYTES) -> str:
+    """Past `room` bytes, the recipients are only counted."""
     lines = [f"Sent {sent.id}." + ("" if sent.recipients else " Nobody is told of it.")]
     if sent.made_private:
         lines.append(
             "It went as a DM, since it may answer one. Pass dm=false for a public message."
         )
-    return "\n".join(lines + _fates(frames, sent.recipients, wake))
+    if byte_size(fates := "\n".join(_fates(frames, sent.recipients, wake))) > room:
+        offline = sum(each.state == "offline" for each in sent.recipients)
+        fates = f"Recipients: {len(sent.recipients)}, of which {offline} offline. See the members."
+    return "\n".join(filter(None, [*lines, fates]))
 
 
 def gone_offline(frames: Frames, sent: Sent, members: Sequence[Member]) -> list[str]:

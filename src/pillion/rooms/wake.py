@@ -97,7 +97,7 @@ class WakeMachine:
     def owner_spoke(self) -> None:
         """Call this before `engage`: the owner's run must not pass for a wake that never began."""
         if self._asked:
-            self._told = self._woken = _Mark()
+            self.retract()
             self._asked = self._announced = False
         self.spent = self._exchanges = self._failures = 0
         self._spoke, self._retry_at = False, 0.0
@@ -178,6 +178,10 @@ class WakeMachine:
         if not self.unread or not _Mark(self.unread.up_to, self._consumed).passes(self._told):
             return None
         return self._announce() if self.exchange() else None
+
+    def retract(self) -> None:
+        """The last notice never reached the model, so its mail is news again."""
+        self._told = self._woken = _Mark()
 
     def exchange(self) -> bool:
         """Whether this run may hear from a member now.

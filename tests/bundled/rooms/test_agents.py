@@ -10,7 +10,7 @@ import psutil
 import pytest
 from rich.console import Console
 
-from pillion import Agent, UsageError
+from pillion import Agent, Extension, Result, UsageError
 from pillion.bundled.rooms import Rooms
 from pillion.cli.demo_rooms import demo_rooms
 from pillion.rooms import Conversation, wake
@@ -65,9 +65,31 @@ async def test_two_polite_agents_stop_by_themselves_and_the_sender_is_told(world
     assert world.me("a") is None
 
 
+@pytest.mark.parametrize("fate", ["rewritten", "last"])
+async def test_a_notice_that_the_model_never_saw_is_made_up_for_by_a_wake(world, fate):
+    rooms, other = Rooms(), Extension("other")
+
+    @other.tool
+    async def work():
+        world.peer.send("ada/me", "Meanwhile.")
+        await until(lambda: rooms._seat.machine.unread)
+        return Result("Worked.", terminate=fate == "last")
+
+    @other.on("tool_result")
+    async def shorten(event):
+        return {"content": event.content[:1]} if fate == "rewritten" else None
+
+    turns = [call("work"), *["Done."] * (fate == "rewritten"), call("tandry_inbox"), "Read."]
+    agent = Agent(scripted(*turns), [rooms, other])
+    async with rooms.joined(agent, world.room.code, name="me", intro="Me."):
+        await agent.run("Work.")
+        await until(lambda: not world.me().unread_from_me)
+    assert "Meanwhile." in agent.messages[-2].text
+
+
 async def test_a_wake_that_always_fails_is_tried_four_times_and_the_mail_stays(world, monkeypatch):
     monkeypatch.setattr(wake, "RETRY_DELAYS", (0, 0, 0))
-    rooms, model = Rooms(), scripted(*[Reply(error="No credit.")] * 4)
+    rooms, model = Rooms(), scripted(*[Reply(error="This operation was aborted")] * 4)
     agent = Agent(model, rooms)
     async with rooms.joined(agent, world.room.code, name="me", intro="Me."):
         world.peer.send("ada/me", "Hello.")
@@ -77,7 +99,7 @@ async def test_a_wake_that_always_fails_is_tried_four_times_and_the_mail_stays(w
         model.turns.append(Reply(calls=[call("tandry_status"), call("tandry_inbox")]))
         reply = await agent.run("What is wrong?")
         await until(lambda: world.me().state == "online" and not world.me().unread_from_me)
-    assert "Last wake error: No credit." in reply.text and "Hello." in reply.text
+    assert "Last wake error: This operation" in reply.text and "Hello." in reply.text
 
 
 async def test_a_run_that_fails_after_reading_is_shown_to_the_sender_and_the_owner(

@@ -149,6 +149,14 @@ async def test_codex_gets_no_batch_that_it_would_cut(world, me):
     assert max(len(each.encode()) for each in batches) < 10_000
     assert "".join(batches).count("é") == 15_000
 
+    crowd = [world.member("e" * 24, f"{number:040}") for number in range(48)]
+    asking = asyncio.create_task(me.call("tandry_send", to="@room", body="Well?", wait=60))
+    await me.until(lambda: crowd[0].inbox().messages)
+    crowd[0].send("@room", "é" * 15_000)
+    crowd[1].send("@room", "è" * 15_000, reply_to=crowd[0].inbox().messages[0].id)
+    result = await asking
+    assert len(result.encode()) < 10_000 and "éé" in result and "èè" in result
+
 
 async def test_wakes_without_the_owner_are_bounded(world, me):
     for count in range(1, 21):

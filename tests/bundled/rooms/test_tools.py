@@ -266,6 +266,24 @@ def test_a_process_that_lost_the_link_skips_no_mail_of_the_member_that_it_become
     assert "Early." in host.call("tandry_inbox").text
 
 
+def test_a_twin_on_another_machine_costs_the_member_that_it_becomes_no_mail(world, closing):
+    world.member("ada", "heir")
+    world.peer.send("ada/heir", "Early.")
+    host = closing(Host(Rooms(conversation="twice")))
+    world.join(host)
+    twin = world.client("ada").conversation("twice")
+    world.do(twin.join(world.room.code, intro="Twin."))
+    world.do(world.stack.enter_async_context(twin.link(wakeable=True)))
+    world.until(lambda: "Another process" in host.call("tandry_status").text)
+    world.peer.send("ada/me", "Late.")
+    assert "Late." in host.call("tandry_inbox").text
+
+    world.do(twin.leave())
+    world.do(twin.join(world.room.code, intro="Heir.", continues="heir"))
+    assert "Call it again" in host.call("tandry_inbox").text
+    assert "Early." in host.call("tandry_inbox").text
+
+
 def test_a_rename_by_another_process_hides_no_mail(world, closing):
     host = closing(Host(Rooms(conversation="twice")))
     world.join(host)

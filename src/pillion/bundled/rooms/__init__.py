@@ -63,6 +63,7 @@ class Rooms(Extension):
             )
         for command in commands.ALL:
             self.command(f"tandry-{command.__name__.replace('_', '-')}")(commands.shown(command))
+        self.on("turn_end", hooks.replied)
         for event in hooks.HOOKS:
             self.on(event, hooks.handle)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pillion import Context, events
 from pillion.bundled.rooms.listener import note
-from pillion.bundled.rooms.mailbox import NOT_SAVED, was_stopped
+from pillion.bundled.rooms.mailbox import NOT_SAVED
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.waker import NOTICE
 from pillion.messages import AssistantMessage, CustomMessage, TextContent
@@ -44,24 +44,28 @@ async def before_agent_start(
 async def agent_start(seat: Seat, event: events.AgentStartEvent) -> None:
     seat.machine.engage()
     seat.waker.fault = "The run ended before its first reply was stored."
-    seat.waker.stopped = False
+    seat.waker.stopped = seat.waker.unanswered = False
 
 
 async def tool_result(seat: Seat, event: events.ToolResultEvent) -> events.ToolResultPatch | None:
     # The model never reads a nested call's result.
     if event.parent_tool_call_id or not (unread := seat.machine.notice()):
         return None
-    content = [*event.content, TextContent(text=notice_text(unread))]
+    seat.waker.appended = event.tool_call_id, (text := notice_text(unread))
+    content = [*event.content, TextContent(text=text)]
     return events.ToolResultPatch(content=content, structured_content=event.structured_content)
 
 
 async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
     seat.turn_ended_at = time.monotonic()
-    if isinstance(reply := event.message, AssistantMessage):
-        seat.waker.stopped = was_stopped(reply.stop_reason, reply.error_message)
-        seat.waker.fault = None
-        if reply.stop_reason == "error" and not seat.waker.stopped:
-            seat.waker.fault = clip(clean(reply.error_message or "The model failed."), 300)
+    seat.waker.unanswered = False
+    id, notice = seat.waker.appended or (None, "")
+    for result in (each for each in event.tool_results if each.tool_call_id == id):
+        seat.waker.appended = None
+        if notice not in result.text:  # a later handler has rewritten it
+            seat.machine.retract()
+        elif isinstance(event.message, AssistantMessage):
+            seat.waker.unanswered = bool(event.message.tool_calls)
     lost, redacted = await seat.mailbox.confirm(event.tool_results)
     seat.listener.acknowledge()
     if lost and event.outcome != "aborted":
@@ -75,10 +79,10 @@ async def turn_end(seat: Seat, event: events.TurnEndEvent) -> None:
 async def agent_settled(seat: Seat, event: events.AgentSettledEvent) -> None:
     await seat.mailbox.confirm([])  # a turn that could not be stored has no end
     seat.listener.acknowledge()
-    before = seat.machine.reason
-    seat.machine.settle(
-        time.monotonic(), seat.waker.fault, stopped=event.aborted or seat.waker.stopped
-    )
+    before, stopped = seat.machine.reason, event.aborted or seat.waker.stopped
+    if seat.waker.unanswered and not stopped:  # as when a tool ends the run
+        seat.machine.retract()
+    seat.machine.settle(time.monotonic(), seat.waker.fault, stopped=stopped)
     if before != seat.machine.reason == UNFINISHED:
         await seat.waker.warn_unfinished()
 
@@ -107,6 +111,18 @@ HOOKS: dict[events.EventName, Callable[[Seat, Any], Any]] = {
     "ui_prompt_end": ui_prompt_end,
     "model_select": model_select,
 }
+
+
+async def replied(event: events.TurnEndEvent, ctx: Context) -> None:
+    """Tell a stop from a failure. Older Pi words both as errors, so only the signal can."""
+    if (seat := ctx.resource) and isinstance(reply := event.message, AssistantMessage):
+        failed = reply.stop_reason == "error"
+        if failed and ctx.host == "pi":
+            await ctx.is_idle()  # Pi's news of a stop follows the event, and precedes this answer
+        seat.waker.stopped = reply.stop_reason == "aborted" or (failed and ctx.cancelled)
+        seat.waker.fault = None
+        if failed and not seat.waker.stopped:
+            seat.waker.fault = clip(clean(reply.error_message or "The model failed."), 300)
 
 
 async def before_settle(event: events.AgentBeforeSettleEvent, ctx: Context) -> None:

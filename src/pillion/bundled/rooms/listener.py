@@ -156,9 +156,11 @@ class Listener:
                     await self._ctx.ui.notify(f"Rooms: {frame.reason}", "warning")
 
     async def _catch_up(self) -> None:
-        if not self.mailbox.reconciled:
+        tried = None
+        while (mailbox := self.mailbox) is not tried and not mailbox.reconciled:
+            tried = mailbox
             with contextlib.suppress(Failure):  # the link meets the same fault, and reports it
-                await self.mailbox.reconcile()
+                await mailbox.reconcile()
             await self._tell_expired()
         self.acknowledge()
         self._caught_up.set()

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
-import os
-from collections.abc import Container, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 from pillion import Context, Failure
+from pillion.bundled.rooms import transcript
 from pillion.messages import ToolResultMessage
-from pillion.presentation import MARKER, byte_size
-from pillion.rooms import Conversation, Expired, Inbox, Joined, Message, reports
-from pillion.rooms.framing import RESULT_BYTES, Frames, Part, elements, visible
+from pillion.presentation import byte_size
+from pillion.rooms import Conversation, Expired, Inbox, Joined, Message, failure, reports
+from pillion.rooms.framing import RESULT_BYTES, Frames, Part
 from pillion.rooms.wake import WakeMachine, notice_text, summarize
 
-CARRIERS = ("tandry_inbox", "tandry_send")
 NOT_SAVED = "The tool result that held the mail was not saved as it was given."
 CODEX_BYTES = 8000
 """For a model that it does not know, Codex cuts a result of over 10,000 bytes, and no hook sees."""
@@ -70,10 +67,15 @@ class Mailbox:
     def outdated(self) -> bool:
         return self._stay != self._conversation.stay
 
-    async def read(self, frames: Frames, ctx: Context, reply: Message | None = None) -> str:
-        """The next batch, and `reply` in any case, for the call that `ctx` belongs to."""
+    async def read(
+        self, frames: Frames, ctx: Context, reply: Message | None = None, used: int = 0
+    ) -> str:
+        """The next batch, and `reply` in any case, for the call that `ctx` belongs to.
+
+        That call's result has `used` bytes already.
+        """
         async with self._reading:
-            asked_at, room = self._machine.unread, self._room // (2 if reply else 1)
+            asked_at, room = self._machine.unread, max(self._room - used, 0) // (2 if reply else 1)
             inbox = await self.peek(room)
             about = reports.whereabouts(frames, self.introduce) if self.introduce else ""
             room -= byte_size(about)
@@ -95,7 +97,7 @@ class Mailbox:
                 self._shown.update(piece.id for piece in pieces)
                 return "\n".join([*texts, "Mail stays unread until tandry_inbox is called itself."])
             if not self._unsaved:
-                self._file_size = _size(self._ctx.session_file)
+                self._file_size = transcript.size(self._ctx.session_file)
             if pieces:
                 self._last = inbox.messages[: len(pieces)], self._handed
                 self._carrying[ctx.call.tool_call_id] = ctx
@@ -123,7 +125,7 @@ class Mailbox:
         """At the end of a turn: keep what the transcript holds, and offer the rest again."""
         for each in results:
             self._carrying.pop(each.tool_call_id, None)
-        self._results += [each for each in results if each.tool_name in CARRIERS]
+        self._results += [each for each in results if each.tool_name in transcript.CARRIERS]
         # Over MCP each call ends a turn, and one that holds mail may be about to end its own.
         if self._ctx.host == "mcp" and not all(ctx.cancelled for ctx in self._carrying.values()):
             return Outcome(False, [])
@@ -133,13 +135,13 @@ class Mailbox:
             return Outcome(False, [])
         tags = {piece.tag for piece in pieces}
         if file := self._ctx.session_file:
-            stored = await _on_disk(file, self._file_size, tags)
+            stored = await transcript.on_disk(file, self._file_size, tags)
         else:
-            stored = _bodies(({"message": result.to_wire()} for result in results), tags)
+            stored = transcript.bodies(({"message": result.to_wire()} for result in results), tags)
         redacted: list[str] = []
         for number, piece in enumerate(pieces):
             copies = stored.get(piece.id, [])
-            if not any(_same(copy, piece.part.body) for copy in copies):
+            if not any(transcript.same(copy, piece.part.body) for copy in copies):
                 self._shown.update(each.id for each in pieces[number:])
                 self._handed = self._saved
                 if not all(each.is_error for each in results):
@@ -173,10 +175,12 @@ class Mailbox:
                 inbox = await self.peek()
                 mail = list(inbox.messages)
                 if mail and stored is None:
-                    file = self._ctx.session_file
-                    stored = await _on_disk(file) if file else _bodies(await self._ctx.get_branch())
+                    if file := self._ctx.session_file:
+                        stored = await transcript.on_disk(file)
+                    else:
+                        stored = transcript.bodies(await self._ctx.get_branch())
                     self._shown.update(stored)
-                while stored and mail and not self._unsaved and _holds(stored, mail[0]):
+                while stored and mail and not self._unsaved and transcript.holds(stored, mail[0]):
                     self._handed = self._saved = _Place(mail.pop(0).seq)
                 if mail or not inbox.messages or not inbox.remaining:
                     self._machine.hand_over(self._handed.seq, None, asked_at)
@@ -188,29 +192,15 @@ class Mailbox:
             after = self._handed.seq
             inbox = await self._conversation.inbox(after=after, max_bytes=max_bytes)
             self._expired += inbox.expired  # the Hub tells of each only once
+            if self.outdated:  # `after` was another member's
+                message = "This conversation has just become another member."
+                raise failure("unavailable", message, recovery="Call it again.")
             if after <= self._handed.seq:  # or it would pass over mail that was just taken back
                 return inbox
 
     def take_expired(self) -> str | None:
         expired, self._expired = self._expired, []
         return reports.expired(expired)
-
-
-def was_stopped(stop_reason: str | None, error: str | None) -> bool:
-    """Of a reply. After a stop during a tool, older Pi records the next one as an error."""
-    return stop_reason == "aborted" or error == "This operation was aborted"
-
-
-def left_unfinished(branch: Sequence[Any]) -> bool:
-    """Whether a session ends in a run that read mail, and neither ended nor was stopped."""
-    for entry in reversed(branch):
-        message = entry.get("message", {})
-        reason = message.get("stopReason")
-        if reason in ("stop", "length") or was_stopped(reason, message.get("errorMessage")):
-            return False
-        if _bodies([entry]).keys() - {""}:
-            return True
-    return False
 
 
 def _batch(
@@ -222,60 +212,3 @@ def _batch(
         _Piece(each.id, frames.tag, part, _Place(each.seq - bool(part.rest), part.rest))
         for each, part in zip(mail, frames.fit(mail, room, start, repeats), strict=False)
     ]
-
-
-def _bodies(entries: Iterable[Any], tags: set[str] | None = None) -> dict[str, list[str]]:
-    """By message id, the text that these entries' tool results hold of it."""
-    bodies: dict[str, list[str]] = {}
-    for entry in entries:
-        match entry:
-            case {"message": {"toolName": name, "content": list(blocks)}} if name in CARRIERS:
-                text = "\n".join(each.get("text", "") for each in blocks)
-                for about, body in elements(text, tags):
-                    bodies.setdefault(about.get("message", ""), []).append(body)
-    return bodies
-
-
-def _holds(stored: dict[str, list[str]], message: Message) -> bool:
-    """Whether the message is there, whole or as all of its parts."""
-    copies, rest = stored.get(message.id, []), visible(message.body)
-    if rest in copies:
-        return True
-    for part in copies:
-        rest = rest.removeprefix(part)
-    return bool(copies) and not rest
-
-
-def _same(stored: str, given: str) -> bool:
-    """Whether `stored` is `given`, but for secrets that were redacted in it."""
-    first, *others = stored.split(MARKER)
-    if not others or not given.startswith(first):
-        return stored == given
-    at = len(first)
-    for text in others[:-1]:
-        if (at := given.find(text, at)) < 0:
-            return False
-        at += len(text)
-    return given[at:].endswith(others[-1])
-
-
-def _size(file: Path | None) -> int:
-    with contextlib.suppress(OSError):
-        return file.stat().st_size if file else 0
-    return 0
-
-
-async def _on_disk(
-    file: Path, start: int = 0, tags: set[str] | None = None
-) -> dict[str, list[str]]:
-    """`_bodies` of a session file, from this byte on."""
-
-    def entries() -> Iterator[Any]:
-        with contextlib.suppress(OSError), file.open("rb+") as lines:
-            os.fsync(lines.fileno())  # Pi does not, and an acknowledgement outlasts a power cut
-            lines.seek(start)
-            for line in lines:
-                with contextlib.suppress(ValueError):
-                    yield json.loads(line) if b"<tandry-" in line else None
-
-    return await asyncio.to_thread(_bodies, entries(), tags)

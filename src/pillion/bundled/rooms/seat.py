@@ -12,8 +12,9 @@ from collections.abc import Awaitable, Callable
 
 from pillion import Context, Failure
 from pillion.bundled.rooms.listener import Listener
-from pillion.bundled.rooms.mailbox import Mailbox, left_unfinished
+from pillion.bundled.rooms.mailbox import Mailbox
 from pillion.bundled.rooms.tasks import Tasks, at_most
+from pillion.bundled.rooms.transcript import left_unfinished
 from pillion.bundled.rooms.waker import Waker
 from pillion.rooms import Client, Ended, Joined, Login, workspace_of
 from pillion.rooms.wake import WakeMachine

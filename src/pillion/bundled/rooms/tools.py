@@ -9,10 +9,13 @@ from pydantic import Field
 from pillion import Context, Failure
 from pillion.bundled.rooms.seat import Seat
 from pillion.bundled.rooms.status import describe
+from pillion.presentation import byte_size
 from pillion.rooms import Message, Sent, failure, file_ref, reports
 from pillion.rooms.framing import RESULT_BYTES, Frames, visible
 
 LONGEST_WAIT = 3600
+BEFORE_REPLY_BYTES = 1500
+"""For the recipients of a send that waits, since its result must hold mail too."""
 _AS = "Take over this existing member, only if the owner asks."
 
 
@@ -133,11 +136,13 @@ async def send(
         raise _with_members(error) from None
     seat.machine.sent()
     frames = Frames()
-    report = reports.sent(frames, sent, wake)
-    return frames.result(report, await _reply(ctx, frames, sent, wait) if wait else None)
+    if not wait:
+        return frames.result(reports.sent(frames, sent, wake))
+    report = reports.sent(frames, sent, wake, BEFORE_REPLY_BYTES)
+    return frames.result(report, await _reply(ctx, frames, sent, wait, byte_size(report)))
 
 
-async def _reply(ctx: Context, frames: Frames, sent: Sent, wait: float) -> str:
+async def _reply(ctx: Context, frames: Frames, sent: Sent, wait: float, used: int) -> str:
     seat: Seat = ctx.resource
     if not seat.machine.exchange():
         return "Not waiting, after so many exchanges without the owner. A reply comes as mail."
@@ -145,7 +150,7 @@ async def _reply(ctx: Context, frames: Frames, sent: Sent, wait: float) -> str:
     reply: Message | None = None
     try:
         if reply := await seat.conversation.wait_for_reply(sent, wait):
-            return await seat.mailbox.read(frames, ctx, reply)
+            return await seat.mailbox.read(frames, ctx, reply, used)
         offline = reports.gone_offline(frames, sent, await seat.conversation.members())
     except Failure as error:  # raised, it would read as a send that failed
         if reply:

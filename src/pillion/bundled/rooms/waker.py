@@ -30,6 +30,10 @@ class Waker:
         self.fault: str | None = None
         """How the run in progress would have failed, were it to end now."""
         self.stopped = False
+        self.appended: tuple[str, str] | None = None
+        """The id of the last call whose result was given a notice, and that notice."""
+        self.unanswered = False
+        """Whether a stored result has a notice, and the model has yet to be asked again."""
         self._stored, self._paused = (0, False), False
 
     @property
