@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel, to_snake
 
 from pillion.hub.call import Json
 from pillion.rooms import protocol, reports
-from pillion.rooms.framing import RESULT_BYTES, Frames
+from pillion.rooms.framing import RESULT_BYTES, Frames, listed
 from pillion.rooms.privacy import goes_as_dm
 from pillion.rooms.protocol import EVERYONE, ROOM_ID, failure, new_id, now
 
@@ -209,10 +209,8 @@ class Inbox(InRoom):
 
     async def run(self, call: Caller) -> Answer:
         frames = Frames()
-        if self.replay:
-            output = await call("inbox", self.conversation, replay=True, peek=True)
-        else:
-            output = await self._take(call)
+        last = await call("inbox", self.conversation, replay=True, peek=True)
+        output = last if self.replay else last | await self._take(call)
         inbox, lines = protocol.Inbox.model_validate(output), list[str]()
         for message in inbox.messages:
             part = frames.message(message, RESULT_BYTES, repeat=self.replay)
@@ -221,6 +219,11 @@ class Inbox(InRoom):
                 lines.append(f"For the rest, call history with id={message.id} offset={part.rest}.")
         if not lines:
             lines.append("There is no batch to replay." if self.replay else "No unread mail.")
+        # A chat that got no result just calls again, and would never know what it had missed.
+        if not self.replay and (ids := [each["id"] for each in last["messages"]]):
+            lines.append(
+                f"Given before: {listed(ids)}. If one is new to you, call history with its id."
+            )
         if inbox.remaining:
             lines.append(f"Still unread: {inbox.remaining.unread}. Call inbox again.")
         return frames.result(*lines, reports.expired(inbox.expired)), output
