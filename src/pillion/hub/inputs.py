@@ -10,7 +10,7 @@ from pydantic_core import PydanticCustomError
 
 from pillion.rooms.protocol import NAME, Address, MessageId, RoomId
 
-ADDED_FIELDS = frozenset({"after", "joinedSeq", "maxBytes", "peek", "replay", "receipts"})
+ADDED_FIELDS = frozenset({"after", "joinedSeq", "maxBytes", "peek", "replay", "receipts", "until"})
 
 
 def _text(least: int, most: int) -> AfterValidator:
@@ -107,6 +107,7 @@ class Send(Input):
 
 class Inbox(Input):
     after: Number = 0
+    until: Number | None = None
     max_bytes: Number | None = None
     peek: bool = False
     replay: bool = False

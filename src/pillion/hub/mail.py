@@ -12,8 +12,9 @@ EXPIRED_LISTED = 50
 
 async def inbox(call: Call, given: inputs.Inbox) -> Json:
     tx, me = call.tx, await call.member()
-    read_seq = me["read_seq"]
-    start, end = (me["earlier_read_seq"], read_seq) if given.replay else (read_seq, history.NEWEST)
+    start, end = me["read_seq"], given.until or history.NEWEST
+    if given.replay:
+        start, end = me["earlier_read_seq"], start
     rows = await tx.all(
         "SELECT m.* FROM deliveries d CROSS JOIN messages m WHERE d.member = ?1 AND d.deleted = 0 "
         "AND d.seq > ?2 AND d.seq <= ?3 AND m.room = ?4 AND m.seq = d.seq ORDER BY d.seq LIMIT ?5",
@@ -28,10 +29,10 @@ async def inbox(call: Call, given: inputs.Inbox) -> Json:
     }
     if me["host"] in PULL_HOSTS and not given.peek:
         await _advance(tx, me, up_to)
-    if additions:
+    if given.peek:
         result["joinedSeq"] = me["joined_seq"]
-        if expired := await _tell_expired(tx, me["id"]):
-            result["expired"] = expired
+    if additions and (expired := await _tell_expired(tx, me["id"])):
+        result["expired"] = expired
     call.presence.active_at[me["room"], me["id"]] = call.now
     return result
 

@@ -140,6 +140,24 @@ async def test_results_are_bounded_and_paging_loses_nothing(w, app):
 
 
 @sqlite
+async def test_a_call_that_another_overtakes_takes_no_more_than_it_can_show(w, app, monkeypatch):
+    chat, operate, other = await (await app(w, "ada")).join(w.room), w.hub.operate, []
+    sent = ["z" * 13_000, *(f"{number}" + "\x01" * 3000 for number in range(4))]
+    for body in sent:
+        await w.b.send([chat.address], body)
+
+    async def overtaken(device, name, data, **where):
+        if name == "inbox" and not data.get("peek"):
+            monkeypatch.setattr(w.hub, "operate", operate)
+            other.append(await chat("inbox"))
+        return await operate(device, name, data, **where)
+
+    monkeypatch.setattr(w.hub, "operate", overtaken)
+    late = await chat("inbox")
+    assert bodies(other[0]) == sent[:1] and [body[0] for body in bodies(late)] == ["0"]
+
+
+@sqlite
 async def test_a_refused_call_says_why_and_sends_nothing(w, app):
     ada = await app(w, "ada")
     chat, public = await ada.join(w.room), await w.b.send([])

@@ -230,11 +230,14 @@ class Inbox(InRoom):
 
     async def _take(self, call: Caller) -> Json:
         """Frames take room too, so it looks first, and then takes only what it can show."""
-        seen = await call("inbox", self.conversation, peek=True, maxBytes=RESULT_BYTES)
-        if not (mail := protocol.Inbox.model_validate(seen).messages):
-            return seen
-        size = sum(each.size for each in mail[: len(Frames().fit(mail, RESULT_BYTES))])
-        return seen | await call("inbox", self.conversation, maxBytes=size)
+        output: Json = {}
+        while not output.get("messages"):  # another call may have taken what this one saw
+            output |= await call("inbox", self.conversation, peek=True, maxBytes=RESULT_BYTES)
+            if not (mail := protocol.Inbox.model_validate(output).messages):
+                break
+            last = mail[len(Frames().fit(mail, RESULT_BYTES)) - 1]
+            output |= await call("inbox", self.conversation, until=last.seq)
+        return output
 
 
 class History(InRoom):
