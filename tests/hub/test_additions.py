@@ -222,3 +222,20 @@ async def test_the_summary_of_unread_mail_always_matches_the_mail(start, seed):
             if rest
             else None
         )
+
+
+async def test_an_observer_pages_through_the_private_mail_of_many_past_members(start):
+    w = await start(send_bucket_size=1000)
+    visitors = [await w.ada.join(w.room, f"v{number}") for number in range(35)]
+    for number, visitor in enumerate(visitors):
+        await visitor.send([w.b], f"Visit {number}", dm=True)
+    await w.b.send(visitors, "To all of them.", dm=True)
+    await w.b.send([w.c], "Not for ada.", dm=True)
+    for number, visitor in enumerate(visitors[:33]):
+        await w.b.send([visitor], f"Bye {number}", dm=True)
+        await visitor("leave")
+    assert [each["body"] for each in await w.a.observer.everything()] == [
+        *(f"Visit {number}" for number in range(35)),
+        "To all of them.",
+        *(f"Bye {number}" for number in range(33)),
+    ]

@@ -36,12 +36,14 @@ _PAST = f"""
             ELSE (SELECT seq {_MAIL} AND seq > ?2 ORDER BY seq LIMIT 1) END AS first_seq,
         b.newest, CASE WHEN b.newest_waking > ?2 THEN b.newest_waking ELSE 0 END
     FROM backlog b JOIN members m ON m.id = b.sender
-    WHERE b.member = ?1 AND b.newest > ?2 ORDER BY first_seq"""
+    WHERE b.member = ?1 AND b.newest > ?2"""
 
 
 async def past(tx: Tx, member: str, seq: int = 0) -> list[Waiting]:
     """The unread mail beyond `seq`, with the sender of the oldest first."""
-    return [Waiting._make(row[:6]) for row in await tx.all(_PAST, member, seq)]
+    return [
+        Waiting._make(row[:6]) for row in await tx.all(f"{_PAST} ORDER BY first_seq", member, seq)
+    ]
 
 
 async def summary(tx: Tx, member: str, seq: int, additions: bool) -> dict[str, Any] | None:
@@ -60,10 +62,10 @@ async def summary(tx: Tx, member: str, seq: int, additions: bool) -> dict[str, A
 
 async def trim(tx: Tx, member: str, seq: int) -> None:
     """Mail up to `seq` no longer waits. Call this while its deliveries still exist."""
-    waiting = await past(tx, member, seq)
-    await tx.write("DELETE FROM backlog WHERE member = ?1", member)
-    if waiting:
-        await tx.write_all({ADD: [(member, each.sender, *each[2:]) for each in waiting]})
+    partly = await tx.all(f"{_PAST} AND b.oldest <= ?2", member, seq)
+    await tx.write("DELETE FROM backlog WHERE member = ?1 AND oldest <= ?2", member, seq)
+    if partly:
+        await tx.write_all({ADD: [(member, row[0], *row[2:6]) for row in partly]})
 
 
 async def withdraw(tx: Tx, member: str, seq: int, sender: str) -> None:

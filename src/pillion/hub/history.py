@@ -44,6 +44,22 @@ async def _eyes(tx: Tx, viewer: Viewer) -> set[str]:
     return {row[0] for row in await tx.all(sql, viewer.account, viewer.room)}
 
 
+async def _correspondents(tx: Tx, viewer: Viewer, after: int, before: int) -> set[str]:
+    """Those of `_eyes` whose mail can be on a page. Each visit of a script leaves a member."""
+    if viewer.me:
+        return {viewer.me}
+    newest = "(SELECT max(seq) FROM {} = m.id AND seq > ?3 AND seq < ?4)"
+    rows = await tx.all(
+        f"SELECT id, {newest.format('messages WHERE sender')}, "
+        f"{newest.format('deliveries WHERE member')} FROM members m "
+        "WHERE account = ?1 AND room = ?2 AND joined_seq < ?4",
+        *(viewer.account, viewer.room, after, before),
+    )
+    ends = {row[0]: end for row in rows if (end := max(row[1] or 0, row[2] or 0))}
+    reached = set(sorted(set(ends.values()))[-HISTORY_PAGE - 1 :])
+    return {id for id, end in ends.items() if end in reached}
+
+
 async def history(call: Call, given: inputs.History) -> Json:
     return await page(call, await call.viewer(), given)
 
@@ -51,13 +67,13 @@ async def history(call: Call, given: inputs.History) -> Json:
 async def page(call: Call, viewer: Viewer, given: inputs.History) -> Json:
     # Each source is the end of one index, so other people's DMs are never scanned.
     tx, sources = call.tx, []
+    before = NEWEST if given.before is None else given.before
     if given.view != "correspondence":
         sources.append(("messages WHERE room = ?1 AND dm = 0", viewer.room))
     if given.view != "room":
-        for member in await _eyes(tx, viewer):
+        for member in await _correspondents(tx, viewer, given.after, before):
             sources.append(("messages WHERE sender = ?1", member))
             sources.append(("deliveries WHERE member = ?1", member))
-    before = NEWEST if given.before is None else given.before
     newest = "SELECT seq FROM {} AND seq > ?2 AND seq < ?3 ORDER BY seq DESC LIMIT ?4"
     ends = await tx.gather(
         tx.all(newest.format(source), key, given.after, before, HISTORY_PAGE + 1)

@@ -58,7 +58,11 @@ ADDED_OPERATIONS = {
     "search": Operation(history.search, inputs.Search, writes=False),
     "thread": Operation(history.thread, inputs.OneMessage, writes=False),
 }
-_ALL_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | {"enter": Operation(membership.enter)}
+_WEBSITE_OPERATIONS = {
+    "enter": Operation(membership.enter),
+    "room": Operation(rooms.room, writes=False),
+}
+_ALL_OPERATIONS = OPERATIONS | ADDED_OPERATIONS | _WEBSITE_OPERATIONS
 
 _FORMATS: dict[str | int, str] = {
     "to": 'Give "@room", or a list of up to 50 addresses such as "ada/api"',

@@ -20,6 +20,13 @@ async def status(call: Call, _: inputs.Input) -> Json:
     return {"account": accounts.describe(device), "rooms": summaries}
 
 
+async def room(call: Call, _: inputs.Input) -> Json:
+    """One entry of `status`, for a page that has no use for the account's other rooms."""
+    viewer = await call.observer()
+    [found] = await call.tx.all("SELECT * FROM rooms WHERE id = ?1", viewer.room)
+    return _summary(found, viewer.account)
+
+
 async def new_room(call: Call, given: inputs.NewRoom) -> Json:
     tx, account = call.tx, (await call.named_device())["account"]
     room = await _find(tx, given.id)

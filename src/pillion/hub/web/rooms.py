@@ -15,10 +15,7 @@ routes = Routes()
 async def look(visit: Visit) -> tuple[Room, list[Member]]:
     """The path's room and its members, if this person may see them."""
     members = [Member.model_validate(each) for each in (await visit.call("members"))["members"]]
-    for room in Status.model_validate(await visit.call("status")).rooms:
-        if room.id == visit.room:
-            return room, members
-    raise failure("not_in_room", "That room does not exist.")
+    return Room.model_validate(await visit.call("room")), members
 
 
 @routes.get("/rooms")
