@@ -8,7 +8,8 @@ import pytest
 
 from pillion import Context, Extension
 from pillion.bundled.rooms import Rooms, ext
-from pillion.rooms import client, transport
+from pillion.hub import serve, transfer
+from pillion.rooms import client, link, transport
 from pillion.testing import Call, Host, call
 
 KIB16 = 16 * 1024
@@ -277,11 +278,26 @@ def test_a_twin_on_another_machine_costs_the_member_that_it_becomes_no_mail(worl
     world.until(lambda: "Another process" in host.call("tandry_status").text)
     world.peer.send("ada/me", "Late.")
     assert "Late." in host.call("tandry_inbox").text
+    world.until_read()
 
     world.do(twin.leave())
     world.do(twin.join(world.room.code, intro="Heir.", continues="heir"))
     assert "Call it again" in host.call("tandry_inbox").text
     assert "Early." in host.call("tandry_inbox").text
+
+
+def test_a_hub_that_has_forgotten_an_acknowledgement_is_told_again(world, bare, monkeypatch):
+    monkeypatch.setattr(link, "RECONNECT_DELAYS", (0.02,))
+    world.join(me := bare())
+    world.peer.send("ada/me", "Read once.")
+    world.do(transfer.backup(world.directory / "hub.db", saved := world.directory / "saved.db"))
+    me.call("tandry_inbox")
+    world.until_read()
+    world.do(world.serving.aclose())
+    restored = serve(saved, port=int(world.hub.url.rpartition(":")[2]))
+    world.do(world.serving.enter_async_context(restored))
+    world.until_read()
+    assert "No unread mail." in me.call("tandry_inbox").text
 
 
 def test_a_rename_by_another_process_hides_no_mail(world, closing):

@@ -133,6 +133,7 @@ class Listener:
             case Connected():
                 if self._dropped:  # the mail may have been deleted meanwhile
                     self._machine.hear(None)
+                    self.mailbox.doubt()
                 self._dropped = None
                 await self._catch_up()
             case Unread():

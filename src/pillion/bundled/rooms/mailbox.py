@@ -158,6 +158,10 @@ class Mailbox:
         """Whether saved mail has yet to be acknowledged."""
         return self._saved.seq > self._acknowledged and not self.outdated
 
+    def doubt(self) -> None:
+        """The Hub may have been restored from a backup, which has saved mail as unread."""
+        self._acknowledged = 0
+
     async def acknowledge(self) -> None:
         """If this fails, the next try or the next process makes up for it."""
         with contextlib.suppress(Failure):
