@@ -88,6 +88,13 @@ async def test_a_late_acknowledgement_marks_none_of_another_members_mail(w):
 
 
 @pytest.mark.parametrize("additions", [True])
+async def test_leaving_forgets_a_member_that_a_twin_has_renamed(w):
+    await w.ada.conversation("a").rename("other")
+    await w.a.leave()
+    assert w.a.membership is None
+
+
+@pytest.mark.parametrize("additions", [True])
 async def test_late_news_of_a_leave_spares_the_membership_that_a_twin_began_since(w):
     twin = w.ada.conversation("a")
     async with w.a.link(wakeable=True) as frames:

@@ -115,7 +115,7 @@ class Conversation(RoomView):
     async def leave(self) -> None:
         """Leave the room, abandoning unread mail. Having been removed already is no error."""
         self._marker.require()
-        stay = self._marker.stay
+        stay = self.stay
         try:
             await self._call("leave")
         except Failure as error:
