@@ -1,5 +1,6 @@
 import asyncio
 import io
+import itertools
 import json
 import subprocess
 import sys
@@ -44,6 +45,23 @@ def test_a_name_of_48_characters_is_kept_and_a_longer_one_is_cut(ext):
     kept, cut = ext.tools
     assert kept == "a" * 48
     assert len(cut) == 48 and cut.startswith("b" * 39 + "_")
+
+
+@pytest.mark.parametrize("plain", [True, False])
+async def test_a_returned_iterator_is_read_for_a_million_items(ext, plain):
+    def zeros(count: int | None = None):
+        return itertools.islice(itertools.repeat(0), count)
+
+    async def later(count: int | None = None):
+        return zeros(count)
+
+    ext.tool(zeros if plain else later, name="zeros", effect="local-write")
+    assert len(await ext.client().invoke("zeros", {"count": 10**6})) == 10**6
+    for count in (10**6 + 1, None):
+        with pytest.raises(Failure, match="over 1,000,000 items") as refused:
+            await ext.client().invoke("zeros", {"count": count})
+        assert refused.value.code == "response-too-large"
+        assert refused.value.details == {"outcome": "succeeded"}
 
 
 def test_the_model_reads_2000_bytes_of_an_exception(ext):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+import itertools
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from types import FrameType
@@ -20,6 +21,7 @@ from pillion.extension.lane import Kind, on_new_thread
 from pillion.extension.tool import Policy, Result, Tool, ToolOptions, check_options, listed
 from pillion.operations.checks import parse, read_input
 from pillion.operations.descriptor import Descriptor, Json
+from pillion.operations.extent import MAX_VALUES
 from pillion.operations.invocation import Invocation, Operation
 from pillion.operations.race import interrupted
 from pillion.operations.schema import portable
@@ -146,7 +148,8 @@ class FunctionTool(Tool):
         if isinstance(output, Result) and isinstance(output.value, Iterator):
             return dataclasses.replace(output, value=self._fetched(output.value))
         if isinstance(output, Iterator) and self.signature.output_schema.get("type") != "object":
-            return list(output)
+            # Still an iterator, so that the check of its output refuses one that went on.
+            return iter(list(itertools.islice(output, MAX_VALUES + 1)))
         return output
 
 

@@ -6,11 +6,13 @@ Three bytes of JSON can become a hundred in memory, so a limit on bytes alone bo
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
 from pillion.errors import Failure
 
 MAX_VALUES = 1_000_000
-"""In one input. An object's keys count too."""
+"""In one input. An object's keys count too. Also the items of a returned iterator."""
 MAX_CONTAINERS = 100_000
 MAX_DEPTH = 190
 """Of an output or a progress value. Parsers stop at 200, and a reply wraps it in a few more."""
@@ -32,6 +34,15 @@ def check_count(data: bytes) -> None:
                 recovery="Send it in parts.",
                 category="capacity",
             )
+
+
+def read_items(items: Iterator[Any]) -> list[Any]:
+    """A cursor may have no end, and would fill the memory before its size could be judged."""
+    found = list(itertools.islice(items, MAX_VALUES + 1))
+    if len(found) > MAX_VALUES:
+        message = f"The response has over {MAX_VALUES:,} items."
+        raise Failure("response-too-large", message, recovery="Ask for less.", category="capacity")
+    return found
 
 
 def too_deep(data: bytes, limit: int = MAX_DEPTH) -> bool:

@@ -24,7 +24,7 @@ from pillion.errors import Failure
 from pillion.operations.adapters import build, nodes_in, rewritten, schema_of
 from pillion.operations.arguments import bounded, issues_of
 from pillion.operations.descriptor import Json
-from pillion.operations.extent import MAX_DEPTH, too_deep
+from pillion.operations.extent import MAX_DEPTH, read_items, too_deep
 from pillion.operations.named_tuples import as_objects, holds_any, holds_iterator, naming
 from pillion.operations.values import USED_UP, Image, NotJson, encode, image_blocks, library_of
 
@@ -57,7 +57,7 @@ class Output:
     def dump(self, value: object, secrets: set[str]) -> bytes:
         """The true values of its secrets are added to `secrets`."""
         if self._takes_lists and isinstance(value, Iterator):  # it can be read only once
-            value = list(value)
+            value = read_items(value)
         elif self._iterates and isinstance(value, Mapping):
             value = list(value.keys())
         if self._open and (blocks := image_blocks(value)):
