@@ -72,3 +72,21 @@ def test_a_package_and_a_file_inside_one_can_import_relatively(write_extension, 
 def test_a_quick_edit_of_the_same_size_is_seen(write_extension):
     for name in "ab":
         assert name_in(write_extension(HEAD + f"e = Extension({name!r})")) == name
+
+
+GUARDED = "ext = Extension('first')\next.guard('bash')(lambda call: None)\n"
+
+
+@pytest.mark.parametrize("loaded", ["pasted.py", "outer.py"])
+def test_a_file_that_overwrites_an_extension_with_guards_does_not_load(write_extension, loaded):
+    path = write_extension("", "pasted")
+    path.write_text(HEAD + GUARDED + "ext = Extension('second')")
+    write_extension(HEAD + "import pasted\ne = Extension('outer')", "outer")
+    with pytest.raises(LoadError, match=r"pasted\.py:2: .*its guards would be lost"):
+        load(str(path.with_name(loaded)))
+
+
+def test_a_siblings_extension_is_loaded_only_if_it_is_imported_by_name(write_extension):
+    write_extension(HEAD + GUARDED, "rules")
+    assert name_in(write_extension(HEAD + "import rules\next = Extension('own')")) == "own"
+    assert name_in(write_extension("from rules import ext")) == "first"

@@ -7,6 +7,7 @@ import re
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, Unpack, overload
 
 from pillion.errors import UsageError
@@ -46,6 +47,18 @@ class Flag(NamedTuple):
     description: str
 
 
+class Made(NamedTuple):
+    """An extension, and where at a module's top level it was made."""
+
+    extension: Extension
+    names: dict[str, Any]
+    place: str
+
+
+made: ContextVar[list[Made]] = ContextVar("made")
+"""Set while the loader imports a file."""
+
+
 class Extension:
     """A set of tools, guards, commands and handlers. Any can be added at any time.
 
@@ -82,6 +95,11 @@ class Extension:
         self.watchers: list[Callable[[], None]] = []
         """Called after each change. One that raises refuses a new tool."""
         self.lane = Lane.importing() or self._own_lane()
+        if (so_far := made.get(None)) is not None:
+            caller = sys._getframe(1)
+            if caller.f_code.co_name == "<module>":
+                place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
+                so_far.append(Made(self, caller.f_globals, place))
 
     def _own_lane(self) -> Lane:
         lane = Lane(self.name)

@@ -17,7 +17,7 @@ from types import CodeType, ModuleType
 
 from pillion.errors import LoadError
 from pillion.extension import faults
-from pillion.extension.api import Extension
+from pillion.extension.api import Extension, Made, made
 from pillion.extension.lane import Lane
 
 _directories: list[str] = []  # those that were put on sys.path for extensions' sibling modules
@@ -27,7 +27,7 @@ def load(target: str) -> list[Extension]:
     """The extensions in a file, a package directory or a module."""
     lane = Lane(Path(target).stem)
     timeout = float(os.environ.get("PILLION_LOAD_TIMEOUT", 30))
-    imported = lane.start(lane.reserve("import", target), lambda: _import(target))
+    imported = lane.start(lane.reserve("import", target), lambda: _import_whole(target))
     if not imported.ends_within(timeout):
         lane.close()
         frame = sys._current_frames().get(lane.thread.ident or 0) if lane.thread else None
@@ -42,6 +42,23 @@ def load(target: str) -> list[Extension]:
         raise _explain(imported.error, target) from imported.error
     weakref.finalize(found[0], lane.close)
     return list(dict.fromkeys(found))
+
+
+def _import_whole(target: str) -> ModuleType:
+    """A second `ext = Extension(...)`, as in a pasted example, must not drop the first's guards."""
+    token = made.set(found := list[Made]())
+    try:
+        module = _import(target)
+    finally:
+        made.reset(token)
+    for extension, names, line in found:
+        guards = any(handler.topic == "tool_call" for handler in extension.handlers)
+        if guards and not any(value is extension for value in names.values()):
+            raise LoadError(
+                f"{line}: No variable holds this extension once the file has run, so its guards "
+                "would be lost. Give each Extension a variable of its own."
+            )
+    return module
 
 
 def _import(target: str) -> ModuleType:
