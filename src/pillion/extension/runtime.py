@@ -49,7 +49,7 @@ class Runtime:
         self.allowed = set(allow)
         """Gated tools that run without asking."""
         self.keys = Keys(host)
-        self.mounts = Mounts(host, self._changed, BUILT_IN_TOOLS)
+        self.mounts = Mounts(host, self._mounts_changed, BUILT_IN_TOOLS)
         self.extensions: list[Extension] = []
         self.tools: dict[str, Tool] = {}
         self.handlers: dict[str, list[Handler]] = {}
@@ -57,6 +57,8 @@ class Runtime:
         self.not_started: dict[Extension, str] = {}
         """Extensions whose lifespan failed, and why. Their tools fail and their guards block."""
         self._replaceable: set[Extension] = set()
+        self._unchecked: list[str] | None = None
+        """The host's tools, while the check of guards' names waits for a mount's."""
         self._resources = contextlib.AsyncExitStack()
         self.add(extensions)
 
@@ -92,6 +94,12 @@ class Runtime:
     def _changed(self) -> None:
         self._index(self.extensions)
         self.host.changed()
+
+    def _mounts_changed(self) -> None:
+        self._changed()
+        if self._unchecked is not None:
+            for warning in self.unknown_guards(self._unchecked):
+                self.host.warn(warning)
 
     # The session
 
@@ -137,9 +145,14 @@ class Runtime:
         return self.unknown_guards(BUILT_IN_TOOLS)
 
     def unknown_guards(self, host_tools: Iterable[str]) -> list[str]:
-        """A warning for each guarded name that no tool has: such a guard protects nothing."""
+        """A warning for each guarded name that no tool has: such a guard protects nothing.
+
+        While a mount's tools are unknown there are none, and the host is warned later.
+        """
         if (mounted := self.mounts.names) is None:
+            self._unchecked = list(host_tools)
             return []
+        self._unchecked = None
         known = {*host_tools, *self.tools, *mounted}
         aliases = {alias for tool in self.tools.values() for alias in tool.aliases}
         return [

@@ -263,6 +263,22 @@ def test_a_hung_daemon_does_not_hold_up_the_session(demo, mount, monkeypatch):
     host.wait_for(host.tools)
 
 
+def test_a_guards_typo_is_reported_once_a_slow_daemon_answers(demo, host, extension):
+    demo.add("echo")
+    demo.answering.clear()
+    source = f"""
+        from pillion.extension.mounts import connection
+        connection.PATIENCE = connection.FIRST_PATIENCE = 0.01
+        ext.mount({demo.url!r}, token="ordinary")
+        ext.guard("echo", "ecko")(lambda call: None)
+    """
+    session = host(extension(source))
+    assert session.call("missing").is_error  # so start-up is over
+    demo.answering.set()
+    [warning] = session.wait_for(lambda: [e for e in session.errors if "no such tool" in e])
+    assert "'ecko'" in warning
+
+
 def test_a_mount_may_be_added_at_any_time_and_twice(pillion_host, demo):
     demo.add("echo")
     ext = Extension("client")

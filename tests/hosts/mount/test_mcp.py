@@ -418,3 +418,12 @@ def test_the_page(pillion_host, write_extension, origin, tmp_path, monkeypatch):
     assert host.call("find_notes", word="milk").text == "Buy milk."
     assert host.call("tracker_close_issue", number=2).text == "closed 2"
     assert host.call("tracker_close_issue", number=1).text == "Issue 1 stays open."
+
+
+async def test_an_agent_reports_a_guards_typo_once_the_server_has_listed_its_tools(patient, caplog):
+    ext = mounting(command=plain(PID))
+    ext.guard("pid", "pidd")(lambda call: None)
+    agent = Agent(scripted("One.", "Two."), extensions=[ext])
+    for _ in range(2):
+        await agent.run("Go.")
+    assert re.findall(r"names '(\w+)', but there is no such tool", caplog.text) == ["pidd"]
