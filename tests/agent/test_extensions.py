@@ -48,6 +48,21 @@ async def test_a_guard_that_raises_blocks_the_call(app, deleted):
     assert deleted == []
 
 
+@pytest.mark.parametrize("names", [(), ("delete",)])
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: functools.partial(f, force=True)])
+async def test_a_function_keeps_its_guards_outside_its_extension(app, deleted, names, wrap):
+    def other(path: str):
+        return "ran"
+
+    app.guard(*names)(lambda call: Block("Not /etc.") if call.input["path"] == "/etc" else None)
+    app.guard("elsewhere")(lambda call: Block())
+    calls = [call("delete", path="/etc"), call("delete", path="a"), call("other", path="/etc")]
+    agent = Agent(scripted(calls, "done"), tools=[wrap(app.tools["delete"].function), other])
+    await agent.run("tidy up")
+    assert deleted == ["a"]
+    assert said(agent)[::2] == ["Not /etc.", "ran"]
+
+
 async def test_guards_judge_the_input_as_a_hook_left_it(app, deleted):
     app.guard(lambda call: Block("Not /etc.") if call.input["path"] == "/etc" else None)
     agent = Agent(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import sys
@@ -12,8 +13,9 @@ from typing import Any
 from pillion.errors import UsageError
 from pillion.extension.api import Extension
 from pillion.extension.function_tool import FunctionTool, local_names
+from pillion.extension.handler import Handler
 from pillion.extension.lane import Lane
-from pillion.extension.tool import Policy
+from pillion.extension.tool import Policy, Tool
 
 agent_lane: ContextVar[Lane] = ContextVar("agent_lane")
 
@@ -44,6 +46,16 @@ def tool_of(function: Callable[..., Any]) -> FunctionTool:
     tool = _build(function)
     getattr(function, "__dict__", {})["_bare_tool"] = tool
     return tool
+
+
+def guards_of(tool: Tool) -> list[Handler]:
+    """A tool that is taken out of its extension keeps the guards that judged it there."""
+    original = _decorated(getattr(tool, "function", None)) or tool
+    return [
+        dataclasses.replace(handler, tools=(tool.name,))
+        for handler in original.extension.handlers
+        if handler.topic == "tool_call" and handler.covers(original.name, original)
+    ]
 
 
 @functools.lru_cache(maxsize=128)

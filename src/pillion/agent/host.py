@@ -12,7 +12,7 @@ from pillion.abort import Signal
 from pillion.agent.adapter import PipelineTool, run_nested
 from pillion.agent.calls import patched
 from pillion.agent.copies import Copies
-from pillion.agent.functions import agent_lane, tool_of
+from pillion.agent.functions import agent_lane, guards_of, tool_of
 from pillion.agent.run import Run, consult
 from pillion.agent.types import AgentContext, Answer, Approve, Hooks, Listener, Tool, Update
 from pillion.errors import UsageError
@@ -69,6 +69,7 @@ class AgentHost(Host):
             group = functions.tools if isinstance(tool, ExtensionTool) else self._own
             if group.setdefault(tool.name, tool) is not tool:
                 raise _name_taken(tool.name)
+        functions.handlers = [g for tool in functions.tools.values() for g in guards_of(tool)]
         listed = [extensions] if isinstance(extensions, Extension | str) else list(extensions)
         if not all(isinstance(each, Extension) for each in listed):
             raise UsageError("extensions takes Extension objects. Give functions in tools=.")
@@ -187,7 +188,7 @@ class AgentHost(Host):
             return patched(result, await consult(hooks.get("after_tool_call"), call, result))
 
         joined: Hooks = {**hooks, "prepare_request": prepare_request}
-        if self.listeners or hooks.get("before_tool_call"):
+        if self.listeners or runtime.handles("tool_call") or hooks.get("before_tool_call"):
             joined["before_tool_call"] = before_tool_call
         if self.listeners:
             joined["transform_context"] = transform_context
