@@ -135,6 +135,31 @@ def test_an_image_is_not_damaged_by_a_chance_match():
     assert redact(value, known={"abcd"}) is value
 
 
+def test_an_images_other_fields_are_scrubbed():
+    image = {"type": "image", "data": "AAabcdAA", "mimeType": "image/png"}
+    assert redact(image | {"alt": ["is abcd"]}, known={"abcd"}) == image | {"alt": [f"is {MARKER}"]}
+
+
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_number_is_hidden_if_the_whole_of_it_is_a_known_secret(count):
+    assert redact([1, 12, True] * count, known={"1"}) == [MARKER, 12, True] * count
+
+
+@pytest.mark.parametrize(
+    ("long", "rest"),
+    [("key-" + "x" * 10**6, "key-0000" * 10**5), ("a" * 10**6, "aaab" * 10**5)],
+    ids=["shared prefix", "repetitive"],
+)
+def test_a_long_secret_among_many_is_not_compared_wherever_it_could_start(long, rest):
+    known = {long, *(f"key-{number:09}" for number in range(1, 300))}
+    assert scrub(f"{long} {rest} key-000000007", known) == f"{MARKER} {rest} {MARKER}"
+
+
+def test_many_secrets_of_every_length_are_found_where_one_starts_another():
+    known = {"k" + "0123456789" * 200} | {("k" + "0123456789" * 40)[:n] for n in range(4, 400)}
+    assert scrub(" ".join(known), known) == " ".join([MARKER] * len(known))
+
+
 @pytest.mark.parametrize(
     "sent",
     [

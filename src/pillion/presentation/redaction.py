@@ -46,6 +46,7 @@ __all__ = [
 
 _LONG = 64  # from this many members, a quick look at them all may save the walk
 _LOOKS = 3  # on the way to one place, since each reads all that lies below
+_IMAGE_KEYS = ("type", "data", "mimeType")
 _DROP: Any = object()
 _OPENING = re.compile(r"\s*+[{\[]")
 _QUOTED_PAIR = r"""(?<![\w-])([\w-]{1,64}+)["']?\s{0,8}:\s{0,8}(?:"([^"]*+)|'([^']*+))"""
@@ -59,7 +60,7 @@ def redact(
     Args:
         schema: Marks secrets with `writeOnly` or `format: password`, and fields that only look
             like one with `x-vehicle-presentation: reveal`.
-        known: Secrets to replace inside any string.
+        known: Secrets to replace inside any string, and as a whole number.
         omit: Also drop the fields that the schema keeps out of rows.
     """
     shape = shape_of(schema)
@@ -163,7 +164,7 @@ def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool, loo
         url = "@" in text and not shape.revealed and url_password(text)
         return masked(text, [url.span(1)]) if url else text
     if not isinstance(value, (dict, list)):
-        return value
+        return MARKER if scrubber and scrubber.is_number(value) else value
     if len(value) >= _LONG and looks and not shape.marks_any:
         if not _may_hold_secret(value, scrubber):
             return value
@@ -173,7 +174,11 @@ def _redact(value: Any, shape: Shape, scrubber: Scrubber | None, omit: bool, loo
             return value
         return [safe for i, item in enumerate(value) if (safe := changes.get(i, item)) is not _DROP]
     # A short secret turns up in base64 by chance, and a provider refuses a damaged image.
-    scrubber = None if scrubber and is_image(value) else scrubber
+    if scrubber and is_image(value):
+        rest = {key: item for key, item in value.items() if key not in _IMAGE_KEYS}
+        if (safe := _redact(rest, shape, scrubber, omit, looks)) is not rest:
+            value = {key: value[key] for key in _IMAGE_KEYS} | safe
+        scrubber = None
     if changes := _changes(value, shape, scrubber, omit, looks):
         value = {key: safe for key, safe in (value | changes).items() if safe is not _DROP}
     return _scrub_keys(value, scrubber) if scrubber else value
@@ -201,6 +206,8 @@ def _changes(
             safe = _redact(item, inner, scrubber, omit, looks)
             if safe is not item:
                 changes[key] = safe
+        elif scrubber and scrubber.numbers and scrubber.is_number(item):
+            changes[key] = MARKER
     return changes
 
 
@@ -218,6 +225,8 @@ def _may_hold_secret(value: Any, scrubber: Scrubber | None) -> bool:
         if any(map(is_credential, names)):
             return True
         if scrubber and scrubber.finds_any([*keys, *texts]):
+            return True
+        if scrubber and scrubber.numbers and any(map(scrubber.is_number, level.members)):
             return True
     return False
 

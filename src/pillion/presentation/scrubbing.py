@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from heapq import nlargest
 from urllib.parse import quote, quote_plus
 
 from pillion.operations.credentials import url_passwords
@@ -14,20 +15,21 @@ MARKER = "[REDACTED]"
 
 _SHORTEST = 4  # anything shorter is in too many innocent words
 _FEW = 256  # up to here, a search for each spelling beats one pass in Python
+_LONG = 1024  # past this, comparing one at each place where it may start costs too much
+_NUMBER = re.compile(r"-?\d++(\.\d++)?(e[+-]\d++)?")
 
 
 class Scrubber:
     def __init__(self, known: Iterable[str]) -> None:
         self._whole = set(known) - {""}
         long = (secret for secret in self._whole if len(secret) >= _SHORTEST)
-        self._spellings = {spelling for secret in long for spelling in spellings(secret)}
-        self._lengths: dict[str, set[int]] = {}
-        if len(self._spellings) > _FEW:
-            self._shortest = min(map(len, self._spellings))
-            letters = re.escape("".join(set("".join(self._spellings))))
-            self._runs = re.compile(f"[{letters}]{{{self._shortest},}}")  # where one may stand
-            for spelling in self._spellings:
-                self._lengths.setdefault(spelling[:_SHORTEST], set()).add(len(spelling))
+        self._searched = every = {spelling for secret in long for spelling in spellings(secret)}
+        self._index = None
+        if len(every) > _FEW:
+            self._searched = {each for each in nlargest(_FEW, every, len) if len(each) > _LONG}
+            self._index = _Index(every - self._searched)
+        self.numbers = set(filter(_NUMBER.fullmatch, self._whole))
+        """The secrets that a JSON number could be, as `str` writes it."""
 
     def scrub(self, text: str) -> str:
         """The very same string, if it holds no secret."""
@@ -39,6 +41,10 @@ class Scrubber:
             return safe
         return text
 
+    def is_number(self, value: object) -> bool:
+        """Whether it is a number that is a secret."""
+        return type(value) in (int, float) and str(value) in self.numbers
+
     def finds_any(self, texts: list[str]) -> bool:
         """False only if `scrub` would change none of these. No escape runs past a line's end."""
         joined = "\n".join(texts)
@@ -48,17 +54,44 @@ class Scrubber:
         return masked(text, spans) if (spans := self._find(text)) else text
 
     def _find(self, text: str) -> list[tuple[int, int]]:
-        spans: list[tuple[int, int]] = []
-        if not self._lengths:
-            for spelling in self._spellings:
-                if spelling in text:
-                    spans += _occurrences(spelling, text)
-            return spans
+        spans = self._index.find(text) if self._index else []
+        for spelling in self._searched:
+            if spelling in text:
+                spans += _occurrences(spelling, text)
+        return spans
+
+
+class _Index:
+    """Finds many strings in one pass, by their first 4, 8, 16 and more characters.
+
+    A length is tried only where over half of some string of that length already matches, so the
+    prefix that a service gives all of its keys costs little.
+    """
+
+    def __init__(self, parts: set[str]) -> None:
+        self._parts, self._shortest = parts, min(map(len, parts))
+        letters = re.escape("".join(set("".join(parts))))
+        # Where one may stand. A run that is too short is read again from each of its characters.
+        self._runs = re.compile(f"[{letters}]{{{min(self._shortest, 32)},}}")
+        self._lengths: dict[str, tuple[int, ...]] = {}
+        for part in parts:
+            size = _SHORTEST
+            while 2 * size <= len(part):
+                self._lengths.setdefault(part[:size], ())
+                size *= 2
+            if len(part) not in (lengths := self._lengths.get(part[:size], ())):
+                self._lengths[part[:size]] = (*lengths, len(part))
+
+    def find(self, text: str) -> list[tuple[int, int]]:
+        spans, lengths = [], self._lengths
         for run in self._runs.finditer(text):
             for start in range(run.start(), run.end() - self._shortest + 1):
-                for length in self._lengths.get(text[start : start + _SHORTEST], ()):
-                    if text[start : start + length] in self._spellings:
-                        spans.append((start, start + length))
+                size = _SHORTEST
+                while (head := text[start : start + size]) in lengths and len(head) == size:
+                    for length in lengths[head]:
+                        if text[start : start + length] in self._parts:
+                            spans.append((start, start + length))
+                    size *= 2
         return spans
 
 
