@@ -10,18 +10,20 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import jsonschema_rs
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, JsonValue, PlainSerializer, SecretStr, create_model
+from pydantic import BaseModel, Field, JsonValue, PlainSerializer, Secret, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from pillion import Extension, Failure, Image, Omit
+from pillion.operations import marks
 from pillion.testing import Host
 
 T = TypeVar("T")
@@ -353,6 +355,83 @@ def test_the_model_reads_the_names_and_no_secret_behind_one():
         result = host.call("login")
     assert "bulky" in result.text and "bulky" not in str(result.details)
     assert "s3cret" not in result.text + str(result.details)
+
+
+@pytest.mark.parametrize("held", [731, 7.31, ["731"], {"a": {"b": "731"}}])
+def test_a_secret_of_any_type_reaches_only_calling_code(held):
+    ext = Extension("demo")
+
+    @ext.tool
+    def card():
+        return {"code": Secret[Any](held), "month": 7}
+
+    @ext.tool
+    def pay():
+        raise Failure("declined", "It was declined.", details={"code": Secret[Any](held)})
+
+    with Host(ext) as host:
+        result, failed = host.call("card"), host.call("pay")
+    assert result.value == {"code": held, "month": 7}
+    assert "31" not in result.text + str(result.details["presentation"]) + failed.text
+
+
+async def test_secrets_as_keys_are_refused_rather_than_merged():
+    with pytest.raises(Failure, match="secrets as keys"):
+        await returned(Any, {SecretStr("one"): 1, SecretStr("two"): 2})
+
+
+def test_a_reply_is_not_searched_once_for_each_secret():
+    values = [*range(10**9, 10**9 + 100_000), *(f'a "{n}" b' for n in range(100_000))]
+    call = SimpleNamespace(find_secrets=None, secrets={"absent", *map(str, values)})
+    assert marks.secrets_in(json.dumps(values).encode(), call) == sorted(map(str, values))
+
+
+async def test_a_repeated_column_does_not_take_the_name_of_a_later_one():
+    frame = pd.DataFrame([[1, 2, 3]], columns=["id", "id", "id_2"])
+    assert await returned(Any, frame) == [{"id": 1, "id_2_2": 2, "id_2": 3}]
+
+
+async def test_an_arrow_table_keeps_columns_that_share_a_name():
+    pa = pytest.importorskip("pyarrow")
+    assert await returned(Any, pa.table([[1], [2]], names=["id", "id"])) == [{"id": 1, "id_2": 2}]
+
+
+@dataclasses.dataclass
+class Left:
+    left: int
+    rest: "Left | Right | None"
+
+
+@dataclasses.dataclass
+class Right:
+    right: int
+    rest: "Left | Right | None"
+
+
+async def test_a_class_within_a_union_may_hold_none_too():
+    data = {"right": 1, "rest": {"left": None, "rest": None}}
+    ext = Extension("demo")
+
+    @ext.tool
+    def give() -> Left | Right:
+        return Right("1", Left(None, None))
+
+    assert await ext.client().invoke("give", {}) == data
+
+
+async def test_a_fault_deep_within_unions_is_refused_without_every_members_reasons():
+    value = Right(2.5, None)
+    for _ in range(40):
+        value = Right(1, value)
+    with pytest.raises(Failure, match="invalid-output") as caught:
+        await returned(Left | Right, value)
+    assert "no member" in caught.value.details["issues"][0]["message"]
+
+
+async def test_a_fault_within_an_optional_class_has_its_own_path():
+    with pytest.raises(Failure) as caught:
+        await returned(list[Count | None], [None, Count(2.5)])
+    assert [issue["path"] for issue in caught.value.details["issues"]] == [[1, "total"]]
 
 
 async def test_a_number_too_long_to_read_back_is_refused():

@@ -107,13 +107,14 @@ class Projection:
             name = self._tool.origin[0]
             message = f"{name} could not make the call ({type(error).__name__})."
             return Failure("vehicle-client-failed", message, category="unavailable")
+        details = from_json(encode(error.details, None, self.returned))
         return Failure(
             error.code,
             error.message,
             recovery=error.recovery,
             category=error.category,
             retryable=error.retryable,
-            details=redact(from_json(encode(error.details, None, self.returned))),
+            details=redact(details, None, self.returned),
             # A local exception's text helps the model to correct itself.
             cause=faults.describe(fault, self.secrets()) if fault else error.cause,
         )

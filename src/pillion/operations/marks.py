@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from pillion.operations.invocation import Invocation
+from pillion.operations.values import leaves
 
 _MANY = 32
 
@@ -18,9 +19,16 @@ def secrets_in(data: bytes, call: Invocation) -> list[str]:
         return []
     found = set(concealed)
     if secrets := list(call.secrets):
-        strings = set(data.split(b'"')) if len(secrets) > _MANY else ()  # spares a search for each
-        found.update(s for s in secrets if (text := to_json(s)[1:-1]) in strings or text in data)
+        whole = _values_in(data) if len(secrets) > _MANY else ()  # spares a search for each
+        found.update(s for s in secrets if s in whole or to_json(s)[1:-1] in data)
     return sorted(found)
+
+
+def _values_in(data: bytes) -> set[str]:
+    try:
+        return set(leaves(from_json(data)))
+    except ValueError:  # a number of too many digits, which its reader will refuse
+        return set()
 
 
 def pack(data: bytes, call: Invocation) -> bytes:

@@ -32,6 +32,7 @@ _OPEN = {"any", "definition-ref", "function-plain", "function-wrap", "is-instanc
 _TRUSTED = {"model", "dataclass", "function-after", "function-plain", "function-wrap"}
 """What validation takes on trust, such as the fields of an instance."""
 _MISMATCH = "does not match its declared type"
+_NO_MEMBER = "The value fits no member of its union"
 
 
 class Output:
@@ -109,14 +110,40 @@ class Output:
     def _judge(self) -> Any:
         import jsonschema_rs
 
-        return jsonschema_rs.validator_for(self.schema, mask="The value", validate_formats=False)
+        definitions = {name: _judged(each) for name, each in self.schema.get("$defs", {}).items()}
+        schema = _judged(self.schema) | {"$defs": definitions}
+        return jsonschema_rs.validator_for(schema, mask="The value", validate_formats=False)
 
     def _confirm(self, data: bytes) -> None:
         """pydantic takes an instance of a class on trust, and at most warns as it writes one."""
         errors = self._judge.iter_errors(from_json(data))
-        found = bounded((e.instance_path, e.message) for e in errors if e.instance is not None)
+        found = bounded(
+            (e.instance_path, _NO_MEMBER if e.schema_path[-1:] == ["not"] else e.message)
+            for e in errors
+        )
         if found["issues"]:
             raise invalid_output(_MISMATCH, found)
+
+
+def _judged(schema: Any) -> Any:
+    """A schema that takes null anywhere, and does not ask why a union's members fail.
+
+    Their reasons, and those of the unions within them, double with each level.
+    """
+    if not isinstance(schema, dict):
+        return schema
+    out = {key: item for key, item in schema.items() if key not in ("$defs", "anyOf", "oneOf")}
+    for key in out.keys() & {"properties", "patternProperties"}:
+        out[key] = {name: _judged(each) for name, each in out[key].items()}
+    for key in out.keys() & {"items", "additionalProperties"}:
+        out[key] = _judged(out[key])
+    for key in out.keys() & {"prefixItems", "allOf"}:
+        out[key] = [_judged(each) for each in out[key]]
+    union = schema.get("anyOf") or schema.get("oneOf") or ()
+    if members := [_judged(each) for each in union if each != {"type": "null"}]:
+        either = members[0] if len(members) == 1 else {"not": {"not": {"anyOf": members}}}
+        out["allOf"] = [*out.get("allOf", ()), either]
+    return {"if": {"type": "null"}, "else": out}
 
 
 def _whole(node: Json) -> Any:

@@ -166,13 +166,15 @@ def _unmask(data: Any, objects: Any, secrets: set[str]) -> Any:
     """Put back what pydantic's JSON hides, from the same tree of Python objects."""
     if data == MASK and hasattr(objects, "get_secret_value"):
         secret = json.loads(encode(objects.get_secret_value()))
-        secrets.add(str(secret))
+        secrets.update(leaves(secret))  # pydantic's `Secret` may hold any value
         return secret
     if _is_missing(objects) or (isinstance(data, float) and data - data != 0):
         return None
     if isinstance(data, dict) and isinstance(objects, dict) and len(data) == len(objects):
         pairs = zip(data.items(), objects.values(), strict=True)
         return {key: _unmask(item, source, secrets) for (key, item), source in pairs}
+    if isinstance(data, dict) and isinstance(objects, dict) and MASK in data:
+        raise NotJson("it has secrets as keys, which would become one")
     if isinstance(objects, Iterator):
         raise NotJson(USED_UP)
     if isinstance(objects, Set) and isinstance(data, list) and MASK in data:  # in its own order
@@ -180,6 +182,16 @@ def _unmask(data: Any, objects: Any, secrets: set[str]) -> Any:
     if isinstance(data, list) and isinstance(objects, ARRAYS) and len(data) == len(objects):
         return [_unmask(item, source, secrets) for item, source in zip(data, objects, strict=True)]
     return data
+
+
+def leaves(data: Any) -> Iterator[str]:
+    """The strings and numbers in JSON data, as text."""
+    pending = [data]
+    while pending:
+        if isinstance(item := pending.pop(), (dict, list)):
+            pending += item.values() if isinstance(item, dict) else item
+        elif type(item) in (str, int, float):
+            yield str(item)
 
 
 def _is_missing(value: object) -> bool:
@@ -208,6 +220,8 @@ def _convert(value: Any) -> Any:
         case "pandas":
             return _from_pandas(value)
         case "polars" | "pyarrow":
+            if hasattr(value, "rename_columns"):  # Arrow's may share a name
+                value = value.rename_columns(_distinct(value.schema.names))
             for method in ("to_dicts", "to_pylist", "to_list", "as_py"):
                 if hasattr(value, method):
                     return getattr(value, method)()
@@ -238,10 +252,19 @@ def _from_pandas(value: Any) -> Any:
     cells = value.astype(object).where(value.notna(), None)
     if value.ndim == 1:
         return cells.tolist()
+    names = _distinct(
+        [" ".join(map(str, c)).strip() if isinstance(c, tuple) else str(c) for c in value.columns]
+    )
+    return [dict(zip(names, row, strict=True)) for row in cells.to_numpy().tolist()]
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """A repeated name gets its position added, and never becomes that of a later column."""
+    given = set(columns)
     names: dict[str, None] = {}
-    for position, column in enumerate(value.columns, 1):
-        name = " ".join(map(str, column)).strip() if isinstance(column, tuple) else str(column)
-        while name in names:
+    for position, column in enumerate(columns, 1):
+        name = column
+        while name in names or (name != column and name in given):
             name += f"_{position}"
         names[name] = None
-    return [dict(zip(names, row, strict=True)) for row in cells.to_numpy().tolist()]
+    return list(names)
