@@ -16,6 +16,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 import jsonschema_rs
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -375,6 +376,20 @@ def test_a_secret_of_any_type_reaches_only_calling_code(held):
     assert "31" not in result.text + str(result.details["presentation"]) + failed.text
 
 
+@pytest.mark.parametrize("held", [73199, "73199", ["73199"], {"a": {"b": 73199}}])
+def test_a_secret_argument_of_any_type_is_hidden(held):
+    ext = Extension("demo")
+
+    @ext.tool
+    def pay(code: Secret[Any]):
+        assert code.get_secret_value() == held
+        raise ValueError(f"{code.get_secret_value()} was declined")
+
+    with Host(ext) as host:
+        text = host.call("pay", code=held).text
+    assert "was declined" in text and "73199" not in text
+
+
 async def test_secrets_as_keys_are_refused_rather_than_merged():
     with pytest.raises(Failure, match="secrets as keys"):
         await returned(Any, {SecretStr("one"): 1, SecretStr("two"): 2})
@@ -392,7 +407,6 @@ async def test_a_repeated_column_does_not_take_the_name_of_a_later_one():
 
 
 async def test_an_arrow_table_keeps_columns_that_share_a_name():
-    pa = pytest.importorskip("pyarrow")
     assert await returned(Any, pa.table([[1], [2]], names=["id", "id"])) == [{"id": 1, "id_2": 2}]
 
 

@@ -101,6 +101,12 @@ class _SchemaWriter(GenerateJsonSchema):
     def sort(self, value: Any, parent_key: str | None = None) -> Any:
         return value
 
+    def json_or_python_schema(self, schema: Any) -> Any:
+        """pydantic marks a `SecretStr`, but not a `Secret[...]`. Only its serializer tells."""
+        writer = schema.get("serialization", {}).get("function")
+        secret = getattr(writer, "__name__", None) == "_serialize_secret"
+        return super().json_or_python_schema(schema) | ({"writeOnly": True} if secret else {})
+
     def encode_default(self, dft: Any) -> Any:
         """pydantic would build an adapter for each."""
         self.has_defaults = True

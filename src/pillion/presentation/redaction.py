@@ -24,6 +24,7 @@ from pillion.operations.credentials import (
     url_password,
     url_passwords,
 )
+from pillion.operations.values import leaves
 from pillion.presentation.blocks import is_image
 from pillion.presentation.levels import levels
 from pillion.presentation.scrubbing import MARKER, Scrubber, masked
@@ -246,8 +247,8 @@ def _scrub_keys(fields: dict[str, Any], scrubber: Scrubber) -> dict[str, Any]:
 
 def _strings(secret: Any, shape: Shape) -> Iterator[str]:
     """What is worth seeking in other text. An author's mark covers every part of a value."""
-    if type(secret) in (int, float):
-        yield str(secret)
+    if shape.secret or type(secret) in (int, float):
+        yield from leaves(secret)
     elif shape.marks_any:
         yield from (text for level in levels([secret]) for text in level.only(str))
     else:
